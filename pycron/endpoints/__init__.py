@@ -1,1 +1,1 @@
-"""What a scheduler serves over HTTP: its metrics, its health and the way to its dashboard."""
+"""Serves a scheduler's metrics and health over HTTP, and starts its dashboard on request."""

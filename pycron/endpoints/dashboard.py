@@ -1,4 +1,7 @@
-"""The dashboard's server: a child that a request starts, and that leaves when it is idle."""
+"""Starts the dashboard's server when a request arrives.
+
+The server is a child process that exits when it is idle, so an unused dashboard costs no memory.
+"""
 
 import json
 import os
@@ -8,7 +11,7 @@ from collections.abc import Callable
 
 from pycron.clock import Now
 from pycron.endpoints.port import Port, turn_away
-from pycron.endpoints.token import find_token, put_back
+from pycron.endpoints.token import find_token, restore_files
 from pycron.environment import Environments
 from pycron.model.process import Process
 from pycron.model.settings import Settings
@@ -18,8 +21,8 @@ from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 from pycron.text import decode
 
-_FIRST_REST = 2
-_LONGEST_REST = 60
+_FIRST_BACKOFF = 2  # seconds
+_LONGEST_BACKOFF = 60
 
 
 class Dashboard(Part):
@@ -42,12 +45,13 @@ class Dashboard(Part):
         self._warn = warn
         self._port = Port(address, poller, warn, self._start_server)
         self._token = find_token(settings.state_dir) if settings.state_dir else ""
-        # Ours may be gone by then, but a relative PYTHONPATH means nothing anywhere else.
+        # The server starts in /, since the scheduler's directory may be gone by then. But a
+        # relative PYTHONPATH works only from the scheduler's directory.
         self._directory = None if needs_pythonpath() else "/"
         self._server: Helper | None = None
         self._started_at = 0.0
-        self._rests_until = 0.0
-        self._next_rest = 0.0
+        self._no_start_before = 0.0
+        self._next_backoff = 0.0
 
     def deadline(self, now: Now) -> float:
         return self._port.deadline(now)
@@ -56,9 +60,10 @@ class Dashboard(Part):
         self._port.work(now)
 
     def keep_address(self) -> None:
-        """Put back the files that say how to reach it, if they have gone."""
+        """Write the files with the dashboard's address and token again, if they have gone."""
         if self._settings.state_dir:
-            put_back(self._settings.state_dir, self._address + self._settings.web_path, self._token)
+            location = self._address + self._settings.web_path
+            restore_files(self._settings.state_dir, location, self._token)
 
     def quiesce(self, is_on: bool) -> None:
         self._port.quiesce(is_on)
@@ -67,29 +72,33 @@ class Dashboard(Part):
         if self._server:  # it holds nothing that needs saving, and a successor needs the port
             self._helpers.kill(self._server, wait=True)
 
-    def _start_server(self, caller: socket.socket) -> None:
+    def _start_server(self, client: socket.socket) -> None:
+        """Start the server, and hand it the port, this client and any others that are waiting."""
         if not self._settings.state_dir:
-            turn_away(caller, "There is no journal to show; see the scheduler's log.")
+            turn_away(client, "There is no journal to show; see the scheduler's log.")
             return
-        if time.monotonic() < self._rests_until:
-            turn_away(caller, "The dashboard's server keeps failing; see `pycron events`.")
+        if time.monotonic() < self._no_start_before:
+            turn_away(client, "The dashboard's server keeps failing; see `pycron events`.")
             return
         listener, pending = self._port.lend()
-        callers = [caller, *pending]
+        clients = [client, *pending]
         self._started_at = time.monotonic()
         try:
-            process = self._process([each.fileno() for each in (listener, *callers)])
-            self._server = self._helpers.start(process, self._ended, on_stderr=self._complained)
+            process = self._server_process([each.fileno() for each in (listener, *clients)])
+            self._server = self._helpers.start(
+                process, self._on_server_ended, on_stderr=self._on_stderr
+            )
         except OSError as error:
-            turn_away(caller, "The dashboard's server cannot be started; see `pycron events`.")
-            self._failed(f"cannot be started: {error.strerror}")
+            turn_away(client, "The dashboard's server cannot be started; see `pycron events`.")
+            self._back_off(f"cannot be started: {error.strerror}")
             self._port.resume()
         finally:
-            for each in callers:
+            for each in clients:
                 each.close()
 
-    def _process(self, sockets: list[int]) -> Process:
-        orders = {
+    def _server_process(self, sockets: list[int]) -> Process:
+        """Describe the server's process. It inherits these sockets: the listener, then clients."""
+        arguments = {
             "sockets": sockets,
             "state_dir": self._settings.state_dir,
             "read_only": self._settings.read_only,
@@ -98,31 +107,36 @@ class Dashboard(Part):
             "fleet": self._settings.fleet,
             "parent": os.getpid(),
         }
-        return self._environments.for_helper(own_python("pycron.web"))._replace(
-            stdin=json.dumps(orders).encode(),
+        process = self._environments.for_helper(own_python("pycron.web"))
+        return process._replace(
+            stdin=json.dumps(arguments).encode(),
             descriptors=sockets,
             directory=self._directory,
             nice=5,
         )
 
-    def _complained(self, data: bytes) -> None:
-        if text := decode(data).strip():
+    def _on_stderr(self, data: bytes) -> None:
+        text = decode(data).strip()
+        if text:
             self._warn("web output", f"the web server says: {text[-2000:]}")
 
-    def _ended(self, ending: HelperEnding) -> None:
+    def _on_server_ended(self, ending: HelperEnding) -> None:
+        """Take the port back, and back off if the server failed."""
         self._server = None
         self._port.resume()
-        if time.monotonic() - self._started_at > _LONGEST_REST:
-            self._next_rest = 0
+        has_run_for_long = time.monotonic() - self._started_at > _LONGEST_BACKOFF
+        if has_run_for_long:
+            self._next_backoff = 0
         if ending.failure:
-            self._failed(f"ended: {ending.failure}")
+            self._back_off(f"ended: {ending.failure}")
 
-    def _failed(self, how: str) -> None:
-        """Warn of a failure. After each further one, the server is left alone for longer."""
-        rest = self._next_rest
-        self._next_rest = min(rest * 2 or _FIRST_REST, _LONGEST_REST)
-        self._rests_until = time.monotonic() + rest
-        if rest:
-            self._warn("web again", f"the web server keeps failing, and rests for {rest:g}s: {how}")
+    def _back_off(self, how: str) -> None:
+        """Warn of a failure. From the second in a row, delay the next start, each time longer."""
+        delay = self._next_backoff
+        self._next_backoff = min(delay * 2, _LONGEST_BACKOFF) if delay else _FIRST_BACKOFF
+        self._no_start_before = time.monotonic() + delay
+        if delay:
+            text = f"the web server keeps failing, and rests for {delay:g}s: {how}"
+            self._warn("web again", text)
         else:
             self._warn("web", f"the web server {how}; the next request starts it again")

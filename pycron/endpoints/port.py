@@ -1,4 +1,8 @@
-"""A TCP port that the scheduler holds. Nothing here blocks, whatever a client does."""
+"""Listens on a TCP port for HTTP requests. Nothing here blocks, whatever a client does.
+
+The head of a request or a reply is its first line and its headers. A client is pending from when it
+connects until its whole head has arrived.
+"""
 
 import contextlib
 import socket
@@ -12,9 +16,10 @@ from pycron.runtime.listener import Listener, PendingClients
 from pycron.runtime.part import EverySecond
 from pycron.runtime.poller import Poller
 
-_MOST_PENDING = 8  # a browser opens six at once; the descriptors are the jobs'
+_MOST_PENDING = 8  # a browser opens six at once, and jobs need the other descriptors
 LONGEST_HEAD = 32 << 10
-_LEAST_TO_WAKE = socket.SOL_SOCKET, socket.SO_RCVLOWAT
+# The socket option for how many bytes must be waiting before a socket counts as readable.
+_LOW_WATER_MARK = socket.SOL_SOCKET, socket.SO_RCVLOWAT
 
 
 def listen_on(address: str) -> socket.socket:
@@ -27,18 +32,22 @@ def listen_on(address: str) -> socket.socket:
             (host, port), family=family, backlog=128, dualstack_ipv6=is_ipv6
         )
     except (OSError, ValueError, TypeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        message = str(getattr(error, "strerror", error))
+        cause, _, _ = message.partition(" (")  # the rest repeats the address
         raise PycronError(f"cannot listen on {address}: {cause}", "pick another port") from None
 
 
 def http_head(status: str, *headers: str) -> bytes:
+    """Return the head of a reply, with the blank line that ends it."""
     lines = f"HTTP/1.1 {status}", "Connection: close", *headers
     return "".join(f"{line}\r\n" for line in (*lines, "")).encode()
 
 
 def http_reply(status: str, text: str) -> bytes:
-    body, kind = text.encode(errors="replace"), "Content-Type: text/plain; charset=utf-8"
-    return http_head(status, kind, f"Content-Length: {len(body)}") + body
+    """Return a whole reply with this plain text as its body."""
+    body = text.encode(errors="replace")
+    content_type = "Content-Type: text/plain; charset=utf-8"
+    return http_head(status, content_type, f"Content-Length: {len(body)}") + body
 
 
 def turn_away(client: socket.socket, why: str) -> None:
@@ -49,7 +58,11 @@ def turn_away(client: socket.socket, why: str) -> None:
 
 
 class Port(EverySecond):
-    """Passes on a connection, unread, once it has made a request. A probe or a scan ends here."""
+    """Accepts clients, and passes each to `on_request`, unread, once it has made a request.
+
+    One that sends no HTTP, such as a port scan, is closed. While the port cannot be opened, or
+    descriptors have run out, it tries again each second.
+    """
 
     def __init__(
         self,
@@ -58,7 +71,7 @@ class Port(EverySecond):
         warn: Callable[[str, str], None],
         on_request: Callable[[socket.socket], None],
     ) -> None:
-        super().__init__(self._listen, self._has_given_out)
+        super().__init__(self._listen, self._needs_retry)
         self._address = address
         self._poller = poller
         self._warn = warn
@@ -70,6 +83,7 @@ class Port(EverySecond):
         self._listen()
 
     def quiesce(self, is_on: bool) -> None:
+        """Accept no connections while `is_on`, since a restart is near."""
         self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
@@ -94,39 +108,44 @@ class Port(EverySecond):
         self.pause()
         return self._listener.socket, [self._release(client) for client in self._pending]
 
-    def _has_given_out(self) -> bool:
+    def _needs_retry(self) -> bool:
         """Return whether it should be accepting, but lacks its port or a descriptor."""
-        return not (self._is_paused or (self._listener and self._listener.is_accepting))
+        is_accepting = self._listener and self._listener.is_accepting
+        return not self._is_paused and not is_accepting
 
     def _listen(self) -> None:
+        """Start accepting unless told not to, and open the port first if need be."""
         if self._is_paused or self._is_quiescing:
             return
         if not self._listener:
             try:
-                self._listener = Listener(self._open(), self._poller, self._accepted)
+                self._listener = Listener(self._open(), self._poller, self._on_accept)
             except PycronError as error:
                 self._warn(self._address, f"{error.message}; trying again each second")
                 return
         self._listener.resume()
 
     def _open(self) -> socket.socket:
+        """Return the socket from before a restart, or a new one, and keep it for the next."""
         name = f"port {self._address}"
         inherited = descriptor_store.take(name)
         bound = socket.socket(fileno=inherited) if inherited else listen_on(self._address)
         descriptor_store.keep(name, bound.fileno())
         return bound
 
-    def _accepted(self, client: socket.socket) -> None:
+    def _on_accept(self, client: socket.socket) -> None:
         self._pending.add(client, partial(self._peek, client))
 
     def _release(self, client: socket.socket) -> socket.socket:
+        """Stop watching a pending client, and return it with its low-water mark reset."""
         with contextlib.suppress(OSError):
-            client.setsockopt(*_LEAST_TO_WAKE, 1)
+            client.setsockopt(*_LOW_WATER_MARK, 1)
         return self._pending.remove(client)
 
     def _peek(self, client: socket.socket) -> None:
+        """Pass a client on if its head has arrived, or close it if that never will."""
         try:
-            is_whole = _has_asked(client)
+            is_whole = _has_whole_head(client)
         except OSError:
             self._release(client).close()
             return
@@ -134,17 +153,20 @@ class Port(EverySecond):
             self._on_request(self._release(client))
 
 
-def _has_asked(client: socket.socket) -> bool:
+def _has_whole_head(client: socket.socket) -> bool:
     """Return whether a request's head has arrived, or raise OSError if it never will.
 
     The head is left unread, so the client is set to wake the loop only once there is more.
     """
     head = client.recv(LONGEST_HEAD, socket.MSG_PEEK)
-    if not (head[:3].isalpha() and head[:3].isupper()):  # as every HTTP method begins
+    starts_like_a_method = head[:3].isalpha() and head[:3].isupper()
+    if not starts_like_a_method:
         raise ConnectionAbortedError
-    if b"\n\r\n" in head or b"\n\n" in head or len(head) == LONGEST_HEAD:
+    has_blank_line = b"\n\r\n" in head or b"\n\n" in head
+    if has_blank_line or len(head) == LONGEST_HEAD:
         return True
-    if len(head) < client.getsockopt(*_LEAST_TO_WAKE):  # what woke the loop was its hanging up
+    has_hung_up = len(head) < client.getsockopt(*_LOW_WATER_MARK)  # readable, with nothing new
+    if has_hung_up:
         raise ConnectionAbortedError
-    client.setsockopt(*_LEAST_TO_WAKE, len(head) + 1)
+    client.setsockopt(*_LOW_WATER_MARK, len(head) + 1)
     return False

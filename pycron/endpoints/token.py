@@ -1,4 +1,8 @@
-"""The dashboard's secret."""
+"""Keeps the dashboard's token and address in the state directory, and builds its sign-in link.
+
+`folder` is the state directory. An address is HOST:PORT, `root` is the path that the dashboard is
+served under, and a location is the two together.
+"""
 
 import contextlib
 import os
@@ -11,11 +15,14 @@ from pycron.model.settings import parse_address
 
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 _TOKEN_FILE = "web-token"
+# Ends the saved location if the token came from this variable, and so is in no file.
 _FROM_VARIABLE = " PYCRON_WEB_TOKEN"
 
 
 def find_token(folder: str) -> str:
-    if token := _given_token():
+    """Return PYCRON_WEB_TOKEN, or else the saved token, which is made on first use."""
+    token = _given_token()
+    if token:
         return token
     path = os.path.join(folder, _TOKEN_FILE)
     if not _read(path):
@@ -28,18 +35,23 @@ def _given_token() -> str:
 
 
 def link_to_last_server(folder: str, address: str | None, root: str) -> str:
-    noted = _read(os.path.join(folder, WEB_ADDRESS))
-    if noted.endswith(_FROM_VARIABLE) and not _given_token():
+    """Return the sign-in link of the dashboard last started. `address` and `root` override it."""
+    saved = _read(os.path.join(folder, WEB_ADDRESS))
+    if saved.endswith(_FROM_VARIABLE) and not _given_token():
         hint = "set it here too, or paste it into the sign-in page"
         raise PycronError("the dashboard was started with PYCRON_WEB_TOKEN", hint)
-    last, slash, path = noted.removesuffix(_FROM_VARIABLE).partition("/")
-    return _sign_in_link(folder, _url(address or last or DEFAULT_ADDRESS) + (root or slash + path))
+    saved_address, slash, path = saved.removesuffix(_FROM_VARIABLE).partition("/")
+    saved_root = slash + path
+    url = _url(address or saved_address or DEFAULT_ADDRESS) + (root or saved_root)
+    return _sign_in_link(folder, url)
 
 
 def _url(address: str) -> str:
+    """Return the URL of an address. For one that means every interface, use loopback."""
     host, port = parse_address(address)
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    is_ipv6 = ":" in host
+    return f"http://[{host}]:{port}" if is_ipv6 else f"http://{host}:{port}"
 
 
 def _sign_in_link(folder: str, url: str) -> str:
@@ -49,30 +61,38 @@ def _sign_in_link(folder: str, url: str) -> str:
 
 
 def announce(folder: str, address: str, root: str) -> str:
-    """Logs are shipped and shared, so the link is shown only to a person at a terminal."""
+    """Save the dashboard's location, and return a line that tells the user where it is.
+
+    Logs are shipped and shared, so the sign-in link is shown only to a person at a terminal.
+    """
     url = _url(address) + root
     link = _sign_in_link(folder, url)
     with contextlib.suppress(OSError):
-        _note_address(folder, address + root)
+        _save_location(folder, address + root)
     if sys.stderr.isatty() and sys.stdout.isatty():
         return f"Dashboard: {link}"
     return f"Dashboard: {url} (`pycron web --link` prints the sign-in link)"
 
 
-def put_back(folder: str, place: str, token: str) -> None:
-    """If the state directory was removed, `pycron web --link` must still lead to this server."""
+def restore_files(folder: str, location: str, token: str) -> None:
+    """Save the location and the token again if the state directory has lost them.
+
+    `pycron web --link` needs both to lead to this server.
+    """
     with contextlib.suppress(OSError, PycronError):
         if not os.path.exists(os.path.join(folder, WEB_ADDRESS)):
             if not _given_token():
                 _write(os.path.join(folder, _TOKEN_FILE), token)
-            _note_address(folder, place)
+            _save_location(folder, location)
 
 
-def _note_address(folder: str, place: str) -> None:
-    _write(os.path.join(folder, WEB_ADDRESS), place + _FROM_VARIABLE if _given_token() else place)
+def _save_location(folder: str, location: str) -> None:
+    suffix = _FROM_VARIABLE if _given_token() else ""
+    _write(os.path.join(folder, WEB_ADDRESS), location + suffix)
 
 
 def _read(path: str) -> str:
+    """Return a small file's text, or "" if it is missing. A symbolic link is refused."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW)) as file:
             return file.read(1000).strip()
@@ -81,6 +101,7 @@ def _read(path: str) -> str:
 
 
 def _write(path: str, text: str) -> None:
+    """Replace a file with a new one that holds this line, and that only its owner can read."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)  # never written through: it may be a link
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

@@ -1,4 +1,7 @@
-"""The scheduler's short-lived child: a user and an inspection on stdin, findings on stdout."""
+"""Inspects a run's files in a short-lived child of the scheduler, which may act as the job's user.
+
+It reads two lines of JSON, the user (or null) and the inspection, and prints the findings as JSON.
+"""
 
 import json
 import sys

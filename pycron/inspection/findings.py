@@ -1,4 +1,9 @@
-"""One inspection: what is to be looked at, and what was found. Both can cross a pipe as JSON."""
+"""Inspects a run's log files and products, for signs that it did not work.
+
+A job's products are the files that its `produces` option names. Files are marked before the run,
+which notes how they stand, and inspected after it. An `Inspection` and its `Findings` can both
+cross a pipe as JSON, so bytes are held in them as Latin-1 text.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,50 +22,54 @@ _MOST_SECRETS = 100  # of one log; each makes the masking slower, and that is do
 
 
 class WatchedLog(NamedTuple):
+    """Names a log file that a command redirects to, and says how it stood before the run."""
+
     file: LogFile
     before: Mark | None = None
     fault: str | None = None  # why it could not be marked
 
 
 class Inspection(NamedTuple):
-    """What to look at when a run has ended. `mark` fills in how the files were before it."""
+    """Says what to look at when a run has ended. `mark` fills in how the files were before it."""
 
     logs: tuple[WatchedLog, ...] = ()
     most_kept: int = 0  # bytes of each log
     produces: str | None = None
     products_before: Sequence[int] = ()
-    products_fault: str | None = None
-    pattern: str | None = None  # the user's own
+    products_fault: str | None = None  # why they could not be marked
+    pattern: str | None = None  # the job's own `error-pattern`, if it has one
     printed: str = ""  # the run's stdout and stderr as Latin-1, for that pattern
     secret_names: Sequence[str] = ()  # the job's `secrets` option
 
     def given_up(self, cause: str) -> "Inspection":
-        """Return this inspection as it is when no file can be looked at."""
+        """Return a copy that touches no file, and reports this cause for each one instead."""
         unread = tuple(WatchedLog(each.file, fault=cause) for each in self.logs)
         return self._replace(logs=unread, products_fault=cause)
 
 
 class LogFindings(NamedTuple):
+    """Holds what a run added to one log file, and the lines of it that read as errors."""
+
     path: str
     kept: str = ""  # as Latin-1; of what may be data, nothing is kept but its errors
     errors: Sequence[str] = ()
-    may_be_old: bool = False
-    fault: str | None = None
+    may_be_old: bool = False  # some of the text may be from before the run
+    fault: str | None = None  # why it could not be read
     secrets: Sequence[str] = ()  # that the text itself gives away, as in `DB_PASSWORD=value`
 
 
 class Findings(NamedTuple):
-    """What an inspection found. None of it is masked yet."""
+    """Holds what an inspection found. None of it is masked yet."""
 
     logs: tuple[LogFindings, ...] = ()
-    printed_errors: Sequence[str] = ()
-    produced: int | None = None
+    printed_errors: Sequence[str] = ()  # the lines of output that match the job's own pattern
+    produced: int | None = None  # the size of the products, in bytes
     not_produced: Reason | None = None
-    unchecked: str | None = None
+    unchecked: str | None = None  # why the products could not be looked at
 
 
 def mark(inspection: Inspection, *, may_read: bool) -> Inspection:
-    """Note how the files are before the run. Unless it `may_read`, it opens none."""
+    """Return a copy that notes how the files stand now. No file is opened unless `may_read`."""
     marked = tuple(_mark_log(each.file, may_read) for each in inspection.logs)
     inspection = inspection._replace(logs=marked)
     if not inspection.produces or inspection.products_fault:
@@ -82,8 +91,10 @@ def bytes_to_read(inspection: Inspection) -> int | None:
     """Return about how much of the logs there is to read, or None if none has changed."""
     sizes = []
     for file, before, _ in inspection.logs:
+        if not before:
+            continue
         try:
-            sizes.append(before and logs.bytes_to_read(before, is_truncated=file.is_truncated))
+            sizes.append(logs.bytes_to_read(before, is_truncated=file.is_truncated))
         except OSError:  # the reading will say why
             sizes.append(0)
     changed = [size for size in sizes if size is not None]
@@ -98,20 +109,28 @@ def inspect(inspection: Inspection) -> Findings:
         found = found._replace(printed_errors=_errors_in(printed, inspection.pattern))
     if not inspection.produces:
         return found
-    fault = inspection.products_fault
-    if not fault:
-        try:
-            size = products.measure_products(inspection.produces, inspection.products_before)
-        except OSError as error:
-            fault = error.strerror
-        else:
-            if isinstance(size, int):
-                return found._replace(produced=size)
-            return found._replace(not_produced=size)
-    return found._replace(unchecked=f"{inspection.produces} could not be looked at: {fault}")
+    return _with_products(found, inspection.produces, inspection)
+
+
+def _with_products(found: Findings, produces: str, inspection: Inspection) -> Findings:
+    """Add the products' size to the findings, or why there are none, or why that is not known."""
+
+    def unchecked(fault: str | None) -> Findings:
+        return found._replace(unchecked=f"{produces} could not be looked at: {fault}")
+
+    if inspection.products_fault:
+        return unchecked(inspection.products_fault)
+    try:
+        size_or_reason = products.measure_products(produces, inspection.products_before)
+    except OSError as error:
+        return unchecked(error.strerror)
+    if isinstance(size_or_reason, int):
+        return found._replace(produced=size_or_reason)
+    return found._replace(not_produced=size_or_reason)
 
 
 def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
+    """Read what the run added to a log, and find the errors and the secrets in it."""
     path = log.file.path
     if not log.before:
         return LogFindings(path, fault=log.fault)
@@ -135,14 +154,19 @@ def _named_secrets(text: str, secret_names: Sequence[str]) -> list[str]:
 
 
 def _errors_in(data: bytes, pattern: str | None) -> list[str]:
-    """Return one line of each shape that matches a pattern, or else that reads as an error."""
+    """Return the lines that match a pattern or, with no pattern, that read as errors.
+
+    Of lines with the same shape, which differ only in such things as numbers, the first is kept.
+    """
     if pattern is None:
         scanner = ErrorScanner()
         scanner.add(data)
         return scanner.lines()
     by_shape: dict[str, str] = {}
-    for line in filter(re.compile(pattern).search, dict.fromkeys(decode(data).splitlines())):
-        by_shape.setdefault(shape_of(line[:MAX_LINE_LENGTH]), line[:MAX_LINE_LENGTH].strip())
+    distinct_lines = dict.fromkeys(decode(data).splitlines())
+    for line in filter(re.compile(pattern).search, distinct_lines):
+        shortened = line[:MAX_LINE_LENGTH]
+        by_shape.setdefault(shape_of(shortened), shortened.strip())
         if len(by_shape) == MAX_LINES:
             break
     return list(by_shape.values())

@@ -1,4 +1,8 @@
-"""Reading what a run has added to a log file."""
+"""Reads what a run has added to a log file, even if the file was rotated meanwhile.
+
+A log is marked before the run, which notes where it ends. `is_truncated` says that the command
+writes to it with `>` and not `>>`, so that all of it is the run's own.
+"""
 
 import contextlib
 import errno
@@ -16,22 +20,24 @@ _MOST_LINKS = 40
 
 
 class Mark(NamedTuple):
-    """A log file as it was before the run. One that was not there has no inode."""
+    """Describes a log file as it was before the run. One that was not there has no inode."""
 
     path: str  # with its links followed
     inode: int = 0
     size: int = 0
-    modified: int = 0
+    modified: int = 0  # in nanoseconds
     ending: str = ""  # its last bytes, as Latin-1, by which it is known again after a rotation
 
 
 class Added(NamedTuple):
+    """Holds what was written to a log after it was marked."""
+
     data: bytes = b""
     may_be_old: bool = False  # the file was rewritten, with what it held before still in it
 
 
 def mark_log(path: str, *, may_read: bool) -> Mark:
-    """Note where a log ends. Raises OSError if it is no regular file."""
+    """Note where a log ends, opening it only if `may_read`. Raise if it is no regular file."""
     path = _follow_links(path)
     try:
         found = _require_regular(os.lstat(path))
@@ -50,10 +56,12 @@ def bytes_to_read(before: Mark, *, is_truncated: bool) -> int | None:
         now = os.lstat(before.path)
     except FileNotFoundError:
         return 0 if before.inode else None
-    if (now.st_ino, now.st_size, now.st_mtime_ns) == (before.inode, before.size, before.modified):
+    is_same_file = now.st_ino == before.inode
+    is_untouched = now.st_size == before.size and now.st_mtime_ns == before.modified
+    if is_same_file and is_untouched:
         return None
-    has_grown = now.st_ino == before.inode and now.st_size >= before.size and not is_truncated
-    return now.st_size - before.size if has_grown else now.st_size
+    was_appended_to = is_same_file and now.st_size >= before.size and not is_truncated
+    return now.st_size - before.size if was_appended_to else now.st_size
 
 
 def read_added(before: Mark, *, is_truncated: bool) -> Added:
@@ -62,29 +70,35 @@ def read_added(before: Mark, *, is_truncated: bool) -> Added:
         return Added()
     try:
         with _opened(before.path) as file:
-            if not is_truncated and _goes_on_from(before, file):
+            if not is_truncated and _is_continuation(before, file):
                 return Added(_read_from(file, before.size))
-            fresh = _read_from(file, 0)
+            whole = _read_from(file, 0)
     except OSError:  # it is gone, or a link or a pipe has taken its place
         rotated = b"" if is_truncated else _read_rotated(before)
         if not rotated:
             raise
         return Added(rotated)
     if is_truncated:
-        return Added(fresh)
-    last_line = before.ending.encode("latin-1").strip().rpartition(b"\n")[2]
-    return Added(_read_rotated(before) + fresh, may_be_old=bool(last_line) and last_line in fresh)
+        return Added(whole)
+    # The log was rotated or rewritten. If its old last line is still there, older ones may be too.
+    _, _, old_last_line = before.ending.encode("latin-1").strip().rpartition(b"\n")
+    may_be_old = bool(old_last_line) and old_last_line in whole
+    return Added(_read_rotated(before) + whole, may_be_old)
 
 
 def both_ends(data: bytes, limit: int) -> bytes:
     """Cut the middle out of data that is over the limit."""
     if len(data) <= limit:
         return data
-    return _joined(data[: limit // 2], data[len(data) - limit // 2 :], len(data))
+    half = limit // 2
+    return _join_with_gap(data[:half], data[len(data) - half :], len(data))
 
 
-def _joined(start: bytes, end: bytes, total: int) -> bytes:
-    """Join two ends at whole lines, since half of a secret would not be masked."""
+def _join_with_gap(start: bytes, end: bytes, total: int) -> bytes:
+    """Join the two ends of `total` bytes, with a line between that says how much is left out.
+
+    Both are cut to whole lines, since half of a secret would not be masked.
+    """
     start = start[: start.rfind(b"\n") + 1]
     end = end.partition(b"\n")[2]
     return start + gap_marker(total - len(start) - len(end)).lstrip() + end
@@ -111,6 +125,7 @@ def _require_regular(found: os.stat_result) -> os.stat_result:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[int]:
+    """Open a regular file, and yield its descriptor. Raise OSError for anything else."""
     _require_regular(os.lstat(path))  # even opening a pipe or a device has effects
     file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -121,11 +136,12 @@ def _opened(path: str) -> Iterator[int]:
 
 
 def _ending_at(file: int, size: int) -> bytes:
+    """Return the bytes that the file ended with when it had this size."""
     return os.pread(file, min(size, _ENDING_BYTES), max(0, size - _ENDING_BYTES))
 
 
-def _goes_on_from(before: Mark, file: int) -> bool:
-    """Tell whether a file holds what the log held, at the same place."""
+def _is_continuation(before: Mark, file: int) -> bool:
+    """Tell whether a file is the marked log or a copy of it, perhaps with more added."""
     found = os.fstat(file)
     if found.st_size < before.size:
         return False
@@ -142,18 +158,22 @@ def _read_rotated(before: Mark) -> bytes:
     stem = os.path.splitext(name)[0]
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name == name or not entry.name.startswith(stem):
+            may_be_rotated_log = entry.name != name and entry.name.startswith(stem)
+            if not may_be_rotated_log:
                 continue
             with contextlib.suppress(OSError), _opened(entry.path) as file:
                 is_recent = os.fstat(file).st_mtime_ns >= before.modified
-                if is_recent and _goes_on_from(before, file):
+                if is_recent and _is_continuation(before, file):
                     return _read_from(file, before.size)
     return b""
 
 
 def _read_from(file: int, start: int) -> bytes:
+    """Read a file from an offset on. If that is over `MOST_READ`, leave out the middle."""
     size = os.fstat(file).st_size - start
     if size <= MOST_READ:
         return os.pread(file, max(0, size), start)
     half = MOST_READ // 2
-    return _joined(os.pread(file, half, start), os.pread(file, half, start + size - half), size)
+    return _join_with_gap(
+        os.pread(file, half, start), os.pread(file, half, start + size - half), size
+    )

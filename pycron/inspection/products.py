@@ -1,4 +1,4 @@
-"""Finding the files that a run has written, among those that `produces` names."""
+"""Finds a run's products: the files that it has written, among those that `produces` names."""
 
 import errno
 import glob
@@ -12,35 +12,40 @@ from pycron.model.reason import Reason, Why
 
 _MOST_MATCHES = 10_000
 _LARGEST_EMPTY_GZIP = 300  # with a file's name in its header
-_GZIP = 16 + zlib.MAX_WBITS
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # tells zlib to expect a gzip header
 # By their first bytes, what bzip2, xz and zstd write at most when they are given nothing.
-_EMPTY_SIZES = {b"BZh": 14, b"\xfd7zXZ": 32, b"\x28\xb5\x2f\xfd": 13}
+_LARGEST_EMPTY_BY_MAGIC = {b"BZh": 14, b"\xfd7zXZ": 32, b"\x28\xb5\x2f\xfd": 13}
 
 
 def mark_products(pattern: str) -> list[int]:
-    """Note the files that are there before the run, since a mount's clock may not be ours."""
-    return [_version(found) for _, found in _matches(pattern)]
+    """Return a fingerprint of each file that matches before the run.
+
+    Comparing a file's time with the run's would not do, since a mount may have another clock.
+    """
+    return [_fingerprint(found) for _, found in _matches(pattern)]
 
 
 def measure_products(pattern: str, before: Sequence[int]) -> int | Reason:
     """Return the size of the files that are new or changed, or else why the run has failed."""
     known = set(before)
-    written = {path: found for path, found in _matches(pattern) if _version(found) not in known}
+    written = {path: found for path, found in _matches(pattern) if _fingerprint(found) not in known}
     if not written:
-        is_folder = os.path.isdir(pattern)
-        return (Why.PRODUCES_A_FOLDER if is_folder else Why.NOT_PRODUCED)(file=pattern)
+        if os.path.isdir(pattern):
+            return Why.PRODUCES_A_FOLDER(file=pattern)
+        return Why.NOT_PRODUCED(file=pattern)
     for path, found in written.items():
         if _is_empty(path, found.st_size):
             return Why.PRODUCED_EMPTY(file=path)
     return sum(found.st_size for found in written.values())
 
 
-def _version(found: os.stat_result) -> int:
+def _fingerprint(found: os.stat_result) -> int:
     """Return a number that changes when a file is written, but not when it is renamed."""
     return hash((found.st_ino, found.st_size, found.st_mtime_ns))
 
 
 def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the path and status of each regular file that matches. Only `*` is a wildcard."""
     only_stars = "*".join(map(glob.escape, pattern.split("*")))
     paths = list(islice(glob.iglob(only_stars), _MOST_MATCHES + 1))
     if len(paths) > _MOST_MATCHES:
@@ -56,14 +61,17 @@ def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
 
 def _is_empty(path: str, size: int) -> bool:
     """Tell whether a file holds nothing. A compressor writes a few bytes even then."""
-    if not 0 < size <= _LARGEST_EMPTY_GZIP:
-        return not size
+    if size == 0:
+        return True
+    if size > _LARGEST_EMPTY_GZIP:
+        return False
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             data = file.read(size)
-        is_bare = any(
-            data.startswith(magic) and size <= most for magic, most in _EMPTY_SIZES.items()
+        is_empty_archive = any(
+            data.startswith(magic) and size <= most
+            for magic, most in _LARGEST_EMPTY_BY_MAGIC.items()
         )
-        return is_bare or not zlib.decompress(data, _GZIP)
-    except (OSError, zlib.error):
+        return is_empty_archive or zlib.decompress(data, _GZIP_WBITS) == b""
+    except (OSError, zlib.error):  # it is unreadable, or no gzip file
         return False

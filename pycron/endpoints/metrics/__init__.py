@@ -1,1 +1,1 @@
-"""`run --metrics`, served by the scheduler itself."""
+"""Serves the port of `run --metrics` from within the scheduler."""

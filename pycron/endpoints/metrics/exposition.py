@@ -1,4 +1,8 @@
-"""What `/metrics` says, a small piece at a time."""
+"""Writes the text of `/metrics`, a small piece at a time, so that the loop can run in between.
+
+A family is a metric with all of its samples. One-off tasks are counted together, as if they were
+one job with the name `TASKS`. A concern is something that needs the user's attention.
+"""
 
 import marshal
 import time
@@ -12,7 +16,7 @@ from pycron import __version__
 from pycron.core.actions import Report
 from pycron.core.core import Node
 from pycron.core.state import State
-from pycron.endpoints.metrics.text import Family, Histogram, job_labels, labels
+from pycron.endpoints.metrics.text import Family, Histogram, Line, job_labels, labels
 from pycron.errors import PycronError
 from pycron.journal.reader import Journal
 from pycron.model.concern import Concern
@@ -22,11 +26,12 @@ from pycron.model.run import QUEUED, RUNNING, TASKS, TASKS_LABEL, Run
 from pycron.model.state import LETTERS, JobState
 from pycron.model.upcoming import next_slot
 
-_JOBS_A_PIECE = 128
-_DURATIONS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)
-_LATENESS = (0.005, 0.025, 0.1, 0.5, 1, 5, 60, 600)
-_BY_STATE = [("", f',state="{state}"', "%d.0") for state in LETTERS]
-_TIME = [("", "", "%.3f")]
+_JOBS_PER_BATCH = 128
+_DURATION_BOUNDS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)
+_LATENESS_BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 60, 600)
+_BY_STATE = [Line(more_labels=f',state="{state}"') for state in LETTERS]  # each way to end
+_TIME = [Line(value_format="%.3f")]
+# Each key is the name of the column of a `JobBatch` that holds the family's values.
 _FAMILIES = {
     "totals": Family("pycron_runs_total", "counter", "Runs by outcome.", _BY_STATE),
     "running": Family("pycron_running", "gauge", "Runs that are going on."),
@@ -44,8 +49,11 @@ _CONCERN = Family("pycron_concern", "gauge", "1 while it is open.")
 _BUILD = Family("pycron_build_info", "gauge", "1, with the version that is running.")
 
 
-class Piece(NamedTuple):
-    """The figures of a few jobs, packed, since all are held while the text goes by metric."""
+class JobBatch(NamedTuple):
+    """Holds the figures of a few jobs, in columns that have one value for each name.
+
+    The text is ordered by metric, so every batch is kept to the end. That is why they are packed.
+    """
 
     names: list[str]
     columns: dict[str, bytes]
@@ -55,6 +63,7 @@ class Piece(NamedTuple):
         return values
 
     def labelled(self, values: Iterable[Any]) -> Iterator[tuple[bytes, Any]]:
+        """Pair each job's labels with its value."""
         return zip(self.column("labels"), values, strict=True)
 
 
@@ -73,18 +82,22 @@ class Exposition:
         self._state = state
         self._loaded_jobs = loaded_jobs
         self._jobs = loaded_jobs()  # as of the last run that ended
-        self._duration = Histogram("pycron_run_duration_seconds", "Runs' length.", _DURATIONS)
-        self._lateness = Histogram("pycron_run_lateness_seconds", "From slot to start.", _LATENESS)
+        self._duration = Histogram("pycron_run_duration_seconds", "Runs' length.", _DURATION_BOUNDS)
+        self._lateness = Histogram(
+            "pycron_run_lateness_seconds", "From slot to start.", _LATENESS_BOUNDS
+        )
 
     def count(self, report: Report) -> None:
-        """Add a run that has ended to the histograms."""
+        """Add a run that has ended on this node to the histograms, and drop any removed jobs."""
         run = report.entry.run
         jobs = self._loaded_jobs()
         if jobs is not self._jobs:
             self._forget([name for name in self._jobs if name not in jobs])
             self._jobs = jobs
-        is_counted = run.owner == self._node.token and (run.is_task or run.job in jobs)
-        if is_counted and not run.is_trial and (duration := run.duration) is not None:
+        ran_here = run.owner == self._node.token
+        is_listed = run.is_task or run.job in jobs
+        duration = run.duration
+        if ran_here and is_listed and not run.is_trial and duration is not None:
             self._observe(run, duration)
 
     def _forget(self, removed: list[str]) -> None:
@@ -92,6 +105,7 @@ class Exposition:
         self._lateness.forget(removed)
 
     def _observe(self, run: Run, duration: float) -> None:
+        """Count a run's duration and, for a first attempt, how late it started."""
         self._duration.observe(run.family, duration)
         if run.attempt == 1 and run.started_at is not None:
             job = self._jobs.get(run.job)
@@ -99,70 +113,91 @@ class Exposition:
             self._lateness.observe(run.family, run.started_at - due)
 
     def text(self) -> Iterator[bytes]:
-        """Yield the text in pieces, empty ones while it reads the journal. It blocks."""
+        """Yield the text in pieces, which are empty while the journal is read. This may block."""
         jobs = self._loaded_jobs()
-        pieces = []
+        batches = []
         with Journal.open(self._state_dir, is_live=True) as journal:
             if not journal.exists:  # zeros would pass for a scheduler that has run nothing
                 raise PycronError(f"there is no journal in {self._state_dir}")
             journal.limit_cache()
-            own_concerns = journal.cluster().concerns
-            for piece in _read(journal, jobs):
-                pieces.append(piece)
+            scheduler_concerns = journal.cluster().concerns
+            for batch in _read_batches(journal, jobs):
+                batches.append(batch)
                 yield b""
         yield _BUILD.head + _BUILD.samples([(labels(version=__version__), 1)])
         for name, family in _FAMILIES.items():
             yield family.head
-            yield from (family.samples(piece.labelled(piece.column(name))) for piece in pieces)
-        yield from self._concerns(pieces, own_concerns)
+            for batch in batches:
+                yield family.samples(batch.labelled(batch.column(name)))
+        yield from self._concerns(batches, scheduler_concerns)
         for histogram in (self._duration, self._lateness):
             yield histogram.head
-            for piece in pieces:
-                yield histogram.samples(piece.labelled(histogram.values(piece.names)))
-        yield from self._more(jobs, pieces)
+            for batch in batches:
+                yield histogram.samples(batch.labelled(histogram.values(batch.names)))
+        yield from self._extra_metrics(jobs, batches)
 
-    def _more(self, jobs: Mapping[str, Job], pieces: Sequence[Piece]) -> Iterable[bytes]:
+    def _extra_metrics(
+        self, jobs: Mapping[str, Job], batches: Sequence[JobBatch]
+    ) -> Iterable[bytes]:
+        """Return the text that a subclass adds at the end."""
         return ()
 
-    def _concerns(self, pieces: Sequence[Piece], own: Sequence[Concern]) -> Iterator[bytes]:
-        """Yield the open concerns from memory, since one may be that the journal is broken."""
+    def _concerns(
+        self, batches: Sequence[JobBatch], scheduler_concerns: Sequence[Concern]
+    ) -> Iterator[bytes]:
+        """Yield a sample for each open concern.
+
+        Those of jobs are read from memory, since one may be that the journal is broken.
+        """
         yield _CONCERN.head
-        job_states = self._state.job_states
-        for piece in pieces:
-            watched = (each for each in map(job_states.get, piece.names) if each and each.watch)
-            found = chain(own if TASKS in piece.names else (), *(each.concerns for each in watched))
-            keys = {
-                labels(job=TASKS_LABEL if each.is_of_task else each.job or "", kind=each.kind)
-                for each in found
-                if each.is_open
-            }
-            yield _CONCERN.samples((key, 1) for key in sorted(keys))
+        for batch in batches:
+            is_last_batch = TASKS in batch.names
+            concerns = list(scheduler_concerns) if is_last_batch else []
+            for job_state in map(self._state.job_states.get, batch.names):
+                if job_state and job_state.watch:
+                    concerns += job_state.concerns
+            label_sets = {_labels_of(concern) for concern in concerns if concern.is_open}
+            yield _CONCERN.samples((each, 1) for each in sorted(label_sets))
 
 
-def _read(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[Piece]:
-    now, switch = time.time(), next(iter(journal.job_states([TASKS])), JobState(TASKS))
-    live = {state: Counter(journal.open_by_family(state)) for state in (RUNNING, QUEUED)}
-    live[QUEUED][TASKS] += journal.queue.count()
-    end_of = cache(lambda until: pause_end(JobState(TASKS, paused_until=until), switch))
+def _labels_of(concern: Concern) -> bytes:
+    job = TASKS_LABEL if concern.is_of_task else concern.job
+    return labels(job=job or "", kind=concern.kind)
+
+
+def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatch]:
+    """Read the figures of every job from the journal, and last of all those of the tasks."""
+    now = time.time()
+    # The state that counts the tasks also holds `pause --all`.
+    global_state = next(iter(journal.job_states([TASKS])), JobState(TASKS))
+    running = Counter(journal.open_by_family(RUNNING))
+    queued = Counter(journal.open_by_family(QUEUED))
+    queued[TASKS] += journal.queue.count()
+
+    @cache
+    def end_of_pause(paused_until: float | None) -> float:
+        """Return when a job's pause ends, given its own pause and `pause --all`."""
+        return pause_end(JobState(TASKS, paused_until=paused_until), global_state)
+
     remaining = chain(jobs, [TASKS])
-    while names := list(islice(remaining, _JOBS_A_PIECE)):
-        found = journal.state_columns(
+    while names := list(islice(remaining, _JOBS_PER_BATCH)):
+        stored = journal.state_columns(
             names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
         )
-        streak, last_success, due, hold, paused_until, *totals = found
-        pause_ends = list(map(end_of, paused_until))
-        timing = zip(map(jobs.get, names), due, hold, pause_ends, strict=True)
+        streaks, last_successes, due_times, delay_ends, own_pauses, *totals = stored
+        pause_ends = list(map(end_of_pause, own_pauses))
+        timing = zip(map(jobs.get, names), due_times, delay_ends, pause_ends, strict=True)
         columns: dict[str, Any] = {
             "labels": job_labels(name or TASKS_LABEL for name in names),
             "totals": list(zip(*totals, strict=True)),
-            "running": [live[RUNNING].get(name, 0) for name in names],
-            "queued": [live[QUEUED].get(name, 0) for name in names],
+            "running": [running.get(name, 0) for name in names],
+            "queued": [queued.get(name, 0) for name in names],
             "paused": [end > now for end in pause_ends],
-            "streak": streak,
-            "last_success": last_success,
+            "streak": streaks,
+            "last_success": last_successes,
             "next": [
-                next_slot(job, due, hold, paused, now) if job and job.options.enabled else None
-                for job, due, hold, paused in timing
+                next_slot(job, due, delay_end, paused, now) if job and job.options.enabled else None
+                for job, due, delay_end, paused in timing
             ],
         }
-        yield Piece(names, {name: marshal.dumps(values) for name, values in columns.items()})
+        yield JobBatch(names, {name: marshal.dumps(values) for name, values in columns.items()})

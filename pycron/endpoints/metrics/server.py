@@ -1,4 +1,8 @@
-"""`/metrics`, `/health` and `/live`. Each request has a thread, which gives way to the loop."""
+"""Serves `/metrics`, `/health` and `/live`.
+
+Each request has a thread, which gives way to the scheduler's loop so that no job starts late. The
+head of a request or a reply is its first line and its headers.
+"""
 
 import contextlib
 import socket
@@ -20,15 +24,15 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.worker import start_thread
 
 _MOST_AT_ONCE = 4
-_TIMEOUT = 5.0  # with a caller, and with the loop
-_MOST_EARNED = 0.05
-_PIECE = 32 << 10
-_FORMAT = "Content-Type: text/plain; version=0.0.4; charset=utf-8"
+_TIMEOUT = 5.0  # seconds to wait for a client, and for the loop
+_LONGEST_CREDIT = 0.05  # seconds that a thread may work without waiting for the loop
+_PIECE_BYTES = 32 << 10
+_CONTENT_TYPE = "Content-Type: text/plain; version=0.0.4; charset=utf-8"
 _UNAVAILABLE = "503 Service Unavailable"
 
 
 class MetricsServer(Port):
-    """The port of `run --metrics`, with the requests that are being served or wait their turn."""
+    """Answers requests on the port of `run --metrics`, a few at a time, and queues the rest."""
 
     def __init__(
         self,
@@ -38,21 +42,24 @@ class MetricsServer(Port):
         poller: Poller,
         warn: Callable[[str, str], None],
     ) -> None:
-        super().__init__(address, poller, warn, self._begin)
+        super().__init__(address, poller, warn, self._enqueue)
         self._exposition = exposition
-        self._folder = state_dir
+        self._state_dir = state_dir
         self._waiting: deque[socket.socket] = deque()
         self._being_served = 0
 
     def is_answering(self) -> bool:
         return self._being_served > 0 or super().is_answering()
 
-    def _begin(self, client: socket.socket) -> None:
+    def _enqueue(self, client: socket.socket) -> None:
         self._waiting.append(client)
         self._serve_waiting()
 
     def _serve_waiting(self) -> None:
-        """Serve as many as may be. The rest wait: a refused probe would have us restarted."""
+        """Start a thread for each waiting client, up to the limit.
+
+        The rest are not refused, since a refused health probe would get the scheduler restarted.
+        """
         while self._waiting and self._being_served < _MOST_AT_ONCE:
             client = self._waiting.popleft()
             try:
@@ -65,21 +72,25 @@ class MetricsServer(Port):
         else:
             self.pause()
 
-    def _served(self) -> None:
+    def _on_served(self) -> None:
         self._being_served -= 1
         self._serve_waiting()
 
     def _serve(self, client: socket.socket) -> None:
-        # A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
+        """Answer one client, on a thread of its own.
+
+        A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
+        """
         try:
             with client, contextlib.suppress(OSError, PycronError):
                 client.settimeout(_TIMEOUT)
                 for data in self._reply(*_read_request(client)):
                     client.sendall(data)
         finally:
-            self._poller.post(self._served)
+            self._poller.post(self._on_served)
 
     def _reply(self, method: bytes, path: bytes, version: bytes) -> Iterator[bytes]:
+        """Yield the reply to a request, in pieces."""
         if method == b"GET":
             yield from self._get(path, version)
         elif method == b"HEAD":
@@ -100,49 +111,52 @@ class MetricsServer(Port):
             yield http_reply("404 Not Found", "There are /metrics, /health and /live.\n")
 
     def _probe(self, check: Callable[[Connection], Health]) -> bytes:
-        with Connection(self._folder, None, None) as connection:
+        """Run a health check, and return a reply of 200, or of 503 with its problems."""
+        with Connection(self._state_dir, None, None) as connection:
             problems = "\n".join(check(connection).problems)
         return http_reply(_UNAVAILABLE, problems) if problems else http_reply("200 OK", "OK")
 
     def _metrics(self, is_chunked: bool) -> Iterator[bytes]:
-        pieces = self._giving_way(_gathered(self._exposition.text()))
+        """Yield the reply to `/metrics`, or a 503 if even its first piece cannot be made."""
+        pieces = self._paced_by_loop(_coalesced(self._exposition.text()))
         try:
             first = next(pieces)
         except PycronError as error:
             yield http_reply(_UNAVAILABLE, f"{error.message}\n")
             return
-        headers = [_FORMAT, "Transfer-Encoding: chunked"] if is_chunked else [_FORMAT]
+        headers = [_CONTENT_TYPE, "Transfer-Encoding: chunked"] if is_chunked else [_CONTENT_TYPE]
         yield http_head("200 OK", *headers)
-        for piece in chain([first], pieces, [b""]):
+        for piece in chain([first], pieces, [b""]):  # an empty chunk ends the body
             yield b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece
 
-    def _giving_way(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    def _paced_by_loop(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         """Yield one piece for each turn of the loop.
 
         So a run waits for no more than one piece, and a stuck scheduler gives none. A loop that is
         always busy must not starve the reply, so time spent waiting earns as much time to work.
         """
-        turn = threading.Lock()
+        turn = threading.Lock()  # which the loop releases, when it gets to what was posted
         turn.acquire()
         self._poller.post(turn.release)
-        earned_until = 0.0
+        credit_ends_at = 0.0
         for piece in pieces:
-            if (asked_at := time.monotonic()) > earned_until:
+            asked_at = time.monotonic()
+            if asked_at > credit_ends_at:
                 if not turn.acquire(timeout=_TIMEOUT):
                     raise PycronError(f"the scheduler is stalled: no answer in {_TIMEOUT:g}s")
                 now = time.monotonic()
-                earned_until = now + min(now - asked_at, _MOST_EARNED)
+                credit_ends_at = now + min(now - asked_at, _LONGEST_CREDIT)
                 self._poller.post(turn.release)
             if piece:
                 yield piece
 
 
-def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Join small pieces, since each wakes the loop and the caller. An empty one is passed on."""
+def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Join small pieces, since each wakes the loop and the client. An empty one is passed on."""
     held = b""
     for piece in pieces:
         held += piece
-        if not held or len(held) >= _PIECE:
+        if not held or len(held) >= _PIECE_BYTES:
             yield held
             held = b""
     yield held
@@ -151,5 +165,8 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
 def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:
     """Return a request's method, path and version. The port has seen its whole head arrive."""
     head = client.recv(LONGEST_HEAD)
-    method, target, version, *_ = *head.partition(b"\n")[0].split(), b"", b"", b""
-    return method, target.partition(b"?")[0], version
+    first_line, _, _ = head.partition(b"\n")
+    padded_words = [*first_line.split(), b"", b"", b""]
+    method, target, version = padded_words[:3]
+    path, _, _ = target.partition(b"?")
+    return method, path, version

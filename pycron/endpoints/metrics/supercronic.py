@@ -1,24 +1,33 @@
-"""Beside our metrics, those that supercronic's users have graphs for."""
+"""Adds supercronic's metrics to pycron's, so that its users' graphs go on working.
+
+A family is a metric with all of its samples.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pycron.core.core import Node
 from pycron.core.state import State
-from pycron.endpoints.metrics.exposition import Exposition, Piece
+from pycron.endpoints.metrics.exposition import Exposition, JobBatch
 from pycron.endpoints.metrics.text import Family, Histogram, labels
 from pycron.model.job import Job
 from pycron.model.run import SKIPPED, SUCCEEDED, Run
 from pycron.model.state import LETTERS
 
-_DURATIONS = (10, 30, 60, 120, 300, 600, 1800, 3600)
-_NAMES = ("currently_running", "executions", "successful_executions", "failed_executions")
+_DURATION_BOUNDS = (10, 30, 60, 120, 300, 600, 1800, 3600)
+_NAMES = (
+    "currently_running",
+    "executions",
+    "successful_executions",
+    "failed_executions",
+    "deadline_exceeded",
+)
 # Its counters lack the _total suffix, so as counters they would fail Prometheus's checks.
 _FAMILIES = [
     Family(f"supercronic_{name}", "untyped", name.replace("_", " ").capitalize() + ".")
-    for name in (*_NAMES, "deadline_exceeded")
+    for name in _NAMES
 ]
-_SKIPS = list(LETTERS).index(SKIPPED)
+_SKIPPED_INDEX = list(LETTERS).index(SKIPPED)  # in a job's totals of runs by outcome
 
 
 class SupercronicExposition(Exposition):
@@ -32,45 +41,62 @@ class SupercronicExposition(Exposition):
         loaded_jobs: Callable[[], Mapping[str, Job]],
     ) -> None:
         super().__init__(state_dir, node, state, loaded_jobs)
-        self._good: Counter[str] = Counter()
-        self._bad: Counter[str] = Counter()
-        self._time = Histogram(
-            "supercronic_cron_execution_time_seconds", "Runs' length.", _DURATIONS
+        self._successes: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
+        self._execution_time = Histogram(
+            "supercronic_cron_execution_time_seconds", "Runs' length.", _DURATION_BOUNDS
         )
 
     def _forget(self, removed: list[str]) -> None:
         super()._forget(removed)
-        self._time.forget(removed)
+        self._execution_time.forget(removed)
         for name in removed:
-            del self._good[name], self._bad[name]
+            self._successes.pop(name, None)
+            self._failures.pop(name, None)
 
     def _observe(self, run: Run, duration: float) -> None:
         super()._observe(run, duration)
-        if not run.is_task:
-            (self._good if run.state is SUCCEEDED else self._bad)[run.job] += 1
-            self._time.observe(run.job, duration)
+        if run.is_task:
+            return
+        if run.state is SUCCEEDED:
+            self._successes[run.job] += 1
+        else:
+            self._failures[run.job] += 1
+        self._execution_time.observe(run.job, duration)
 
-    def _more(self, jobs: Mapping[str, Job], pieces: Sequence[Piece]) -> Iterator[bytes]:
-        for index, family in enumerate([*_FAMILIES, self._time]):
+    def _extra_metrics(
+        self, jobs: Mapping[str, Job], batches: Sequence[JobBatch]
+    ) -> Iterator[bytes]:
+        """Yield supercronic's families, a batch of jobs at a time."""
+        for index, family in enumerate([*_FAMILIES, self._execution_time]):
             yield family.head
-            for rows in self._rows(jobs, pieces):
-                yield family.samples((key, values[index]) for key, values in rows)
+            for rows in self._rows(jobs, batches):
+                yield family.samples((row_labels, values[index]) for row_labels, values in rows)
 
     def _rows(
-        self, jobs: Mapping[str, Job], pieces: Sequence[Piece]
+        self, jobs: Mapping[str, Job], batches: Sequence[JobBatch]
     ) -> Iterator[list[tuple[bytes, Sequence[object]]]]:
-        """Yield each job's labels, with a value for each family."""
+        """Yield each batch's rows: a job's labels, and its value for each family in order."""
         position = 0
-        for piece in pieces:
+        for batch in batches:
             rows: list[tuple[bytes, Sequence[object]]] = []
-            columns = piece.column("running"), piece.column("totals")
-            times = self._time.values(piece.names)
-            for name, running, totals, time in zip(piece.names, *columns, times, strict=True):
-                if job := jobs.get(name):
-                    good, bad = self._good[name], self._bad[name]
-                    key = labels(
-                        command=job.shown_command, position=str(position), schedule=job.trigger
-                    )
-                    rows.append((key, (running, good + bad, good, bad, totals[_SKIPS], time)))
-                    position += 1
+            for name, running, totals, histogram in zip(
+                batch.names,
+                batch.column("running"),
+                batch.column("totals"),
+                self._execution_time.values(batch.names),
+                strict=True,
+            ):
+                job = jobs.get(name)
+                if not job:  # the row of the one-off tasks
+                    continue
+                successes = self._successes[name]
+                failures = self._failures[name]
+                skips = totals[_SKIPPED_INDEX]
+                values = running, successes + failures, successes, failures, skips, histogram
+                row_labels = labels(
+                    command=job.shown_command, position=str(position), schedule=job.trigger
+                )
+                rows.append((row_labels, values))
+                position += 1
             yield rows

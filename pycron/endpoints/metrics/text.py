@@ -1,11 +1,24 @@
-"""Prometheus's text format. Labels are passed around as what stands between the braces."""
+"""Writes Prometheus's text format.
+
+A family is a metric with all of its samples, and a sample is one line. Labels are passed around as
+the bytes that stand between a sample's braces, such as `job="backup"`.
+"""
 
 import math
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-_LABELS = b"\0"
+_LABELS_PLACEHOLDER = b"\0"  # in a family's template
+
+
+class Line(NamedTuple):
+    """Describes one of the samples that a family writes for each set of labels."""
+
+    suffix: str = ""  # of the metric's name
+    more_labels: str = ""  # with a comma before each
+    value_format: str = "%d.0"
 
 
 def labels(**named: str) -> bytes:
@@ -14,7 +27,11 @@ def labels(**named: str) -> bytes:
 
 
 def job_labels(names: Iterable[str]) -> list[bytes]:
-    """Many at once. No name holds a NUL, since it is passed in a variable."""
+    """Return `labels(job=name)` for each name, faster than a call for each would.
+
+    The names are escaped and encoded as one string, with NULs between them. No name holds a NUL,
+    since a job is given its name in an environment variable.
+    """
     joined = _escaped("\0".join(names)).replace("\0", '"\0job="')
     return f'job="{joined}"'.encode(errors="replace").split(b"\0")
 
@@ -24,43 +41,58 @@ def _escaped(value: str) -> str:
 
 
 class Family:
-    """One metric. Each of `lines` is a suffix, more labels, and the format of a value."""
+    """Writes one metric: its `head` of HELP and TYPE, and its `lines` for each set of labels."""
 
     def __init__(
-        self, name: str, kind: str, meaning: str, lines: Iterable[tuple[str, str, str]] = ()
+        self, name: str, kind: str, meaning: str, lines: Iterable[Line] = (Line(),)
     ) -> None:
         self.head = f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n".encode()
-        lines = lines or [("", "", "%d.0")]
-        each = (f"{name}{suffix}{{\0{more}}} {value}\n" for suffix, more, value in lines)
-        self._template = "".join(each).encode()
+        self._template = b"".join(
+            f"{name}{line.suffix}{{".encode()
+            + _LABELS_PLACEHOLDER
+            + f"{line.more_labels}}} {line.value_format}\n".encode()
+            for line in lines
+        )
 
     def samples(self, rows: Iterable[tuple[bytes, object]]) -> bytes:
-        """For each set of labels, a value or a tuple of them. With None, it is left out."""
-        template = self._template
+        """Return the samples of some rows, each of which is a set of labels and its value.
+
+        A family of several lines takes a tuple of values. A row whose value is None is left out.
+        """
         return b"".join(
-            [(template % row).replace(_LABELS, key) for key, row in rows if row is not None]
+            [
+                (self._template % value).replace(_LABELS_PLACEHOLDER, row_labels)
+                for row_labels, value in rows
+                if value is not None
+            ]
         )
 
 
 class Histogram(Family):
+    """Counts observed values in buckets, separately for each key, such as a job's name."""
+
     def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
-        shown = [*(repr(float(bound)) for bound in bounds), "+Inf"]
-        lines = [("_bucket", f',le="{bound}"', "%d.0") for bound in shown]
-        super().__init__(
-            name, "histogram", meaning, [*lines, ("_count", "", "%d.0"), ("_sum", "", "%.6f")]
-        )
+        shown_bounds = [*(repr(float(bound)) for bound in bounds), "+Inf"]
+        buckets = [Line("_bucket", f',le="{bound}"') for bound in shown_bounds]
+        lines = [*buckets, Line("_count"), Line("_sum", value_format="%.6f")]
+        super().__init__(name, "histogram", meaning, lines)
         self._bounds = [*bounds, math.inf]
-        # Packed, since there is one for each job; and replaced whole, since a thread reads them.
-        self._layout = struct.Struct(f"{len(shown) + 1}Qd")
+        # A key's values are an integer for each bucket, one for the count, and the sum. They are
+        # packed, since there may be many jobs, and replaced whole, since a thread reads them.
+        self._layout = struct.Struct(f"{len(buckets) + 1}Qd")
         self._packed: dict[object, bytes] = {}
 
     def observe(self, key: object, value: float) -> None:
-        *counts, total = self._layout.unpack(self._packed.get(key) or bytes(self._layout.size))
-        for index in range(bisect_left(self._bounds, value), len(counts)):
+        """Add a value to the count, the sum, and every bucket whose bound it does not exceed."""
+        all_zero = bytes(self._layout.size)
+        *counts, total = self._layout.unpack(self._packed.get(key, all_zero))
+        first_bucket = bisect_left(self._bounds, value)
+        for index in range(first_bucket, len(counts)):
             counts[index] += 1
         self._packed[key] = self._layout.pack(*counts, total + value)
 
     def values(self, keys: Iterable[object]) -> list[tuple[float, ...] | None]:
+        """Return each key's values as `samples` takes them, or None if it has observed nothing."""
         unpack = self._layout.unpack
         return [unpack(each) if each else None for each in map(self._packed.get, keys)]
 
