@@ -166,7 +166,7 @@ def _read_ical(text: str, request: _Request, now: int) -> Dates:
         # Only the output counts: the scheduler reaps every child, so the status may be lost.
         answer = json.loads(output)
     except subprocess.TimeoutExpired:
-        hint = "current_versions for an event that repeats very often"
+        hint = "look for an event that repeats very often"
         raise CalendarError(f"its events took over {_ICAL_TIMEOUT}s to work out", hint) from None
     except OSError as error:
         raise CalendarError(

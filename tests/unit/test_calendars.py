@@ -143,3 +143,12 @@ def test_a_broken_calendar_keeps_its_last_good_version_and_holds_up_no_other_edi
     assert loader.reload(NOW)[0]["a"].digest() == before.digest()
     (tmp_path / "days").write_text("2027-01-06\n")
     assert loader.reload(NOW)[0]["a"].digest() != before.digest()
+
+
+def test_a_calendar_that_takes_too_long_says_what_to_look_for(tmp_path, monkeypatch):
+    monkeypatch.setattr("pycron.config.calendar_files._ICAL_TIMEOUT", 0)
+    (tmp_path / "days.ics").write_text(ics(WEEKLY))
+    crontab = tmp_path / "crontab"
+    crontab.write_text("# pycron: skip-on=days.ics\n@daily true\n")
+    [error] = Loader(Settings(paths=[str(crontab)])).load(NOW).errors
+    assert error.hint == "look for an event that repeats very often"
