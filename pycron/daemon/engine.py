@@ -187,7 +187,7 @@ class Engine:
             live=self.live_runs,
             endings=endings,
             grace=grace,
-            on_idle=self.recorder.stop_holding,
+            on_idle=self.recorder.flush_soon,
         )
 
     def _subscribe(self, settings: Settings) -> None:

@@ -274,7 +274,7 @@ class Log(Part):
         for file in self._files:
             file.flush()
 
-    def stop_holding(self) -> None:
+    def flush_soon(self) -> None:
         """Have the collected lines flushed in this turn of the loop, without waiting for more."""
         self._flush_at = 0.0
 

@@ -73,13 +73,13 @@ class Recorder(Part):
         if cause:
             self.warn("log", f"the log is losing lines: {cause}; the journal has the output")
 
-    def stop_holding(self) -> None:
+    def flush_soon(self) -> None:
         """Flush the journal and the log in this turn of the loop, without waiting for more.
 
         With no run alive nothing more is coming, so a wait would only cost a wake-up.
         """
         self._flush_at = time.monotonic()
-        self._log.stop_holding()
+        self._log.flush_soon()
 
     def deadline(self, now: Now) -> float:
         """Return when to flush: a moment after the batch is first seen to have records."""

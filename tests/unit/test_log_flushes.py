@@ -35,7 +35,7 @@ def test_once_nothing_is_held_back_the_journal_and_the_log_are_due_at_once(tmp_p
     log.started(Start(Run(1, 1, "a", 0), Job("a", "", None, zone, "true")), 5)
     recorder.note("info", "news")
     assert recorder.deadline(before) > before.monotonic < log.deadline(before)
-    recorder.stop_holding()
+    recorder.flush_soon()
     now = read_clocks()
     assert max(recorder.deadline(now), log.deadline(now)) <= now.monotonic
     log.close(time.monotonic() + 5)
