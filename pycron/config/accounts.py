@@ -46,7 +46,7 @@ def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
     """Tell whether a command's first word is really a user: an account's name, and no program's."""
     if word == "root":
         return True
-    if word.isdecimal():
+    if word.isdecimal():  # a number is not taken for a UID here
         return False
     return is_account(word) and not is_program(word, variables)
 
@@ -54,7 +54,7 @@ def is_user_column(word: str, variables: Mapping[str, str]) -> bool:
 def is_program(word: str, variables: Mapping[str, str]) -> bool:
     """Tell whether the job's PATH holds an executable of that name."""
     for folder in os.get_exec_path({**os.environ, **variables}):
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError):  # skip a folder that hangs, as on a dead mount
             if with_timeout(folder, partial(os.access, os.path.join(folder, word), os.X_OK)):
                 return True
     return False

@@ -113,7 +113,7 @@ class Builder:
         self._dialect = PYCRON if source.is_toml else context.dialect
         self.defaults = context.defaults._replace(user=source.owner or context.defaults.user)
         self.max_jobs = MAX_JOBS
-        self._prefix = ""
+        self._prefix = ""  # `USER:` in a private crontab
         self._is_private = source.owner not in (None, "root", current_user())
         if self._is_private:
             self._prefix = f"{source.owner}:"
@@ -124,7 +124,7 @@ class Builder:
             source.path,
             self._dialect.name,
             self._dialect.starts_in,
-            source.owner if self._is_private else None,
+            private_to=source.owner if self._is_private else None,
         )
         self._calendar_files = context.calendars or CalendarFiles()
         # Caches, since thousands of jobs may have the same options, schedule or calendar.
@@ -159,18 +159,18 @@ class Builder:
             self._refuse_if_taken(name)
         default_zone = self.context.inherited_zones.get(name, self.context.zone)
         zone = get_zone(options.tz) if options.tz else default_zone
-        earlier = self._job_by_trigger.get(trigger)
+        earlier = self._job_by_trigger.get(trigger)  # one whose parsed schedule can be reused
         if earlier and earlier.zone is zone:
             trigger = earlier.trigger  # an equal string, shared to save memory
             schedule = earlier.schedule
-            can_share_schedule = False
+            can_share_schedule = False  # it is in the cache already
         else:
             problems_before = len(self.report.problems)
             schedule = self._read_schedule(trigger, zone, name)
             has_warnings = len(self.report.problems) > problems_before
             # Each job must get its own warnings, and an `H` field depends on the job's name.
             can_share_schedule = not has_warnings and not has_spread(trigger)
-        checked, sources = self._check_and_trace(options, own_keys)
+        checked, sources = self._checked_with_sources(options, own_keys)
         job = Job(
             name,
             trigger,
@@ -183,7 +183,7 @@ class Builder:
             self.report.line,
             stdin,
             sources=sources,
-            calendar=self._calendar(checked, zone, schedule),
+            calendar=self._calendar_with_moves(checked, zone, schedule),
         )
         if can_share_schedule:
             self._job_by_trigger[trigger] = job
@@ -195,8 +195,13 @@ class Builder:
             place = f"{earlier.origin.path}:{earlier.line}"
             raise PycronError(f"the name '{name}' is already used at {place}", "rename one of them")
 
-    def _check_and_trace(self, options: Options, own_keys: Collection[str]) -> tuple[Options, str]:
-        """Return the checked options, and JSON that says where each was set. Both are cached."""
+    def _checked_with_sources(
+        self, options: Options, own_keys: Collection[str]
+    ) -> tuple[Options, str]:
+        """Return the checked options, and JSON that says where each was set.
+
+        The check has a cache of its own, so that it warns only once of the same options.
+        """
         key = (options, *own_keys)
         cached = self._options_and_sources.get(key)
         if cached:
@@ -216,6 +221,7 @@ class Builder:
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
         for warning in warnings:
             self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
+        # Searching for the next slot is slow, and a schedule for every day is sure to have one.
         is_daily = isinstance(schedule, Cron) and schedule.days.daily
         may_never_fire = not is_daily and isinstance(schedule, Cron | At)
         if may_never_fire and schedule.next_after(self.context.now) is None:
@@ -225,7 +231,7 @@ class Builder:
             return After(self._prefix + schedule.jobs[0])
         return schedule
 
-    def _calendar(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
+    def _calendar_with_moves(self, options: Options, zone: Zone, schedule: Schedule) -> Calendar:
         """Return a job's calendar, with the slots that `if-left-out` moves to another day.
 
         Warn if the calendar leaves the job no slot to run.
@@ -270,6 +276,7 @@ class Builder:
     def check_count(self, more: int = 0) -> None:
         """Raise if the jobs so far, plus `more`, are over the limit."""
         if len(self.jobs) + more > self.max_jobs:
+            # A private crontab's `max_jobs` includes other files' jobs, so it is not shown.
             limit = MAX_JOBS if self.max_jobs == MAX_JOBS else MAX_PRIVATE_JOBS
             raise PycronError(f"more than the limit of {limit:,} jobs")
 
@@ -335,7 +342,7 @@ class Builder:
             if self.context.running:
                 raise
             self.report.warn(error.message, error.hint, error.culprit)
-        self.report.drop_repeats(start)
+        self.report.drop_repeats(start)  # many jobs may lack the same thing
 
     def _restrict_private(self, options: Options) -> Options:
         """Refuse the options that a private crontab may not use, and return the rest.
@@ -346,7 +353,7 @@ class Builder:
             raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
         if (options.nice or 0) < 0 or options.priority > 0:
             raise PycronError("only root's jobs may have a negative nice or a positive priority")
-        if options.was and options.was != NO_JOB:
+        if options.was and options.was != NO_JOB:  # `was=none` names no job
             options = options._replace(was=self._prefix + options.was.removeprefix(self._prefix))
         return options._replace(lock=options.lock and self._prefix + options.lock)
 
@@ -361,7 +368,7 @@ class Builder:
             raise PycronError("a negative nice needs a job that runs as root")
         can_read_as_owner = is_root or not self._is_private
         if options.secrets_dir and can_read_as_owner:
-            read_secrets_dir(options.secrets_dir, self._origin.private_to)
+            read_secrets_dir(options.secrets_dir, self._origin.private_to)  # raises if it cannot
         if options.env_file and not self._is_private:
             try:
                 read_env_files(options)
@@ -414,6 +421,7 @@ def _sources_of(
     the dialect's default for `overlap`. `own_keys` are the options that the job itself sets.
     """
     sources = {option.key: "flags" for option in differing(from_flags, DEFAULTS)}
+    # For `overlap`, a flag is told by its differing from the dialect's default, and not pycron's.
     if from_flags.overlap != dialect_overlap:
         sources["overlap"] = "flags"
     elif "overlap" in sources:

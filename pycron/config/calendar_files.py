@@ -53,6 +53,7 @@ class CalendarFiles:
         self.versions_read: dict[str, Version] = {}  # by path, in this load
         self.problems: list[Problem] = []  # of the files whose last good dates are in use
         self._results: dict[_Request, _Contents | CalendarError] = {}  # of this load
+        # These two last across loads.
         self._parsed: dict[_Request, _Parsed] = {}
         self._last_good: dict[_Request, _Contents] = {}
 
@@ -112,7 +113,7 @@ class CalendarFiles:
         """Record the error and return the last good contents. With none, return the error."""
         if request not in self._last_good:
             return error
-        code = errno.EAGAIN if error.is_temporary else None
+        code = errno.EAGAIN if error.is_temporary else None  # has the scheduler try the load again
         problem = Problem(request.path, error.line, "error", error.message, error.hint, errno=code)
         if problem not in self.problems:
             self.problems.append(problem)
@@ -144,6 +145,7 @@ def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
             return _read_ical(text, request, now)
         return read_dates(text, request.zone, request.phrases)
     except CalendarError as error:
+        # An error with a line gets the path later, as PATH:LINE.
         message = error.message if error.line else f"{request.path}: {error.message}"
         return CalendarError(message, error.hint, error.line, is_temporary=error.is_temporary)
     except PycronError as error:
@@ -153,6 +155,7 @@ def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
 def _read_ical(text: str, request: _Request, now: int) -> Dates:
     """Parse iCalendar in a child process, which can be timed out and frees its memory on exit."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
+    # -P keeps the working directory off the import path, and -E ignores PYTHONPATH if we do.
     flags = "-EP" if sys.flags.ignore_environment else "-P"
     arguments = [text, request.zone.name, now, request.phrases, _ICAL_TIMEOUT]
     try:
@@ -175,6 +178,7 @@ def _read_ical(text: str, request: _Request, now: int) -> Dates:
     except ValueError:
         raise CalendarError("the iCalendar library could not read it") from None
     if "error" in answer:
-        raise CalendarError(*answer["error"])
+        message, error_hint, line = answer["error"]
+        raise CalendarError(message, error_hint, line)
     events, known_from, known_through, warnings = answer["dates"]
     return Dates([Event(*each) for each in events], known_from, known_through, warnings)

@@ -38,9 +38,10 @@ def count_left_out(jobs: Mapping[str, Job], now: int) -> dict[str, Loss]:
 
 
 def _loss(schedule: Schedule, calendar: Calendar, now: int) -> Loss:
-    """Count the coming year's slots that a calendar leaves out, or its days if it has no slots."""
+    """Count the coming year's slots that a calendar leaves out, or the days if there is no slot."""
     end = now + _DAYS_A_YEAR * _DAY
     pieces = calendar.split(now + 1, end)
+    # Each span starts a second early, since `count` does not include its start.
     spans = [(first - 1, last) for first, last, left_out in pieces if left_out]
     total = schedule.count(now, end)
     if total:
@@ -80,6 +81,7 @@ def _with_calendars(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Schedule]]:
     """
     graph = None
     for job in jobs.values():
+        # A calendar that leaves nothing out is false, but counts if the job names a file.
         if not (job.calendar or job.options.skip_on or job.options.only_on):
             continue
         if parents_of(job):

@@ -29,8 +29,12 @@ def build_calendar(
     `read` takes a calendar file's path and the phrases that pick its events, and returns its dates
     and a digest of its text.
     """
-    first = _seconds_of(options.starts, zone)[0] if options.starts else BEGINNING
-    last = _seconds_of(options.ends, zone)[1] if options.ends else END
+    first = BEGINNING
+    last = END
+    if options.starts:
+        first, _ = _seconds_of(options.starts, zone)
+    if options.ends:
+        _, last = _seconds_of(options.ends, zone)
     if last < first:
         raise PycronError(f"ends={options.ends} is before starts={options.starts}")
     intervals = []
@@ -82,6 +86,7 @@ def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
         LeftOut(first, last, rule, path, title) for first, last, title in dates.events
     )
     left_out = []
+    # `split` cuts the known range into pieces, each with the event that covers it, or None.
     for first, last, event in Calendar(events).split(dates.known_from, dates.known_through):
         if rule == "skip-on" and event:
             left_out.append(event._replace(first=first, last=last))

@@ -37,6 +37,7 @@ _ANSIBLE_MARK = "#Ansible: "  # its cron module writes this, and the name, above
 _STRAY_OPTIONS = re.compile(r"#[ \t]{0,9}pycron(?:-defaults?)?[ \t:]{1,9}([\w-]+)=")
 _QUOTING = re.compile(r"""["'\\]""")
 _BARE_BACKSLASH = re.compile(r"""error[-_]pattern=[^\s"'\\]*+\\""")
+# The start of a line that may be a mistyped variable, such as `TOKEN: abc`.
 _NAME_THEN_MORE = re.compile(r"(?:export +)?[A-Za-z]\w*+\W(?=.)")
 _BEFORE_SECRET = re.compile(r"notify(?![-_](?:on|after)=)[^\s=:]{0,40}=|ping[^\s=:]{0,40}=|://")
 
@@ -94,9 +95,8 @@ class CrontabReader:
         # Not `split`: a list of every line would leave its memory with a long-lived process.
         for number, found in enumerate(re.finditer(r"[^\n]*+\n?", text), 1):
             line = found[0].lstrip("\ufeff").strip()
-            ends_in_backslash = self._dialect.joins_lines and line.endswith("\\")
-            is_comment = ends_in_backslash and not continued and line[0] == "#"
-            if ends_in_backslash and not is_comment:
+            may_go_on = self._dialect.joins_lines and line.endswith("\\")
+            if may_go_on and (continued or line[0] != "#"):  # a comment is never continued
                 continued.append(found[0].rstrip()[:-1])
             elif continued:
                 yield number - len(continued), ("".join(continued) + found[0]).strip()
@@ -124,14 +124,15 @@ class CrontabReader:
             overrides.setdefault("description", self._ansible_name)
         self._clear_pending()
         self._mask_in_errors(overrides)
-        # In cronie, a leading dash only keeps the job out of syslog.
+        # In cronie, a leading dash only keeps the job out of syslog. A lone one stays, as an error.
         self._read_job(line.removeprefix("-") or line, overrides, keep=has_good_options)
 
     def _read_comment(self, line: str) -> None:
         """Read a comment or a blank line: a directive, Ansible's name for a job, or mere text."""
         if line.startswith(_ANSIBLE_MARK):
             name = line.removeprefix(_ANSIBLE_MARK).strip()
-            self._ansible_name = "" if name == "None" else without_secrets(valid(name))
+            is_unnamed = name == "None"  # as Ansible writes for a job with no name
+            self._ansible_name = "" if is_unnamed else without_secrets(valid(name))
             return
         directive = _DIRECTIVE.fullmatch(line)
         is_for_next_job = directive and not directive["defaults"]
@@ -220,7 +221,7 @@ class CrontabReader:
 
     def _variables_at(self, line: int) -> Variables:
         """Return the variables that a job at that line gets."""
-        if self._dialect.whole_file_variables:
+        if self._dialect.whole_file_variables:  # it gets those of the lines below it too
             line = sys.maxsize
         return Variables(self._assignments, line)
 
@@ -240,7 +241,7 @@ class CrontabReader:
         report = self._report
         dialect = self._dialect
         report.text = f"{name}=..."  # a value may be a secret
-        doubts.check_for_job(name, written, report)
+        doubts.check_for_job_in_value(name, written, report)
         if dialect.only_variables and name not in dialect.only_variables:
             report.warn(f"{dialect.name} ignores {name}", f"set it in the command: {name}=... CMD")
             return
@@ -304,7 +305,8 @@ class CrontabReader:
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
         """Build and check the job of one line, and add it if `keep` is true.
 
-        `overrides` are the options from the directives above the line.
+        `overrides` are the options from the directives above the line. If those had an error, the
+        job is not kept, but is still read so that its own errors are reported too.
         """
         name = overrides.pop("name", None)
         if name:
@@ -313,7 +315,7 @@ class CrontabReader:
         if mistyped_variable:  # its value may be a secret, which an error must not quote
             self._report.text = mistyped_variable[0] + "..."
         trigger, rest = split_schedule(line)
-        self._report.text = line
+        self._report.text = line  # it is a job after all, and may be quoted whole
         try:
             command, stdin = self._read_command(rest, overrides)
         except PycronError:
@@ -322,7 +324,7 @@ class CrontabReader:
             raise
         options = self._defaults._replace(**overrides) if overrides else self._defaults
         job = self._builder.build(
-            name, trigger, command, options, self._variables, stdin, overrides
+            name, trigger, command, options, self._variables, stdin, own_keys=overrides
         )
         self._warn_of_likely_mistakes(job)
         if keep:
@@ -330,7 +332,7 @@ class CrontabReader:
 
     def _warn_of_likely_mistakes(self, job: Job) -> None:
         """Warn of a `%` that cuts the command, an odd zone, pasted text or misplaced options."""
-        if job.stdin and self._dialect.percent == "unless-quoted":
+        if job.stdin and self._dialect.percent == "unless-quoted":  # only pycron's own dialect
             hint = "for a percent sign, write \\%"
             # A secret that is cut in two could no longer be found, and masked, in either part.
             if not self._report.secrets_in_text():

@@ -36,7 +36,7 @@ def read_dates(text: str, zone: Zone, phrases: tuple[str, ...] = ()) -> Dates:
     rows = [(number, line) for number, line in lines if _cells(_without_comment(line))]
     headings = _count_headings([_without_comment(line) for _, line in rows])
     if len(rows) - headings > MAX_EVENTS:
-        line = rows[headings + MAX_EVENTS][0]
+        line, _ = rows[headings + MAX_EVENTS]
         raise CalendarError(f"more than the limit of {MAX_EVENTS:,} dates", line=line)
     picker = Picker(phrases)
     events = []
@@ -68,7 +68,7 @@ def _count_headings(rows: list[str]) -> int:
     """Count the rows above the dates: a header, and any titles above it.
 
     A badly written date must not pass for one of them. So a header has no digit, and a title has
-    none but a year's.
+    none but a year's. The count runs to the last header before the first row that may be a date.
     """
     count = 0
     for index, row in enumerate(rows):
@@ -95,7 +95,8 @@ def _read_row(row: str, *, has_header: bool) -> tuple[date, date, str]:
     last = _read_date(days["last"] or days["first"])
     if last < first:
         raise CalendarError(f"the range {first}..{last} ends before it begins")
-    other_cells = [cell for cell in cells if cell != days[0]]
+    date_cell = days[0]
+    other_cells = [cell for cell in cells if cell != date_cell]
     name = ", ".join(filter(None, [days["name"], *other_cells]))
     _check_name(name, first)
     return first, last, " #".join(filter(None, [name, comment.strip()]))

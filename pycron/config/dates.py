@@ -57,6 +57,7 @@ def decode(data: bytes) -> str:
             text = re.sub(rb"(\r?\n[ \t])([\x80-\xbf]+)", rb"\2\1", data).decode()
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
+    # Turn every kind of line ending into a newline.
     text = re.sub(r"(?<!\r)\r++\n|\r", "\n", text)
     # Drop byte-order marks, and the end-of-file mark of DOS.
     return text.replace("\ufeff", "").rstrip("\x1a")

@@ -97,7 +97,7 @@ class Finder:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.timeout = FILE_TIMEOUT
-        self.named = {path: absolute(path) for path in settings.paths}
+        self.named = {path: absolute(path) for path in settings.paths}  # as given, and absolute
         self._spools = [settings.spool] if settings.spool else []
         if settings.discover and not settings.spool:
             self._spools = spool_folders(settings.dialect)
@@ -109,7 +109,7 @@ class Finder:
         for path in self.named:
             yield from self._find_named(path)
         if self._settings.discover:
-            if self._settings.dialect != "busybox":
+            if self._settings.dialect != "busybox":  # its crond reads only a spool
                 yield from self._find_system()
             yield from self._find_spools()
             if os.geteuid() == 0 and not self._settings.spool:
@@ -175,14 +175,18 @@ class Finder:
                 yield self.look_at(Source(file, is_system or is_system_path(whole_path)))
 
     def _find_system(self) -> Iterator[Found]:
-        """Yield /etc/crontab, and then /etc/cron.d and each of its files."""
+        """Yield /etc/crontab, and then /etc/cron.d and each of its files.
+
+        It is normal to have no /etc/crontab. So it is yielded as missing only if it is there and
+        cannot be looked at, or if /etc itself is away.
+        """
         path = rooted("/etc/crontab")
         found = self.look_at(Source(path, system=True, discovered=True))
         if not isinstance(found, Missing):
             yield found
         elif not self._is_folder(rooted("/etc")):
             yield found._replace(kind="folder")
-        elif not self.was_deleted(path):  # it is normal to have no /etc/crontab
+        elif not self.was_deleted(path):
             yield found
         folder, files = self._list(rooted("/etc/cron.d"))
         yield folder
@@ -207,6 +211,7 @@ class Finder:
         # Root's crontab goes first, so that no other user can take one of its jobs' names.
         for path in sorted(files, key=lambda path: not path.endswith("/root")):
             user = os.path.basename(path)
+            # BusyBox's `crontab` leaves cron.update in the spool, as a note to its daemon.
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
             found = self._look_at_spool(path, user)
@@ -236,7 +241,10 @@ class Finder:
         return self.look_at(Source(path, owner=user, discovered=True))
 
     def _find_periodic(self) -> Iterator[Found]:
-        """Yield crontabs for folders such as /etc/cron.daily, and an anacrontab with no anacron."""
+        """Yield a made-up crontab for each folder such as /etc/cron.daily that nothing else runs.
+
+        For cronie, also yield the anacrontab if there is no anacron to read it.
+        """
         dialect = self._settings.dialect
         root = rooted("")
         for period in periodic.PERIODS.get(dialect, ()):
@@ -288,10 +296,10 @@ def _entries(folder: str, is_spool: bool) -> list[str]:
     try:
         names = sorted(os.listdir(folder))
     except PermissionError:
-        is_normal = is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))
-        if not is_normal:
+        # The system's spool is meant to be closed to listing, as is one that we may still enter.
+        is_closed_on_purpose = is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))
+        if not is_closed_on_purpose:
             raise
-        # Only root may list the system's spool, but our crontab may be there.
         ours = os.path.join(folder, current_user())
         return [ours] if os.path.exists(ours) else []
     if not names and not os.stat(folder).st_nlink:  # a deleted working directory lists as empty

@@ -63,7 +63,7 @@ def check_variable(name: str, value: str, report: Report) -> None:
         report.warn("MAILFROM cannot be a sender, so mail comes from the default one", hint)
 
 
-def check_for_job(name: str, written: str, report: Report) -> None:
+def check_for_job_in_value(name: str, written: str, report: Report) -> None:
     """Warn of a line like `NAME=value 0 9 * * * cmd`, in which the job is part of the value.
 
     For TZ and CRON_TZ, raise instead: no zone looks like that, so there is no doubt.

@@ -140,12 +140,12 @@ class _Reader:
             fix = 'look for a missing quote, or write \\" for one inside double quotes'
             raise self._error("has a value that goes on after its closing quote", fix)
         is_literal = pieces[0].startswith("'")
-        holds_secret = self._holds_secret(name, unquote("".join(pieces)), is_literal)
+        holds_secret = self._is_secret_with_symbols(name, unquote("".join(pieces)), is_literal)
         return "".join(self._read_piece(piece, holds_secret) for piece in pieces)
 
     def _read_piece(self, piece: str, holds_secret: bool) -> str:
         """Return one piece without its quotes. Variables are expanded, except in single quotes."""
-        if piece[0] in "'\\":
+        if piece[0] in "'\\":  # in single quotes, or an escaped quote
             return unquote(piece)
         return self._expand(piece.removeprefix('"').removesuffix('"'), holds_secret, is_quoted=True)
 
@@ -154,17 +154,18 @@ class _Reader:
         written = self._consume_rest_of_line()
         if written.startswith(("\u2018", "\u201c", "\u201e")):
             raise self._error("has a value in curly quotes", f"type straight ones; {_IF_TEXT}")
+        # As in `export A=1 B=2`, `export A=1;` and `A=1; export A`.
         sets_another = is_exported and re.search(rf"\s{_NAME}=", written)
         ends_statement = is_exported and written.endswith(";")
         exports_another = re.search(r";\s*+export\s", written)
         if sets_another or ends_statement or exports_another:
             raise self._error("may hold two statements", f"give each its own line; {_IF_TEXT}")
-        holds_secret = self._holds_secret(name, written, is_literal=False)
+        holds_secret = self._is_secret_with_symbols(name, written, is_literal=False)
         if written.startswith("~/") and "HOME" in self._known and not holds_secret:
             written = "${HOME}" + written[1:]
         return self._expand(written, holds_secret, is_quoted=False)
 
-    def _holds_secret(self, name: str, value: str, is_literal: bool) -> bool:
+    def _is_secret_with_symbols(self, name: str, value: str, is_literal: bool) -> bool:
         """Tell whether a value is a secret with a `$` or `~` that must stay text, as in a password.
 
         Raise if the secret is exactly `$NAME` of a known variable, since either could be meant.
@@ -195,12 +196,13 @@ class _Reader:
                 raise self._error("has a form of ${...} that only a shell can read", fix)
             if found["escape"]:
                 return unquote(f'"{found[0]}"') if is_quoted else found[0]
+            # There is no name for `$$`, or for a bare `$NAME` in a secret. Those stay as text.
             name = found["braced"] or ("" if holds_secret else found["bare"])
             if found["fallback"] is not None and not self._known.get(name):
                 return self._expand(found["fallback"], holds_secret, is_quoted)
             if name in self._known:
                 return self._fill_in(name)
-            # An unknown name may be mere text, but not in LIBS=/opt/lib:$LIBS.
+            # An unknown name stays as text, except the one being set, as in LIBS=/opt/lib:$LIBS.
             return "" if name == self._name else found[0]
 
         return _EXPANSION.sub(replace, written)

@@ -92,7 +92,8 @@ class Files:
     def _look_with_timeout(self) -> list[Found]:
         """Look at all files under one timeout. If that runs out, look again with one for each."""
         try:
-            return with_timeout("", self._look, self._finder.timeout)  # all in one call is cheapest
+            # One call is cheapest, since the `with_timeout` calls inside it then share its thread.
+            return with_timeout("", self._look, self._finder.timeout)
         except TimeoutError:
             return self._look()
 
@@ -111,11 +112,11 @@ class Files:
         self._found = reading.found
         self.calendars.begin_load()
         for found in reading.found:
-            if self._environment_file and found is reading.found[-1]:
+            if self._environment_file and found is reading.found[-1]:  # `_look` puts it last
                 self._read_environment(found, reading)
             elif isinstance(found, File):
                 self._read_file(found, reading)
-            elif isinstance(found, Supplied):
+            elif isinstance(found, Supplied):  # a made-up crontab, as for /etc/cron.daily
                 reading.texts[found.source] = found.text
             elif isinstance(found, Folder):
                 self._check_mount(found, reading)
@@ -186,11 +187,12 @@ class Files:
             # A pipe takes as long as its writer does, and cannot be read again.
             self._pipes[source.path] = file, _read_text(source)
         if source.path in self._pipes:
-            return self._pipes[source.path][1]
+            _, text = self._pipes[source.path]
+            return text
         read = partial(_read_text, source, must_be_regular=True)
         text = with_timeout(source.path, read, self._finder.timeout)
-        is_anacrons = source.discovered and source.path == rooted(ANACRONTAB)
-        return from_anacrontab(text) if is_anacrons else text
+        is_anacrontab = source.discovered and source.path == rooted(ANACRONTAB)
+        return from_anacrontab(text) if is_anacrontab else text
 
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
         """Keep a folder's last good texts if it is empty only because it has been unmounted."""
@@ -216,8 +218,9 @@ class Files:
         """
         path = absent.path
         remembered = list(self._last_good_at(path))
-        held_files = remembered and remembered[0].path != path
-        kind = "folder" if held_files else absent.kind
+        # What is gone cannot say what it was, but a path with files under it was a folder.
+        was_folder = remembered and remembered[0].path != path
+        kind = "folder" if was_folder else absent.kind
         may_exist = absent.errno not in (errno.ENOENT, errno.ENOTDIR)
         if remembered or path in self.named or (kind == "folder" and may_exist):
             self._fall_back(path, f"cannot read the {kind}: {absent.cause}", reading)

@@ -52,7 +52,7 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
             continue
         flaw = next(_flaws(series, line), None)
         if flaw:
-            if not _is_over(series, today - _ANY_OFFSET):
+            if not _is_over(series, today - _ANY_OFFSET):  # a flaw in the past is only a warning
                 raise flaw
             past_flaws.append(flaw)
             continue
@@ -64,6 +64,7 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
             raise CalendarError(f"cannot read this event: {_brief(error)}", line=line) from None
         if len(events) > MAX_EVENTS:
             raise CalendarError(f"more than the limit of {MAX_EVENTS:,} occurrences", line=line)
+        # If a series repeats beyond the window, the dates on that side of it are not known.
         if any(_date_of(event["DTSTART"].dt) < window_start for event in repeating):
             known_from = first_second
         if any(_may_outlast(event, window_end) for event in repeating):
@@ -114,14 +115,15 @@ def _series(text: str) -> Iterator[tuple[int, Any]]:
             _refuse_if_undated(event, line)
             # Some holiday sites give every event the same UID, so it only groups those that recur.
             recurs = any(key in event for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
-            key = str(event["UID"]) if recurs and "UID" in event else object()
+            key = str(event["UID"]) if recurs and "UID" in event else object()  # else, on its own
             _, events = by_uid.setdefault(key, (line, []))
             events.append(event)
         for line, events in by_uid.values():
+            # An event with a RECURRENCE-ID only changes one occurrence of an original.
             originals = [event for event in events if "RECURRENCE-ID" not in event]
             if originals and all(map(_is_cancelled, originals)):
                 continue
-            series = icalendar.Calendar(calendar)
+            series = icalendar.Calendar(calendar)  # a copy of its properties, such as its zone
             series.subcomponents = events
             yield line, series
 
@@ -133,7 +135,8 @@ def _parse(text: str) -> Any:
     if not text.rstrip().upper().endswith("END:VCALENDAR"):
         last_line = text.rstrip().count("\n") + 1
         raise CalendarError("it is cut short: END:VCALENDAR is missing", _EXPORT_AGAIN, last_line)
-    # Editors leave blanks at the ends of lines; before a fold, they belong to the text.
+    # Remove the blanks that editors leave at the ends of lines. They stay if the next line is
+    # indented, since it then goes on with the same text.
     tidy = re.sub(r"(?<![ \t])[ \t]++(?=\n(?![ \t]))", "", text.strip()) + "\n"
     try:
         calendars = icalendar.Calendar.from_ical(tidy.encode(), multiple=True)
@@ -200,7 +203,7 @@ def _texts(event: Any) -> Iterator[str]:
     for name in ("SUMMARY", "DESCRIPTION", "CATEGORIES"):
         values = event.get(name, [])
         for value in values if isinstance(values, list) else [values]:
-            yield from map(str, getattr(value, "cats", [value]))
+            yield from map(str, getattr(value, "cats", [value]))  # `cats` lists the categories
 
 
 def _is_all_day(event: Any) -> bool:
@@ -227,15 +230,21 @@ def _runs_backwards(event: Any) -> bool:
 
 
 def _as_event(occurrence: Any, zone: Zone) -> Event:
-    """Convert one occurrence to its first second, its last second and its title."""
+    """Convert one occurrence to its first second, its last second and its title.
+
+    One with no length still covers its first day, or its first second.
+    """
     start = occurrence["DTSTART"].dt
     end = occurrence["DTEND"].dt  # the first moment after the event
     title = title_of(str(occurrence.get("SUMMARY", ""))) or str(_date_of(start))
     if _is_all_day(occurrence):
-        last_day = _date_of(end - timedelta(seconds=1) if isinstance(end, datetime) else end - _DAY)
-        return Event(*whole_days(_date_of(start), max(_date_of(start), last_day), zone), title)
+        first_day = _date_of(start)
+        just_before_end = end - (timedelta(seconds=1) if isinstance(end, datetime) else _DAY)
+        last_day = max(first_day, _date_of(just_before_end))
+        return Event(*whole_days(first_day, last_day, zone), title)
     first = int(zone.instant_of(start))
-    return Event(first, max(first, int(zone.instant_of(end)) - 1), title)
+    last = max(first, int(zone.instant_of(end)) - 1)
+    return Event(first, last, title)
 
 
 def _may_outlast(event: Any, day: date) -> bool:

@@ -17,8 +17,10 @@ from pycron.shell.quoting import ends_inside_quotes
 _DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe58\ufe63\uff0d"
 _DAY_PREFIXES = (day[:length] for day in WEEKDAYS for length in range(len(day), 2, -1))
 _DAY = f"(?i:{'|'.join(_DAY_PREFIXES)})"
+# A field is pieces, such as 5, mon or H(1-5), and the signs that join them.
 _PIECE = rf"(?>[0-9]+(?:\.[0-9]+)?l?|{_DAY}l?|H\([^()]*\)|[LH])"
 _FIELD = rf"(?:{_PIECE}|[{_DASHES},/#~])++"
+# A near miss is a list or a range with one real weekday and a mistyped one, such as mon-fir.
 _JOINED = rf"(?:{_PIECE}|[A-Za-z]{{1,3}})"
 _NEAR_MISS = rf"(?=.*(?<![A-Za-z]){_DAY}(?![A-Za-z])){_JOINED}(?:[{_DASHES},]{_JOINED})++"
 _FIELD_SHAPED = re.compile(rf"[*?].*|{_FIELD}|{_NEAR_MISS}")
@@ -37,11 +39,11 @@ def split_schedule(line: str) -> tuple[str, str]:
     """Return a job line's schedule, with single blanks, and whatever follows it."""
     if line[0] == "@":
         keyword = line.split(None, 1)[0].lower()
-        count = 2 if keyword in TAKES_ARGUMENT else 1
+        count = 2 if keyword in TAKES_ARGUMENT else 1  # two words in `@every 5m`, one in `@daily`
     else:
         if line[0].isalpha():
             _refuse_if_not_job(line)
-        count = 5
+        count = 5  # and each further word that looks like a field
         for word in line.split(None, _MOST_FIELDS)[5:_MOST_FIELDS]:
             if not is_field_shaped(word):
                 break

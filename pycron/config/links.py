@@ -97,7 +97,7 @@ def _with_links_resolved(job: Job, jobs: Mapping[str, Job]) -> Job:
         job = job._replace(options=job.options._replace(needs=needs))
     if not isinstance(job.schedule, After):
         return job
-    written = job.schedule.jobs[0].removeprefix(prefix)
+    written = job.schedule.jobs[0].removeprefix(prefix)  # so far, the whole list is one string
     return job._replace(schedule=After(*followed_names(written, prefix, jobs)))
 
 
@@ -117,8 +117,8 @@ def _unknown_names(
             continue
         hint = suggest(name, jobs) if suggestions_left > 0 else None
         suggestions_left -= 1
-        is_blank = not name.rpartition(":")[2]  # as `@after a, b` gives
-        if is_blank:
+        _, _, without_user = name.rpartition(":")
+        if not without_user:  # `@after a, b` names `a` and an empty name
             hint = "write the list with no blanks, as in @after a,b"
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
@@ -140,7 +140,7 @@ def _cycles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistak
                 path.popitem()
             elif target in unseen:
                 path[target] = unseen.pop(target)
-            elif target in path:
+            elif target in path:  # a cycle, of the jobs on the path from `target` onwards
                 members = []
                 while target in path:
                     member, _ = path.popitem()
@@ -171,7 +171,8 @@ def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
         head.schedule.is_fixed_time and head.schedule.next_after(now) is None for head in heads
     )
     have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
-    if is_over and have_same_schedule:  # the join was right, and its file must stay loadable
+    # Such heads did share their slots until those ran out, and the file must stay loadable.
+    if is_over and have_same_schedule:
         return None
     names = listing([head.name for head in heads[:5]])
     hint = "give this job a schedule of its own, and name those jobs in needs="

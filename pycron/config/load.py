@@ -49,6 +49,11 @@ class Loader:
         check_alerts: Callable[[Job, Report, bool], None] | None = None,
         elsewhere: bool = False,
     ) -> None:
+        """Take the settings, and what the jobs are loaded for.
+
+        `running` means that they are about to run here, and `elsewhere` that they are for another
+        machine. `check_alerts` checks each job's alert and ping URLs.
+        """
         self.files = Files(settings)
         self.dialect = get_dialect(settings.dialect)
         self.zone = default_zone(settings.tz)
@@ -61,7 +66,7 @@ class Loader:
             defaults=self.defaults,
             running=running,
             check_alerts=check_alerts,
-            pairs_edits=running,
+            pairs_edits=running,  # only a scheduler must recognise a job after an edit
             elsewhere=elsewhere,
         )
 
@@ -85,7 +90,7 @@ class Loader:
         usable = loaded
         survives_bad_lines = self.dialect.survives_bad_lines
         fatal_errors = loaded.errors
-        if survives_bad_lines:
+        if survives_bad_lines:  # then only an error of the whole file, with no line, breaks it
             fatal_errors = [error for error in fatal_errors if not error.line]
         broken_files = {error.file for error in fatal_errors}
         if broken_files:
@@ -98,7 +103,7 @@ class Loader:
 
     def read(self, now: int) -> tuple[Loaded, dict[Source, str]]:
         """Return what the files hold now, and their texts."""
-        accounts.is_account.cache_clear()
+        accounts.is_account.cache_clear()  # users may have been added or removed
         reading = self.files.read()
         texts = reading.texts
         context = self._context_at(now)
@@ -138,8 +143,8 @@ def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
 def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
     """Parse each file, and then run the checks that need all of the jobs."""
     jobs: dict[str, Job] = {}
-    repeats: dict[str, int] = {}
-    broken: dict[str, str] = {}
+    repeats: dict[str, int] = {}  # for each generated name, how many lines have had it
+    broken: dict[str, str] = {}  # FILE:LINE of each named job that has an error
     problems = []
     for source, text in texts.items():
         builder = Builder(source, context, jobs, repeats)
@@ -174,17 +179,19 @@ def _remove_duplicates(texts: dict[Source, str], context: Context) -> list[Skipp
     spools = [source for source in texts if source.owner]
     for system in [source for source in texts if source.system and texts[source].strip()]:
         for spool in spools:
-            is_copied = system in texts and texts[system].strip() in texts[spool]
+            if system not in texts:  # it was dropped for an earlier spool
+                break
+            is_copied = texts[system].strip() in texts[spool]
             if not is_copied:
                 continue
-            trial = parse_texts({system: texts[system]}, context)
-            if not trial.errors:
+            parsed = parse_texts({system: texts[system]}, context)
+            if not parsed.errors:
                 lines = texts[system].split("\n")
-                taken = {lines[job.line - 1].strip() for job in trial.jobs.values()}
+                taken = {lines[job.line - 1].strip() for job in parsed.jobs.values()}
                 texts[spool] = _without_jobs(texts[spool], taken)
                 copies = f"its copies of the jobs in {system.path}"
                 skipped.append(Skipped(spool.path, copies, is_harmless=True))
-            elif spool.owner == "root" or not trial.jobs:
+            elif spool.owner == "root" or not parsed.jobs:
                 del texts[system]
                 reason = f"its jobs run from {spool.path}"
                 skipped.append(Skipped(system.path, reason, is_harmless=True))
@@ -195,7 +202,7 @@ def _without_jobs(text: str, job_lines: set[str]) -> str:
     """Blank out those lines and the `# pycron:` comments above them. Line numbers stay."""
     lines = text.split("\n")
     is_dropped = False
-    for index in reversed(range(len(lines))):
+    for index in reversed(range(len(lines))):  # upwards, to meet each job before its comments
         line = lines[index].strip()
         is_above_dropped = is_dropped
         sets_options = line.startswith("#") and "pycron:" in line
@@ -215,7 +222,7 @@ def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
 
     def leader(name: str) -> str:
         while leaders[name] != name:
-            leaders[name] = leaders[leaders[name]]
+            leaders[name] = leaders[leaders[name]]  # shortens the way for next time
             name = leaders[name]
         return name
 

@@ -44,6 +44,7 @@ def with_own_moves(
         cause = "initial-delay gives an @every job new slots at each start"
         raise PycronError(f"{option} cannot work: {cause}", "take out one of the two")
     direction: Literal[1, -1] = 1 if options.if_left_out is IfLeftOut.NEXT else -1
+    # A slot moves only to a weekday, unless `only-on` says which days count.
     moves = list(find_moves(schedule, calendar, zone, direction, any_day=bool(options.only_on)))
     if not moves and _loses_a_slot(schedule, calendar, now):
         cause = "none has an allowed day before its neighbouring slot"
@@ -57,8 +58,9 @@ def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
     for interval in calendar.intervals:
         if interval.rule not in ("skip-on", "only-on") or interval.last <= now:
             continue
-        after = max(now, interval.first - 1)
-        until = min(interval.last, max(now, interval.first) + _YEAR)  # it may never end
+        after = max(now, interval.first - 1)  # `count` does not include this second
+        start = max(now, interval.first)
+        until = min(interval.last, start + _YEAR)  # a year at most, since it may never end
         if schedule.count(after, until):
             return True
     return False
@@ -86,7 +88,8 @@ def pass_moves_down(jobs: dict[str, Job]) -> Iterator[Problem]:
         calendar = moved(job.calendar, tuple(head.calendar for head in heads))
         jobs[job.name] = job._replace(calendar=calendar)
         choice = job.options.if_left_out
-        if choice not in (IfLeftOut.SKIP, *(head.options.if_left_out for head in heads)):
+        matches_a_head = any(head.options.if_left_out is choice for head in heads)
+        if choice is not IfLeftOut.SKIP and not matches_a_head:
             message = f"if-left-out={choice} does nothing on an @after job"
             hint = "a follower moves with the head of its pipeline, so put the option there"
             yield Problem(job.origin.path, job.line, "warning", message, hint)

@@ -48,6 +48,7 @@ class Supplied(NamedTuple):
     text: str
 
 
+# The files that run each distribution's folders, where its own cron or anacron is installed.
 _DEBIAN = ("/etc/crontab", _ANACRON)
 _CRONIE = (ANACRONTAB, "/etc/cron.d/dailyjobs")
 _ALPINE = [f"{spool}/root" for spool in SPOOLS["busybox"]]
@@ -78,14 +79,14 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
     """Return a crontab that runs a folder's scripts, or None if it has none or a table is there."""
     folder = root + period.folder
     tables = (root + table for table in period.overridden_by)
-    if any(map(_overrides, tables)):
+    if any(map(_is_real_table, tables)):
         return None
     command = _command_to_run(folder)
     if not command:
         return None
-    if dialect != "busybox":
+    if dialect != "busybox":  # Alpine's table has no `cd /`, and to BusyBox a % is only text
         command = f"cd / && {command}".replace("%", r"\%")
-    name = period.folder.removeprefix("/etc/").replace("/", ".")
+    name = period.folder.removeprefix("/etc/").replace("/", ".")  # cron.daily, or periodic.daily
     text = f"# pycron: name={name} {period.options}\n{period.schedule} root {command}\n"
     return Supplied(Source(folder, system=True, discovered=True), text)
 
@@ -124,7 +125,7 @@ def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
                 yield command.partition("run-parts ")[2]
 
 
-def _overrides(table: str) -> bool:
+def _is_real_table(table: str) -> bool:
     """Tell whether a table exists and is trusted, so that pycron should supply no line.
 
     The placeholder that `install-shims` writes does not count, as long as its first line stays.
@@ -171,8 +172,9 @@ def from_anacrontab(text: str) -> str:
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
+    # The defaults replace a first line that is blank or a comment, so lines keep their numbers.
     first_line = lines[0].strip()
-    if not first_line or first_line.startswith("#"):  # replace it, so that lines keep their numbers
+    if not first_line or first_line.startswith("#"):
         del lines[0]
     return "\n".join([f"# pycron-defaults: {_LIKE_ANACRON}", *lines])
 

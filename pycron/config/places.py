@@ -37,7 +37,7 @@ def named_or_default(paths: list[str] | None) -> list[str]:
     return [path]
 
 
-def find_program(name: str, search: str, access: int = os.X_OK) -> str | None:
+def find_program(name: str, search: str) -> str | None:
     """Return the path of the first such program in the folders of `search`, which is like PATH.
 
     `shutil.which` would do, but importing it loads three libraries for compression.
@@ -46,6 +46,6 @@ def find_program(name: str, search: str, access: int = os.X_OK) -> str | None:
         return None
     for folder in search.split(os.pathsep):
         path = os.path.join(folder, name)
-        if os.access(path, access) and os.path.isfile(path):
+        if os.access(path, os.X_OK) and os.path.isfile(path):
             return path
     return None

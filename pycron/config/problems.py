@@ -97,9 +97,10 @@ class Report:
         return secret_spans(self.text, self.secret_names, self.variables)
 
     def drop_repeats(self, start: int) -> None:
-        """Drop each problem from index `start` on whose message an earlier call has kept.
+        """Drop those problems from index `start` onwards whose message has been reported already.
 
-        One fix cures all of the repeats.
+        Only the messages that this method has seen count. It is for faults that many jobs share,
+        such as a missing user, which one fix cures.
         """
         recent = self.problems[start:]
         del self.problems[start:]
@@ -130,6 +131,7 @@ class Report:
         """Add a problem with the current line, and with no secret of that line in any part."""
         spans = self.secrets_in_text()
         as_written = (self.text[start:end] for start, end in spans)
+        # The message and the hint may quote the line's secrets too, which `known` masks there.
         known = secrets_for(frozenset([*as_written, *secrets_in(self.text, self.secret_names)]))
         hint = problem.hint and without_secrets(known.masked(problem.hint), self.secret_names)
         # Masking changes the line's length, so a mark at or after a secret would be misplaced.

@@ -70,11 +70,11 @@ def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
 
 def _read_folder(path: str, user: str | None) -> dict[str, str]:
     """Read a folder's files, passing over hidden ones and folders, such as Kubernetes keeps."""
-    if user:
+    if user:  # the script ends each name with a slash, which no name can hold
         names = os.fsdecode(_as_user(user, _LIST_SCRIPT, path)).split("/")
     else:
         names = [name for name in os.listdir(path) if not os.path.isdir(os.path.join(path, name))]
-    names = [name for name in names if re.fullmatch("[^.=][^=]*", name)]
+    names = [name for name in names if re.fullmatch("[^.=][^=]*", name)]  # no variable has an =
     if len(names) > _MAX_FILES:
         raise PycronError(f"secrets-dir {path} has more than {_MAX_FILES} files")
     return {name: read_secret(os.path.join(path, name), user) for name in names}
@@ -90,7 +90,7 @@ def _read(path: str, limit: int, user: str | None) -> bytes:
         raise unfit
     else:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # it may have been swapped since
                 raise unfit
             data = file.read(limit + 1)
     if len(data) > limit:

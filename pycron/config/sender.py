@@ -20,6 +20,7 @@ def address_variable(job: Job, name: str) -> str:
     user = job.options.user or current_user()
     # The scheduler's own environment is not for other users' crontabs to read.
     inherited = {} if job.origin.private_to else os.environ
+    # The scheduler's variables win, since cronie fills these in from its own environment.
     known = {"USER": user, "LOGNAME": user, **job.variables, **inherited}
     return REFERENCE.sub(lambda found: known.get(found[1] or found[2], ""), value)
 

@@ -51,7 +51,7 @@ class TomlReader:
         self._report.text = "[defaults]"
         defaults = _table(document, "defaults")
         self._env = _read_env(defaults, self._report)
-        self._defaults = self._read_options(defaults, ("env",))
+        self._defaults = self._read_options(defaults, other_keys=("env",))
         jobs = _table(document, "jobs")
         self._builder.check_count(more=len(jobs))
         for name in jobs:
@@ -63,6 +63,7 @@ class TomlReader:
             try:
                 self._read_job(NAME.read(name), _table(jobs, name))
             except PycronError as error:
+                # Point at no word, since the text that is quoted is only the table's header.
                 self._report.error(PycronError(error.message, error.hint))
             if self._report.errors >= MAX_ERRORS:
                 raise PycronError(f"gave up after {MAX_ERRORS} errors")
@@ -105,8 +106,8 @@ class TomlReader:
             variables = self._env | _read_env(table, self._report)
         self._report.secret_names = options.secrets
         self._report.variables = variables
-        job = self._builder.build(name, trigger, command, options, variables, stdin, table)
-        if not command.isascii():
+        job = self._builder.build(name, trigger, command, options, variables, stdin, own_keys=table)
+        if not command.isascii():  # it may hold curly quotes or the like, from a paste
             self._report.text = command
             doubts.check_command(command, self._report)
         if self._report.errors == errors_before:
@@ -134,6 +135,7 @@ def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call
         target = _string(table, "call")
         if not _CALL.fullmatch(target):
             raise PycronError(f"call '{target}' is not like package.module:function")
+        # TOML has dates and times, which JSON lacks.
         params = json.dumps(_table(table, "params"), default=lambda moment: moment.isoformat())
         return f"call {target}", None, Call(target, params)
     if "params" in table:

@@ -19,6 +19,7 @@ def is_shared(folder: str) -> bool:
 
     Kubernetes' volumes have such a mode too, but are mounted read-only.
     """
+    # The sticky bit marks a folder that a group shares, as Debian's spool is.
     is_open = os.stat(folder).st_mode & (stat.S_IWOTH | stat.S_ISVTX)
     return bool(is_open) and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
@@ -41,6 +42,7 @@ def reason_to_distrust(source: Source, status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     is_in_shared_spool = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
+    # The checks are for root's scheduler. Any other needs them only where a stranger can add files.
     if os.geteuid() != 0 and not is_in_shared_spool:
         return None
     account = find_account(source.owner or "root")

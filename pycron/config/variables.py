@@ -37,7 +37,7 @@ class Variables(Mapping[str, str]):
 
     def __getitem__(self, name: str) -> str:
         assignments = self._history[name]
-        count_so_far = bisect_left(assignments, (self._line + 1, ""))
+        count_so_far = bisect_left(assignments, (self._line + 1, ""))  # those up to this line
         if not count_so_far:
             raise KeyError(name)
         _, value = assignments[count_so_far - 1]
