@@ -85,7 +85,7 @@ class Endings:
         if evidence is not NO_EVIDENCE:
             ended = ended._replace(evidence=evidence)
         if logged:
-            self._output.add_logged(output, logged)
+            self._output.add_from_log_files(output, logged)
             status = ended.exit._replace(output_bytes=output.stored.total)
             ended = ended._replace(exit=status, tail=output.stored.tail, printed_tail=ended.tail)
         if values:

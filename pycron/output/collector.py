@@ -1,6 +1,8 @@
 """Follows each run to gather its evidence: from its pipes, its logs and the files it produces.
 
-Evidence is what can show that a run did not work although it exited 0.
+Evidence is what can show that a run did not work although it exited 0. A log here is a file to
+which the job's own command redirects its errors. A run's `Plan` says which files to look at. They
+are marked before it starts, which notes how they are, and inspected after it has ended.
 """
 
 from collections.abc import Callable
@@ -32,10 +34,10 @@ class Collector:
         self._inspector = inspector
         self._watched: dict[RunOutput, WatchedRun] = {}
         self._files = SharedFiles()
-        self._has_read_a_log = False
+        self._tracks_writers = False  # until the first run starts whose log will be read
 
     def mark(self, job: Job, process: Process, plan: Plan, then: Callable[[Plan], None]) -> None:
-        """Note how the plan's files are, so that the run can start."""
+        """Note how the plan's files are before the run, and call `then` with the marked plan."""
         self._inspector.mark(
             job.name,
             plan.inspection,
@@ -55,23 +57,25 @@ class Collector:
         Who shares a file matters only when a log is read. So that is first worked out, for all
         live runs, when a run with a log starts.
         """
-        if plan is NO_PLAN and ">" not in output.job.command:
+        # Even with nothing to inspect, it may write to a file that is another run's log.
+        may_write_to_a_file = ">" in output.job.command
+        if plan is NO_PLAN and not may_write_to_a_file:
             return
         watched = WatchedRun(output, process, directory, plan)
         self._watched[output] = watched
         if plan.inspection.logs:
             self._note_secrets_of_log_sharers(output.job)
-        if self._has_read_a_log:
-            self._enter_files(watched)
+        if self._tracks_writers:
+            self._register_writers(watched)
         elif plan.inspection.logs:
-            self._has_read_a_log = True
+            self._tracks_writers = True
             for each in self._watched.values():
-                self._enter_files(each)
+                self._register_writers(each)
 
     def ended(
         self, output: RunOutput, ending: Exit, then: Callable[[Evidence, bytes], None]
     ) -> None:
-        """Pass on a run's evidence, and what it wrote to its logs. That may take a moment."""
+        """Call `then` with a run's evidence and what it wrote to its logs, now or in a moment."""
         watched = self._watched.pop(output, None)
 
         def finish(findings: Findings) -> None:
@@ -112,26 +116,30 @@ class Collector:
     def restore(self, output: RunOutput, saved: SavedFiles) -> None:
         """Follow a run that began before a restart."""
         plan = Plan(named.loads(Routes, saved.routes), named.loads(Inspection, saved.inspection))
-        self.started(output, Process((), {}, identity=saved.identity), saved.directory, plan)
+        process = Process(argv=(), variables={}, identity=saved.identity)  # only its user matters
+        self.started(output, process, saved.directory, plan)
         for writer in self._watched[output].all_writers():
             writer.was_alone &= saved.was_alone
 
     def _note_secrets_of_log_sharers(self, job: Job) -> None:
-        """Note the secrets of jobs that may write to a log from another node, or by a daemon."""
+        """Note the secrets of the other jobs that name this job's files, so that they are masked.
+
+        Such a job may write there with no live run here: from another node, or by a daemon.
+        """
         for other, prepared, directory in self._log_sharers.take(job):
             for path in routes_of(other, prepared.process, directory).files:
                 self._files.add_secrets(path, other.origin.private_to, prepared.secrets())
 
-    def _enter_files(self, watched: WatchedRun) -> None:
+    def _register_writers(self, watched: WatchedRun) -> None:
         """Register a run as a writer to each of its files, by the written and the real path."""
         job = watched.output.job
         routes = watched.plan.routes or routes_of(job, watched.process, watched.directory)
         secrets = watched.output.find_secrets() if routes.files and job.options.mask else ()
-        resolved = {
+        real_paths = {
             log.file.path: log.before.path for log in watched.plan.inspection.logs if log.before
         }
         for path in routes.files:
-            names = {path, resolved.get(path, path)}
+            names = {path, real_paths.get(path, path)}
             watched.writers[path] = [
                 Writer(name, job.name, job.origin.private_to) for name in names
             ]
@@ -149,4 +157,4 @@ def with_guard_report(process: Process, output: RunOutput) -> Process:
     if not reporting:
         return process
     output.has_guard = True
-    return process._replace(argv=[*process.argv[:-1], reporting])
+    return process._replace(argv=[*process.argv[:-1], reporting])  # the shell's command is last

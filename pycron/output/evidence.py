@@ -1,6 +1,8 @@
 """Turns what was found in a run's output and files into masked `Evidence`.
 
-Evidence is what can show that a run did not work although it exited 0.
+Evidence is what can show that a run did not work although it exited 0. A log here is a file to
+which the job's own command redirects its errors. A guard is a test at the start of a command, such
+as `test -e FILE &&`, which may say that there is nothing to do.
 """
 
 from collections.abc import Iterator
@@ -23,14 +25,15 @@ _SHOWN_LENGTH = 300
 
 
 class WatchedRun:
-    """A live run whose evidence is more than its stderr."""
+    """A live run that has files or a pattern to inspect, or that may write to another's log."""
 
     def __init__(self, output: RunOutput, process: Process, directory: str, plan: Plan) -> None:
         self.output = output
         self.process = process
         self.directory = directory
         self.plan = plan
-        self.writers: dict[str, list[Writer]] = {}  # by path: as it is written, and without links
+        # By each path as the command has it. One that has links gets a second for its real path.
+        self.writers: dict[str, list[Writer]] = {}
 
     def all_writers(self) -> Iterator[Writer]:
         return chain.from_iterable(self.writers.values())
@@ -61,7 +64,8 @@ class FileEvidence:
         failure = findings.not_produced
         if failure:
             file = _shown(output, str(failure.details["file"]))
-            evidence = evidence._replace(not_produced=failure.why(file=file))
+            same_reason_masked = failure.why(file=file)
+            evidence = evidence._replace(not_produced=same_reason_masked)
         if findings.unchecked:
             evidence = evidence._replace(unchecked=_shown(output, findings.unchecked))
         return evidence._replace(produced=findings.produced)
@@ -73,7 +77,8 @@ class FileEvidence:
             if log.kept or log.errors:
                 caveat = "" if self._is_own(log) else " (other runs may have written some of this)"
                 heading = f"==> {_shown(self._run.output, log.path)}{caveat} <==\n"
-                text = self._masked(log, log.kept.encode("latin-1"))
+                text = self._masked(log, log.kept.encode("latin-1"))  # back to the log's own bytes
+                # Of a file that may hold the job's data, nothing but the error lines was kept.
                 text = text or "\n".join(self._error_lines(log)).encode()
                 parts.append(heading.encode() + text.removesuffix(b"\n") + b"\n")
         return b"".join(parts)
@@ -89,7 +94,10 @@ class FileEvidence:
         return all(each.was_alone for each in self._run.writers[log.path]) and not log.may_be_old
 
     def _masked(self, log: LogFindings, data: bytes) -> bytes:
-        """Mask the secrets of every job that writes to a log, and those that its text names."""
+        """Mask the secrets of every job that writes to a log, and those that its text names.
+
+        A job that has turned masking off still gets the other jobs' secrets masked.
+        """
         secrets = frozenset().union(*map(self._files.secrets_in, self._run.writers[log.path]))
         if self._run.output.job.options.mask:
             secrets = secrets.union(log.secrets)
@@ -109,7 +117,7 @@ class FileEvidence:
     def _unread_places(self) -> Iterator[str]:
         """Yield each place where the run's errors may have gone without being seen."""
         routes = self._run.plan.routes or NO_ROUTES
-        yield from routes.out_of_reach
+        yield from routes.out_of_reach  # the places that are not logs
         reads_logs = bool(self._run.plan.inspection.logs)
         found = {log.path: log for log in self._logs}
         for file in routes.logs:
@@ -126,7 +134,7 @@ def from_pipes(output: RunOutput, ending: Exit, findings: Findings) -> Evidence:
     """Return what a run's own stdout and stderr show."""
     if not (ending.output_bytes or ending.code):
         return NO_EVIDENCE
-    complaints = output.error_lines()
+    complaints = output.error_lines()  # by the default rule, whatever the job's `error-pattern`
     if output.job.options.error_pattern == DEFAULT_PATTERN:
         lines = complaints
     else:

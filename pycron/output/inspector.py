@@ -1,7 +1,10 @@
 """Carrying out inspections where they cannot hold up the loop.
 
+An inspection looks at an ended run's log files and at what it was to produce, and tries the job's
+own `error-pattern`. Its files are marked before the run, which notes how they are then.
+
 A thread does the usual ones. A process does those that need another user's rights, and those that
-could keep Python's lock for long: a large log, and any pattern of the user's.
+could keep Python's global lock for long: a large log, and any pattern of the user's.
 """
 
 import json
@@ -47,8 +50,9 @@ class Inspector(Part):
         self._calls = calls
         self._helpers = helpers
         self._environments = environments
-        self._waiting: deque[_Request] = deque()
-        self._starting: dict[int, float] = {}  # by the request's id, until when it counts
+        self._waiting: deque[_Request] = deque()  # for a process
+        # Until when each new process counts against `_MOST_STARTING`, by its request's `id`.
+        self._starting: dict[int, float] = {}
 
     def mark(
         self,
@@ -57,9 +61,12 @@ class Inspector(Part):
         identity: Identity | None,
         on_marked: Callable[[Inspection], None],
     ) -> None:
-        """Note how the files are now. Root opens no file on another user's behalf."""
+        """Note how the files are now, on a thread, and pass the marked inspection to `on_marked`.
+
+        For a job with another user's `identity` no file is opened, since root would do the opening.
+        """
         self._calls.start(
-            _subject(job),
+            _key_of(job),
             partial(mark, inspection, may_read=identity is None),
             on_result=on_marked,
             on_failure=lambda cause: on_marked(inspection.given_up(cause)),
@@ -73,15 +80,13 @@ class Inspector(Part):
         request = _Request(inspection, identity, on_findings)
 
         def take(findings: Findings | None) -> None:
-            if findings is None:
+            if findings is None:  # it is not one for a thread
                 self._waiting.append(request)
             else:
                 on_findings(findings)
 
         call = partial(_inspect_if_light, inspection, is_own_user=identity is None)
-        self._calls.start(
-            _subject(job), call, on_result=take, on_failure=partial(_give_up, request)
-        )
+        self._calls.start(_key_of(job), call, on_result=take, on_failure=partial(_give_up, request))
 
     def deadline(self, now: Now) -> float:
         if not self._waiting:
@@ -96,12 +101,12 @@ class Inspector(Part):
 
     def _start_process(self, request: _Request) -> None:
         """Hand an inspection to a helper process, which has the rights of the job's user."""
-        orders = f"{json.dumps(request.identity)}\n{named.dumps(request.inspection)}\n"
+        question = f"{json.dumps(request.identity)}\n{named.dumps(request.inspection)}\n"
         answer = bytearray()
         try:
             process = self._environments.for_helper(own_python("pycron.inspection"))
             self._helpers.start(
-                process._replace(stdin=orders.encode(), directory="/"),
+                process._replace(stdin=question.encode(), directory="/"),
                 partial(self._ended, request, answer),
                 timeout=_PROCESS_TIMEOUT,
                 on_stdout=answer.extend,
@@ -112,6 +117,7 @@ class Inspector(Part):
             self._starting[id(request)] = time.monotonic() + _STARTING_SECONDS
 
     def _ended(self, request: _Request, answer: bytearray, ending: HelperEnding) -> None:
+        """Pass on the findings that a helper process has printed, or why it has none."""
         self._starting.pop(id(request), None)
         if ending.failure:
             _give_up(request, ending.failure)
@@ -119,27 +125,32 @@ class Inspector(Part):
             request.on_findings(named.loads(Findings, answer.decode()))
 
 
-def _subject(job: str) -> str:
+def _key_of(job: str) -> str:
+    """Return the key of a job's calls, so that one that hangs fails only that job's later ones."""
     return f"the files of {job}"
 
 
 def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings | None:
     """Inspect here and now, or return None if that takes a process."""
     size = bytes_to_read(inspection)  # None if no log has changed
-    has_text_for_pattern = inspection.pattern and (inspection.printed or size is not None)
-    opens_files = size is not None or inspection.produces
+    has_changed_log = size is not None
+    has_text_for_pattern = inspection.pattern and (inspection.printed or has_changed_log)
+    opens_files = has_changed_log or inspection.produces
     needs_other_rights = opens_files and not is_own_user
     is_large = (size or 0) > _MOST_BYTES_ON_A_THREAD
     if has_text_for_pattern or needs_other_rights or is_large:
         return None
-    if size is None:  # a log that changed from now on would be read without the checks above
+    if not has_changed_log:
+        # Leave the logs out, or one that changed just now would be read without the checks above.
+        # Those with a fault stay: they are not read, and the fault must be reported.
         inspection = inspection._replace(logs=tuple(each for each in inspection.logs if each.fault))
     return inspect(inspection)
 
 
 def _give_up(request: _Request, cause: str) -> None:
-    """Report what could not be looked at. With its files given up, an inspection touches none."""
+    """Pass on findings that say, for each file and any pattern, why it could not be looked at."""
     inspection = request.inspection
+    # With its files given up and no pattern, an inspection does no work, so the loop can run it.
     findings = inspect(inspection.given_up(cause)._replace(pattern=None))
     if inspection.pattern:
         findings = findings._replace(unchecked=f"error-pattern could not be tried: {cause}")

@@ -1,4 +1,7 @@
-"""Finding the loaded jobs that may write to the same file as a run, without reading them all."""
+"""Finding the loaded jobs that may write to the same file as a run, without parsing them all.
+
+When a run's log file is read, those jobs' secrets must be masked in it too.
+"""
 
 import re
 from collections import defaultdict
@@ -26,15 +29,17 @@ class LogSharers:
         self._jobs = jobs
         self._environments = environments
         self._path_of = path_of
-        self._indexed: Mapping[str, Job] | None = None
-        self._by_file_name: dict[str, list[Job]] = {}
+        self._indexed: Mapping[str, Job] | None = None  # the jobs that the index was built from
+        self._by_file_name: dict[str, list[Job]] = {}  # those that have not been handed out yet
 
     def take(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
         """Yield the other jobs that may share a file with this one, with process and directory.
 
-        Each is yielded once after a load, and only if its output is masked.
+        Each is yielded once after a load, and only if its output is masked. Past `_MOST_AT_ONCE`
+        for a file name, the rest wait for the next call.
         """
-        if self._indexed is not self._jobs():
+        has_reloaded = self._indexed is not self._jobs()  # each load makes a new mapping
+        if has_reloaded:
             self._index()
         for name in _file_names(job):
             waiting = self._by_file_name.get(name, [])
@@ -58,4 +63,4 @@ class LogSharers:
 
 def _file_names(job: Job) -> set[str]:
     """Return the names, without folders, of the files that a command redirects output to."""
-    return set(_FILE_NAME.findall(job.command)) - {"null"}
+    return set(_FILE_NAME.findall(job.command)) - {"null"}  # of /dev/null

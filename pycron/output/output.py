@@ -1,4 +1,8 @@
-"""The one way that a run's output goes: masked, cut to its limit and stored, and logged."""
+"""The one way that a run's output goes: masked, cut to its limit and stored, and logged.
+
+To mask is to hide secrets. To log is to write to the scheduler's own log, which gets the masked
+text, unless it `passes_through` what was printed. A round is one call of `Output.work`.
+"""
 
 import codecs
 from collections.abc import Callable, Sequence
@@ -26,8 +30,9 @@ class Output(Part):
         self._log = log
         self._save = save
         self._unsaved: set[RunOutput] = set()
-        # Each says whether that text has waited since the last round. If so, it goes out as it is.
-        self._unfinished_lines: dict[_Stream, bool] = {}
+        # The streams that have text held back, each with whether that has waited since the last
+        # round. If it has, the next round lets it go.
+        self._unfinished_lines: dict[_Stream, bool] = {}  # a line with no newline yet
         self._masker_tails: dict[_Stream, bool] = {}  # text that may be the start of a secret
         self._save_at = NEVER
 
@@ -36,12 +41,13 @@ class Output(Part):
 
         Empty data ends the stream.
         """
+        # A command's opening test, such as `test -e FILE &&`, reports a no with these bytes.
         if output.has_guard and stream == STDERR and data.endswith(REFUSAL):
             output.has_refusal = True
             data = data.removesuffix(REFUSAL)
         output.add_for_pattern(stream, data)
         has_masker_tail = stream in output.maskers and output.maskers[stream].is_holding
-        if data or has_masker_tail:
+        if data or has_masker_tail:  # the end of the stream releases that tail
             masked = self._mask(output, stream, data) if output.job.options.mask else data
             self._keep(output, stream, masked)
         if data and self._log.passes_through:  # the log gets it as it was printed
@@ -83,7 +89,8 @@ class Output(Part):
 
     def end(self, output: RunOutput) -> None:
         """Store the rest of a run's output, now that the run has exited."""
-        for stream, masker in output.maskers.items():  # a background child may hold one open
+        # A background child may hold a stream open, so do not wait for its end to release a tail.
+        for stream, masker in output.maskers.items():
             if masker.is_holding:
                 self._keep(output, stream, self._mask(output, stream, b""))
         output.is_over = True
@@ -91,7 +98,7 @@ class Output(Part):
             self._unsaved.remove(output)
             self._save(output.stored.drain())
 
-    def add_logged(self, output: RunOutput, data: bytes) -> None:
+    def add_from_log_files(self, output: RunOutput, data: bytes) -> None:
         """Store what a run that is over wrote to its log files."""
         is_mid_line = output.stored.tail and not output.stored.tail.endswith(b"\n")
         output.stored.add(LOG, b"\n" + data if is_mid_line else data)
@@ -99,9 +106,9 @@ class Output(Part):
         self._log.read_from_log(output.run, data)
 
     def deadline(self, now: Now) -> float:
-        if self._save_at == NEVER and (
-            self._unsaved or self._unfinished_lines or self._masker_tails
-        ):
+        """Return when the next round is due. Its timer starts here, once there is work for it."""
+        has_work = self._unsaved or self._unfinished_lines or self._masker_tails
+        if has_work and self._save_at == NEVER:
             self._save_at = now.monotonic + _SAVE_SECONDS
         return self._save_at
 
@@ -138,11 +145,14 @@ class Output(Part):
         if rest:
             output.unfinished_lines[stream] = rest
             self._unfinished_lines.setdefault((output, stream), False)
-        if len(rest) >= READ_SIZE:
+        if len(rest) >= READ_SIZE:  # too long to wait for its newline
             self._log_unfinished(output, stream)
 
     def _log_unfinished(self, output: RunOutput, stream: int, is_last: bool = False) -> None:
-        """Log a stream's unfinished line as if it were whole, but never half of a character."""
+        """Log a stream's unfinished line as if it were whole.
+
+        Half of a character at its end is kept for later, unless this `is_last` in the stream.
+        """
         self._unfinished_lines.pop((output, stream), None)
         line = output.unfinished_lines.pop(stream, b"")
         _, complete_bytes = codecs.utf_8_decode(line, "ignore", is_last)

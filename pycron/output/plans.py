@@ -20,7 +20,7 @@ NO_ROUTES = Routes()
 class Plan(NamedTuple):
     """Where a run's output goes, and what is to be inspected after it."""
 
-    routes: Routes | None = None  # None until someone needs to know
+    routes: Routes | None = None  # of its redirects; None if they have not been worked out
     inspection: Inspection = Inspection()
 
     @property
@@ -33,16 +33,20 @@ NO_PLAN = Plan()
 
 
 def plan_for(job: Job, process: Process, directory: str) -> Plan:
-    """Work out what to look at. `directory` is the absolute path that the run starts in."""
+    """Work out what to inspect after a run: its log files, its products and its `error-pattern`.
+
+    `directory` is the absolute path that the run starts in.
+    """
     options = job.options
     has_own_pattern = options.error_pattern not in (DEFAULT_PATTERN, NO_PATTERN)
     redirects_errors = may_redirect_errors(job.command)
     if not (redirects_errors or options.produces or has_own_pattern):
         return NO_PLAN
     routes = routes_of(job, process, directory)
+    wanted_bytes = max(options.max_output, _LEAST_KEPT)  # of each log file
     inspection = Inspection(
         logs=tuple(map(WatchedLog, routes.logs)) if options.read_logs else (),
-        most_kept=min(max(options.max_output, _LEAST_KEPT), MOST_READ),
+        most_kept=min(wanted_bytes, MOST_READ),
         pattern=options.error_pattern if has_own_pattern else None,
         secret_names=options.secrets,
     )
@@ -64,7 +68,7 @@ def routes_of(job: Job, process: Process, directory: str) -> Routes:
 def _with_produces(
     inspection: Inspection, written: str, process: Process, directory: str
 ) -> Inspection:
-    """Add the path of the `produces` option, with the run's variables filled in."""
+    """Add the path that is `written` in the `produces` option, with its variables filled in."""
     try:
         path = expand_path(written, _Variables(process.variables))
     except UnknownValueError as unset:

@@ -27,17 +27,18 @@ class RunOutput:
         self.job = job
         self.stored = Capture(run.id, job.options.max_output)
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
-        self.has_errors_on_stdout = False
+        self.has_errors_on_stdout = False  # as after `2>&1`
         self.has_guard = False  # its command starts with a test, such as `test -e FILE &&`
         self.has_refusal = False  # that test said no
         self._scanners: dict[int, ErrorScanner] = {}  # by stream
         self._searched: dict[int, Capture] = {}  # by stream, for the user's pattern
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
+        # The starter replaces this. It is called only when needed, since many runs print nothing.
         self.find_secrets: Callable[[], frozenset[str]] = frozenset
         self.maskers: dict[int, Masker] = {}  # by stream
         self._secrets: Secrets | None = None
-        self.holdup = Holdup()
-        self.is_over = False  # what a background child prints from then on is only logged
+        self.holdup = Holdup()  # how long a slow log has made it wait
+        self.is_over = False  # it has exited, so what a background child prints is only logged
 
     @property
     def secrets(self) -> Secrets:
@@ -45,7 +46,7 @@ class RunOutput:
         return self._secrets
 
     def for_mail(self) -> bytes | None:
-        """Return the text to mail, or None if the job sends no mail. Only the first call has it."""
+        """Take out the text to mail, or return None if the job sends no mail."""
         return None if self.mailed is None else _take_text(self.mailed)
 
     def keep_for_pattern(self) -> None:
@@ -53,7 +54,7 @@ class RunOutput:
         self._searched = {stream: Capture(0, _MAX_SEARCHED) for stream in (STDERR, STDOUT)}
 
     def for_pattern(self) -> str:
-        """Return both streams as Latin-1, if they were kept."""
+        """Take out what `keep_for_pattern` has kept. It is Latin-1, so any byte can go in JSON."""
         texts = [_take_text(capture) for capture in self._searched.values()]
         return b"\n".join(text for text in texts if text).decode("latin-1")
 
@@ -74,7 +75,7 @@ class RunOutput:
         return [line for scanner in self._scanners.values() for line in scanner.lines()]
 
     def save(self) -> SavedOutput:
-        """Describe this output for a restart, after what is to be stored has been."""
+        """Describe this output for a restart. The stored text must be in the journal already."""
         return SavedOutput(
             total=self.stored.total,
             tail=self.stored.tail,

@@ -1,4 +1,7 @@
-"""Files that several jobs write to: whose secrets may be in them, and which runs overlapped."""
+"""Files that several jobs write to: whose secrets may be in them, and which runs overlapped.
+
+A job's owner is the user whose own crontab it comes from, or None for the scheduler's own jobs.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,28 +17,29 @@ class Writer:
     def __init__(self, path: str, job: str, owner: str | None) -> None:
         self.path = path
         self.job = job
-        self.owner = owner  # of a user's own crontab
+        self.owner = owner
         self.was_alone = True  # no other job of that owner was writing meanwhile
 
 
-class _Writing:
-    """What one owner's jobs are writing to a file, or have written."""
+class _OwnersUse:
+    """How one owner's jobs use one file: their secrets, and which of them are writing now."""
 
     def __init__(self) -> None:
         # They are kept after a run, since it may have left a process that goes on writing.
-        self.secrets: dict[str, None] = {}
-        self.running: Counter[str] = Counter()
-        self.alone: set[Writer] = set()
+        self.secrets: dict[str, None] = {}  # an ordered set, with the oldest first
+        self.running: Counter[str] = Counter()  # live runs, by job
+        self.alone: set[Writer] = set()  # the live writers that no other job has overlapped yet
 
 
 class SharedFiles:
     """Knows who writes to each file.
 
-    Owners are kept apart, or a user could silence another's doubts just by naming their log.
+    An error in a log is only blamed on a run for certain if it was alone there. So owners are kept
+    apart, or a user could hide another's errors just by naming their log.
     """
 
     def __init__(self) -> None:
-        self._files: dict[str, dict[str | None, _Writing]] = {}  # the least recently used first
+        self._files: dict[str, dict[str | None, _OwnersUse]] = {}  # the least recently used first
 
     def add_secrets(self, path: str, owner: str | None, secrets: Iterable[str]) -> None:
         """Note that these secrets may be in a file. Past the limits, the oldest are forgotten."""
@@ -43,34 +47,37 @@ class SharedFiles:
             self._forget_an_idle_file()
         by_owner = self._files.pop(path, {})
         self._files[path] = by_owner  # now the most recently used
-        writing = by_owner.setdefault(owner, _Writing())
-        writing.secrets.update(dict.fromkeys(secrets))
-        excess = max(0, len(writing.secrets) - _MOST_SECRETS)
-        for old in list(islice(writing.secrets, excess)):
-            del writing.secrets[old]
+        use = by_owner.setdefault(owner, _OwnersUse())
+        use.secrets.update(dict.fromkeys(secrets))
+        excess = max(0, len(use.secrets) - _MOST_SECRETS)
+        for old in list(islice(use.secrets, excess)):
+            del use.secrets[old]
 
     def enter(self, writer: Writer, secrets: Iterable[str]) -> None:
         """Note that a run has begun to write. Once two jobs overlap, no writer there was alone."""
         self.add_secrets(writer.path, writer.owner, secrets)
-        writing = self._files[writer.path][writer.owner]
-        writing.running[writer.job] += 1
-        writing.alone.add(writer)
-        while len(writing.running) > 1 and writing.alone:
-            writing.alone.pop().was_alone = False
+        use = self._files[writer.path][writer.owner]
+        use.running[writer.job] += 1
+        use.alone.add(writer)
+        jobs_overlap = len(use.running) > 1
+        while jobs_overlap and use.alone:
+            use.alone.pop().was_alone = False
 
     def leave(self, writer: Writer) -> None:
-        writing = self._files[writer.path][writer.owner]
-        writing.alone.discard(writer)
-        writing.running[writer.job] -= 1
-        if not writing.running[writer.job]:
-            del writing.running[writer.job]
+        """Note that a run has ended. Its secrets stay."""
+        use = self._files[writer.path][writer.owner]
+        use.alone.discard(writer)
+        use.running[writer.job] -= 1
+        if not use.running[writer.job]:
+            del use.running[writer.job]
 
     def may_read(self, writer: Writer) -> bool:
         """Return whether a run may be shown a file. A user's job may not if others write there.
 
         The masks in the text would let that user confirm a guess at another's secret.
         """
-        return writer.owner is None or len(self._files[writer.path]) == 1
+        owners = self._files[writer.path]
+        return writer.owner is None or len(owners) == 1
 
     def secrets_in(self, writer: Writer) -> frozenset[str]:
         """Return the secrets of every job that has written to this writer's file."""

@@ -1,4 +1,7 @@
-"""The file in which a run leaves values for its followers, and the reading of it."""
+"""The file in which a run leaves values for the jobs that follow it, and the reading of it.
+
+The file is named after the run's marker, which is a text unique to that run.
+"""
 
 import contextlib
 import errno
@@ -18,7 +21,7 @@ from pycron.model.options import Options
 from pycron.model.process import Identity, Process
 from pycron.process.spawn import SHORTAGES
 
-_MOST = 64 << 10
+_MOST_BYTES = 64 << 10
 _SHARED_FOLDERS = ("/tmp", "/dev/shm")
 _FIRST_UNUSED = 10  # scripts take the descriptors below this for their own
 _ORDINARY_WORD = re.compile("[a-z]{1,11}|[0-9]{1,11}")
@@ -42,7 +45,7 @@ class ValuesFile:
             try:
                 return cls(_create(path, identity), path)
             except OSError as error:
-                if error.errno in SHORTAGES:
+                if error.errno in SHORTAGES:  # of descriptors or memory, so no folder would do
                     raise
         return cls(_create_nameless(), None)
 
@@ -60,9 +63,10 @@ class ValuesFile:
     def read(self) -> bytes:
         """Return the file's contents by its descriptor, since its path may be replaced."""
         try:
-            if self._path and not os.fstat(self._descriptor).st_nlink:
+            is_unlinked = self._path and os.fstat(self._descriptor).st_nlink == 0
+            if is_unlinked:
                 raise PycronError("it was removed or replaced; write to it in place, as with >>")
-            return os.pread(self._descriptor, _MOST + 1, 0)
+            return os.pread(self._descriptor, _MOST_BYTES + 1, 0)  # one more shows if it is too big
         except OSError as error:
             raise PycronError(f"it cannot be read: {error.strerror}") from None
 
@@ -83,8 +87,8 @@ def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict
 
     An error never quotes a line, which may be a secret.
     """
-    if len(data) > _MOST:
-        raise PycronError(f"it holds more than {_MOST >> 10} KiB; hand on a path instead")
+    if len(data) > _MOST_BYTES:
+        raise PycronError(f"it holds more than {_MOST_BYTES >> 10} KiB; hand on a path instead")
     # A password such as "postgres" is in many a path, so finding it there proves nothing.
     unmistakable = secrets_for(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
     values = {}
@@ -110,7 +114,8 @@ def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict
 
 def _is_named_secret(name: str, value: str, options: Options) -> bool:
     """Tell whether a value is a secret beyond doubt, by its name or by a URL's password in it."""
-    if len(value) < SHORTEST or f"-{name}" in options.secrets:
+    is_declared_harmless = f"-{name}" in options.secrets
+    if len(value) < SHORTEST or is_declared_harmless:
         return False
     return is_surely_secret(name, value, options.secrets) or has_url_password(value)
 
@@ -124,6 +129,7 @@ def _paths(marker: str) -> list[str]:
 
 def _create(path: str, identity: Identity | None) -> int:
     """Create a new file that only the job's user can open, and return its descriptor."""
+    # Root can create it anywhere, but another user could not reach it in a private folder.
     if identity and not _is_open_to_all(os.path.realpath(os.path.dirname(path))):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -149,11 +155,11 @@ def _create_nameless() -> int:
     """Make a file in memory, which any user can open, but only through a process that holds it."""
     if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")
-    first = os.memfd_create("pycron-output")
-    try:
-        return fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, _FIRST_UNUSED)
+    original = os.memfd_create("pycron-output")
+    try:  # move it to a number that the job's script will leave alone
+        return fcntl.fcntl(original, fcntl.F_DUPFD_CLOEXEC, _FIRST_UNUSED)
     finally:
-        os.close(first)
+        os.close(original)
 
 
 def _remove(path: str) -> None:

@@ -13,11 +13,14 @@ def _leave_bundle() -> None:
 
     found = shutil.which("python3")
     if found and not os.path.samefile(found, sys.executable):
-        os.execv(found, [found, *sys.orig_argv[sys.orig_argv.index("-u") :]])
+        after_bundle_flags = sys.orig_argv[sys.orig_argv.index("-u") :]
+        os.execv(found, [found, *after_bundle_flags])
+    # There is no other, so stay in this one, which by itself ignores PYTHONPATH.
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 
 def _find(target: str) -> object:
+    """Import and return what a target such as `package.module:function` names."""
     module, _, path = target.partition(":")
     function = importlib.import_module(module)
     for name in path.split("."):
@@ -54,7 +57,7 @@ def main() -> None:
 
             result = asyncio.run(result)
     except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        frames = error.__traceback__.tb_next if error.__traceback__ else None  # without this one
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
     if result is not None:

@@ -11,7 +11,8 @@ class Capture:
     """Keeps the first and the last half of `limit` bytes, and lets the middle go.
 
     `drain` hands over what has been kept, so that it can be stored piece by piece. The short
-    `tail` is always there, even with no limit.
+    `tail` is always there, even with a limit of 0. An offset counts all the bytes before it,
+    whether they were kept or not.
     """
 
     def __init__(self, run: int = 0, limit: int = 0) -> None:
@@ -39,6 +40,7 @@ class Capture:
                 self._end = deque()
             self._end.append(Chunk(self._run, offset, stream, data))
             end_begins_at = self.total - self._end_limit
+            # The oldest chunk is wholly outside the end if the next one begins no later than that.
             while len(self._end) > 1 and self._end[1].offset <= end_begins_at:
                 self._end.popleft()
 
@@ -47,7 +49,10 @@ class Capture:
         return [*self._start, *(self._end or ())]
 
     def drain(self) -> list[Chunk | Trim]:
-        """Return the output since the last call, after a `Trim` of what that pushes out."""
+        """Return the output since the last call, and forget it.
+
+        If that pushes older output out of the end, a `Trim` comes first, to delete it from storage.
+        """
         chunks = self._start
         self._start = []
         trims: list[Chunk | Trim] = []
@@ -56,9 +61,10 @@ class Capture:
             if end_begins_at > self._trimmed_to:
                 trims.append(Trim(self._run, self._start_limit, end_begins_at))
                 self._trimmed_to = end_begins_at
-            first = self._end.popleft()
-            cut = max(0, end_begins_at - first.offset)
-            chunks += [first._replace(offset=first.offset + cut, data=first.data[cut:]), *self._end]
+            oldest = self._end.popleft()  # the only one that may reach back into the middle
+            cut = max(0, end_begins_at - oldest.offset)
+            chunks.append(oldest._replace(offset=oldest.offset + cut, data=oldest.data[cut:]))
+            chunks += self._end
             self._end.clear()
         return trims + _joined(chunks, self._start_limit)
 
@@ -68,7 +74,7 @@ def _joined(chunks: list[Chunk], boundary: int) -> list[Chunk]:
 
     None is merged across the offset `boundary`, since what follows that may later be trimmed.
     """
-    if len(chunks) == 1 and chunks[0].data:
+    if len(chunks) == 1 and chunks[0].data:  # the usual case, with nothing to merge
         return chunks
     groups: list[list[Chunk]] = []
     for chunk in chunks:

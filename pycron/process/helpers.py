@@ -40,11 +40,12 @@ class Helper:
         self.timeout = timeout
         self.deadline = time.monotonic() + timeout
         self.has_timed_out = False
-        self.has_exited = False  # one that was given up may not have
+        self.has_exited = False  # this can still be false after `on_end`, if it was given up
         self._tail = b""  # the end of what it printed, masked, where it says why it failed
         self._masker: Masker | None = None
 
     def add_output(self, data: bytes) -> None:
+        """Mask what it has printed, and keep the end of that."""
         self._masker = self._masker or Masker(secrets_for(self._find_secrets()))
         self._tail = (self._tail + self._masker.feed(data))[-_TAIL_BYTES:]
 
@@ -72,11 +73,12 @@ class Helpers(Part):
         """Start a helper, or raise OSError. `on_end` is called once, unless the helper is killed.
 
         What goes to `on_stdout` is the helper's answer, and is never quoted as why it failed.
+        Without `on_stdout`, stdout is treated as stderr is. Empty data is the end of a stream.
         """
         helper = Helper(process, on_end, timeout)
 
         def on_output(stream: int, data: bytes) -> None:
-            if helper not in self._running:
+            if helper not in self._running:  # it was killed, or has been reported
                 return
             if stream == STDOUT and on_stdout:
                 on_stdout(data)
@@ -108,7 +110,7 @@ class Helpers(Part):
         """End each helper that has timed out, and give up on any that then does not exit."""
         overdue = [helper for helper in self._running if helper.deadline <= now.monotonic]
         for helper in overdue:
-            if helper.has_timed_out:
+            if helper.has_timed_out:  # this is its second deadline, so it has outlasted even KILL
                 self._report(helper, Exit())
             else:
                 helper.has_timed_out = True

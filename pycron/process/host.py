@@ -17,7 +17,8 @@ def given_variables() -> dict[str, str]:
     variables = dict(os.environ)
     if "TZ" in variables:  # libc would take a quoted name for UTC
         variables["TZ"] = without_quotes(variables["TZ"].strip())
-    if variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+    may_be_pythons_own = variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8")
+    if may_be_pythons_own:
         with contextlib.suppress(*processes.GONE_OR_HIDDEN, OSError):
             at_exec = processes.variables(os.getpid())
             del variables["LC_CTYPE"]
@@ -27,7 +28,10 @@ def given_variables() -> dict[str, str]:
 
 
 def given_directory() -> str | None:
-    """Return the working directory as the user named it, or None if no path leads to it."""
+    """Return the working directory as the user named it, or None if no path leads to it.
+
+    PWD comes first, since it keeps the links that `getcwd` resolves.
+    """
     named = os.environ.get("PWD", "")
     try:
         paths = [named, os.getcwd()]
@@ -49,7 +53,10 @@ def usable_cpus(root: str = "/") -> int:
 
 
 def cgroups(root: str, controller: str) -> Iterator[str]:
-    """Yield the folder of our cgroup and of each above it. A container may have only the top."""
+    """Yield the folder of each cgroup from the top one down to ours. `root` is "/" but in tests.
+
+    In a container, only the top one may exist.
+    """
     with contextlib.suppress(OSError):
         for line in read_file(root, "proc/self/cgroup").splitlines():
             _, controllers, path = line.split(":", 2)

@@ -1,4 +1,7 @@
-"""Starting pycron's own Python again. PYTHONPATH and PYTHONHOME are the application's."""
+"""The command lines that start pycron's own Python again.
+
+PYTHONPATH and PYTHONHOME are usually meant for the jobs, and must not change what pycron imports.
+"""
 
 import os
 import sys
@@ -10,7 +13,8 @@ STARTED_AS = "pycron_command"  # the -X option with the path by which pycron was
 def own_command(directory: str | None) -> list[str]:
     """Return the words that start whichever pycron is installed by the time that they are run.
 
-    Links are not followed, since a deploy may point one at a new release.
+    That is the path by which this one was started, which may be relative to `directory`. Links are
+    not followed, since a deploy may point one at a new release.
     """
     path = sys._xoptions.get(STARTED_AS)
     return [os.path.join(directory or "", path)] if path else own_python("pycron")
@@ -20,6 +24,7 @@ def own_python(
     module: str, *, ignores_environment: bool = bool(sys.flags.ignore_environment)
 ) -> list[str]:
     """Return the words that run a module of ours. By default it ignores PYTHON* if we do."""
+    # -E ignores those variables, and -P keeps the working directory out of `sys.path`.
     return [sys.executable, "-EP" if ignores_environment else "-P", "-X", "utf8", "-m", module]
 
 

@@ -1,8 +1,9 @@
 """How a run's descendants are known, once they have left its session and lost their parent.
 
-They inherit a marker in two forms. A variable works on every system, but is lost to `env -i` or
-a new title, and is hidden from other users. The soft value of a limit that Linux does not enforce
-survives all of that, and anyone can read it. That value is called the tag.
+They inherit a marker, which is a text unique to the run, in two forms. A variable works on every
+system, but is lost to `env -i` or a new title, and is hidden from other users. The soft value of a
+resource limit that Linux does not enforce survives all of that, and anyone can read it. That value
+is called the tag.
 """
 
 import contextlib
@@ -15,8 +16,8 @@ VARIABLE = "PYCRON_RUN_MARKER"
 _RLIMIT_LOCKS = 10  # `resource` has no name for it
 _LIMITS = (_RLIMIT_LOCKS, resource.RLIMIT_RSS) if sys.platform == "linux" else ()
 _SOFT_VALUES = re.compile(rb"Max (?:file locks|resident set) +(\d+)")
-# So large that a program which heeds the limit is not held back.
-_LEAST_TAG, _PRIME = 1 << 62, (1 << 62) - 57
+_LEAST_TAG = 1 << 62  # so large that a program which heeds the limit is not held back
+_PRIME = (1 << 62) - 57  # hashes a marker, so that its tag stays below 2**63
 
 
 def tag_of(marker: str) -> int:
@@ -37,7 +38,8 @@ class Tagger:
     """Sets a run's tag on this process while the child is forked, so that it never lacks it."""
 
     def __init__(self) -> None:
-        # If this scheduler is itself a job, the first limit is taken, and its own jobs keep that.
+        # Use the first limit that is free. If this scheduler is itself a job, one holds that run's
+        # tag, which its own jobs must keep too.
         untouched = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
         self._limit = next((n for n in _LIMITS if resource.getrlimit(n) == untouched), None)
 

@@ -22,9 +22,10 @@ class OomWatch:
         paths = (os.path.join(folder, name) for folder in nearest_first for name in _COUNTERS)
         self._path = next((path for path in paths if _kills_in(path) is not None), None)
         self._explained = self._count()  # the kills that are old, or were matched with a run
-        self._samples = deque([self._explained], maxlen=3)
+        self._samples = deque([self._explained], maxlen=3)  # the count in the last few seconds
 
     def start_afresh(self) -> None:
+        """Treat every kill so far as too old to be matched."""
         self._samples.clear()
         self.sample()
 
@@ -35,9 +36,12 @@ class OomWatch:
         """Return whether the kernel killed a run for memory. Each kill explains only one run."""
         if ending.fatal_signal != signal.SIGKILL:
             return False
-        known = max(self._explained, self._samples[0])
-        self._explained = min(self._count(), known + 1)
-        return self._explained > known
+        too_old = self._samples[0]
+        explained = max(self._explained, too_old)
+        kills = self._count()
+        has_unexplained_kill = kills > explained
+        self._explained = explained + 1 if has_unexplained_kill else kills
+        return has_unexplained_kill
 
     def _count(self) -> int:
         return (_kills_in(self._path) or 0) if self._path else 0

@@ -7,6 +7,7 @@ pids = psutil.pids
 
 
 def birth_and_parent(pid: int) -> tuple[float, int]:
+    """Return when a live process began, and its parent's pid. A zombie counts as gone."""
     process = psutil.Process(pid)
     if process.status() == psutil.STATUS_ZOMBIE:
         raise ProcessLookupError
@@ -14,6 +15,7 @@ def birth_and_parent(pid: int) -> tuple[float, int]:
 
 
 def time_of(birth: float) -> float:
+    """Turn a birth into a Unix time, which psutil's is already."""
     return birth
 
 

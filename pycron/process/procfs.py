@@ -15,8 +15,9 @@ def pids() -> list[int]:
 
 def birth_and_parent(pid: int) -> tuple[float, int]:
     """Return when a live process began, in seconds since the boot, and its parent's pid."""
-    state, parent, *rest = _read(f"{pid}/stat").rpartition(b")")[2].split()
-    threads, ticks = int(rest[15]), int(rest[17])
+    after_name = _read(f"{pid}/stat").rpartition(b")")[2]  # the name may hold spaces and brackets
+    state, parent, *rest = after_name.split()
+    threads, ticks = int(rest[15]), int(rest[17])  # `num_threads` and `starttime` in proc(5)
     # One whose main thread has exited reads as a zombie, though its other threads run on.
     if state in b"ZX" and threads <= 1:
         raise ProcessLookupError
@@ -31,10 +32,11 @@ def time_of(birth: float) -> float:
 def variables(pid: int | str) -> dict[str, str]:
     """Return a process's variables as they were at its exec. `pid` may be "self"."""
     entries = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
-    return {name: value for name, is_variable, value in entries if name and is_variable}
+    return {name: value for name, equals_sign, value in entries if name and equals_sign}
 
 
 def real_owner(pid: int) -> tuple[int, int]:
+    """Return a process's real uid and gid."""
     return _first_number(f"{pid}/status", b"Uid:"), _first_number(f"{pid}/status", b"Gid:")
 
 

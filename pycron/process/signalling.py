@@ -21,9 +21,10 @@ def signal_as_owners(number: int, pids: Iterable[int], groups: set[int]) -> None
         with contextlib.suppress(OSError):
             if _refuses_us(pid):
                 group = os.getpgid(pid)
-                targets[real_owner(pid)].add(-group if group in groups else pid)
+                target = -group if group in groups else pid  # to `kill`, a negative pid is a group
+                targets[real_owner(pid)].add(target)
     for (uid, gid), theirs in targets.items():
-        with contextlib.suppress(OSError):  # the next round tries again
+        with contextlib.suppress(OSError):  # the caller goes on signalling whatever is left
             _kill_as(uid, gid, number, theirs)
 
 
@@ -49,4 +50,4 @@ def _kill_as(uid: int, gid: int, number: int, targets: set[int]) -> None:
         group=gid,
         extra_groups=[],
     )
-    child.returncode = 0  # the supervisor reaps it
+    child.returncode = 0  # the supervisor reaps it, so Popen must never try to

@@ -16,8 +16,10 @@ from pycron.model.output import STDERR, STDOUT
 from pycron.model.process import Process
 from pycron.process.marker import VARIABLE, Tagger
 
+# The streams besides STDOUT and STDERR. RESULT carries what a Python function returns.
 STDIN, RESULT = 0, 3
 _MARKER = VARIABLE.encode()
+# The errors that say that descriptors, processes or memory have run out, which may pass.
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 # For the journal, the control socket, reloads and Redis.
 _SPARE_DESCRIPTORS = 48
@@ -34,8 +36,9 @@ class Launcher:
     def __init__(self) -> None:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._tagger = Tagger()
+        # These limits are all on open descriptors. Ours may be raised once, to the ceiling.
         self._limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self.limit_for_jobs = self._limit  # on descriptors, as it was before any need to raise it
+        self.limit_for_jobs = self._limit  # jobs get the limit as it was before that
         has_real_hard_limit = 0 < self._hard_limit <= 1 << 20
         if has_real_hard_limit:
             self._ceiling = self._hard_limit
@@ -44,11 +47,14 @@ class Launcher:
 
     @property
     def capacity(self) -> int:
-        """Return how many children the limit on descriptors allows at once."""
+        """Return how many children the limit on descriptors allows at once, at two pipes each."""
         return max(1, (self._ceiling - _SPARE_DESCRIPTORS) // 2)
 
     def launch(self, process: Process, marker: str) -> Started:
-        """Start a process with new pipes, and return its pid and our ends of them."""
+        """Start a process with new pipes, and return its pid and our ends of them.
+
+        Its descendants inherit `marker`, by which they can be found later.
+        """
         ours: dict[int, int] = {}
         theirs: dict[int, int] = {}
         try:
@@ -58,7 +64,7 @@ class Launcher:
                 theirs[STDIN], ours[STDIN] = os.pipe()
             if process.has_result:
                 ours[RESULT], theirs[RESULT] = os.pipe()
-            self._keep_spare_descriptors(theirs[STDERR])
+            self._keep_spare_descriptors(newest=theirs[STDERR])
             if process.identity:
                 for descriptor in theirs.values():
                     _hand_over(descriptor, process.identity.uid)
@@ -76,7 +82,8 @@ class Launcher:
     def _keep_spare_descriptors(self, newest: int) -> None:
         """Raise the limit on descriptors if few are left, or fail if it can go no higher.
 
-        It is raised only when needed, since each child must then have it lowered again.
+        A new descriptor gets the lowest free number, so `newest` tells how many are in use. The
+        limit is raised only when needed, since each child must then have it lowered again.
         """
         if newest > self._limit - _SPARE_DESCRIPTORS // 2:
             if self._limit >= self._ceiling:
@@ -87,22 +94,23 @@ class Launcher:
     def _start(self, process: Process, marker: str, pipes: dict[int, int]) -> int:
         """Start the process on these ends of its pipes, and return its pid."""
         identity = process.identity
-        result = [pipes[RESULT]] if process.has_result else []
+        # The child is told this descriptor's number in its last argument.
+        result_pipe = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
-            [*self._with_limits(process), *map(str, result)],
+            [*self._with_limits(process), *map(str, result_pipe)],
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
-            pass_fds=[*result, *process.descriptors],
+            pass_fds=[*result_pipe, *process.descriptors],
             env={**process.variables, _MARKER: marker.encode()},
-            cwd=None if identity else process.directory,
+            cwd=None if identity else process.directory,  # another user's shell does a `cd`
             start_new_session=True,
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
             extra_groups=identity.groups if identity else None,
         )
         child.returncode = 0  # the supervisor reaps it, so Popen must never try to
-        if process.nice and not _has_nice():  # a moment late, but it runs
+        if process.nice and not _has_nice_program():  # so set it from here, a moment late
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.setpriority(os.PRIO_PGRP, child.pid, os.nice(0) + process.nice)
         return child.pid
@@ -120,11 +128,11 @@ class Launcher:
             # Data, not address space: Go, Java and Node reserve far more than they use.
             steps.append(f"ulimit -d {math.ceil(process.max_memory / 1024)}")
         if process.max_cpu_time:
-            seconds = math.ceil(process.max_cpu_time)
+            seconds = math.ceil(process.max_cpu_time)  # XCPU comes then, and KILL a second later
             steps += [f"ulimit -S -t {seconds}", f"ulimit -H -t {seconds + 1}"]
         if process.directory and process.identity:  # Popen would enter it while it is still root
             steps.append(f"cd -- {shlex.quote(process.directory)}")
-        if process.nice and _has_nice():
+        if process.nice and _has_nice_program():
             argv = [_system_program("nice"), "-n", str(process.nice), *argv]
         if not steps:
             return argv
@@ -154,12 +162,12 @@ def discard_from(pipe: int) -> None:
     reader.returncode = 0  # the supervisor reaps it
 
 
-def _has_nice() -> bool:
+def _has_nice_program() -> bool:
     return os.path.isabs(_system_program("nice"))
 
 
 @cache
 def _system_program(name: str) -> str:
-    """Return a system program's full path, since a crontab may set any PATH."""
+    """Return a system program's full path, since a crontab may set any PATH, or else its name."""
     paths = (f"/usr/bin/{name}", f"/bin/{name}", *(f"{each}/{name}" for each in os.get_exec_path()))
     return next(filter(os.path.exists, paths), name)

@@ -1,4 +1,9 @@
-"""The scheduler's children. This is the only place that reaps."""
+"""Starts, reads and reaps the scheduler's children. This is the only place that reaps.
+
+A child's tree is it and all its descendants. A child is over once its exit has been reported, and
+it lingers after that for as long as a descendant holds one of its pipes open. An adopted child was
+started by a scheduler that has died, so it has no pipes, and its exit status cannot be known.
+"""
 
 import contextlib
 import errno
@@ -43,8 +48,8 @@ class Child:
         self.pipes: dict[int, int] = {}  # our open ends, by stream
         self.unsent_input: bytes | bytearray = b""
         self.output_bytes = 0
-        self.result = b""
-        self.exit: Exit | None = None
+        self.result = b""  # what its Python function has returned, as JSON
+        self.exit: Exit | None = None  # once it has been reaped
         self.is_being_ended = False
         self.is_over = False
         self.is_adopted = False
@@ -63,10 +68,13 @@ class Child:
 
 
 class Supervisor(EverySecond):
-    """Takes descriptions of processes, and gives back their output and their exits."""
+    """Takes descriptions of processes, and gives back their output and their exits.
+
+    Whoever gets the output may have a stream paused. It stays so for as long as `is_congested`.
+    """
 
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
-        super().__init__(self._look_for_exits, lambda: self._by_pid or self._adopted)
+        super().__init__(self._look_for_exits, is_needed=lambda: self._by_pid or self._adopted)
         self._poller = poller
         self._is_congested = is_congested
         self.launcher = Launcher()
@@ -74,12 +82,11 @@ class Supervisor(EverySecond):
         self.capacity = self.launcher.capacity
         self.oom = OomWatch()
         self.on_orphan: Callable[[int, int], None] = lambda pid, status: None
-        self._by_pid: dict[int, Child] = {}
+        self._by_pid: dict[int, Child] = {}  # until they are reaped
         self._being_ended: set[Child] = set()
-        self._adopted: dict[Child, Callable[[], bool]] = {}
-        self._paused: set[tuple[Child, int]] = set()
-        # Those that are over, but whose pipes a background child holds open. The oldest is first.
-        self._lingering: dict[Child, None] = {}
+        self._adopted: dict[Child, Callable[[], bool]] = {}  # each with a test of whether it lives
+        self._paused: set[tuple[Child, int]] = set()  # the streams that are not being read
+        self._lingering: dict[Child, None] = {}  # an ordered set, with the oldest first
 
     def start(
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
@@ -96,9 +103,10 @@ class Supervisor(EverySecond):
     def _forget_idle_kills(self) -> None:
         """Forget the out-of-memory kills that happened while there was no child to watch."""
         now = time.monotonic()
-        was_idle = now >= self._due + 1 and not self._by_pid
-        if was_idle:
-            self._due = now // 1 + 1
+        # `work` samples the kills at `_due`, each second, but only while there are children.
+        has_missed_a_sample = now >= self._due + 1
+        if has_missed_a_sample and not self._by_pid:
+            self._due = now // 1 + 1  # as if that sample had been taken now
             self.oom.start_afresh()
 
     def _connect(self, child: Child, pipes: dict[int, int], unsent_input: bytes) -> None:
@@ -137,14 +145,17 @@ class Supervisor(EverySecond):
             self._by_pid[child.pid] = child
         if saved.is_over:
             self._lingering[child] = None
-        if saved.kill_at is not None:
+        if saved.kill_at is not None:  # it was being ended, and has had its TERM
             self.end(child, saved.kill_at - time.monotonic(), has_had_term=True)
-        elif saved.kill_after is not None:
+        elif saved.kill_after is not None:  # its TERM was still to be sent
             self.end(child, saved.kill_after)
         return child
 
     def dismiss(self, saved: SavedChild) -> None:
-        """End a helper from before a restart. What it left running goes on."""
+        """Kill a helper process from before a restart. What it left running goes on.
+
+        It is watched again all the same, so that it is reaped and its pipes are emptied.
+        """
         child = self.resume(saved, lambda stream, data: None, lambda ending: None)
         if child.exit is None:
             with contextlib.suppress(OSError):  # there may be no CAP_KILL
@@ -161,7 +172,10 @@ class Supervisor(EverySecond):
         return child
 
     def end(self, child: Child, kill_after: float, *, has_had_term: bool = False) -> None:
-        """End its whole tree. Its exit is reported once all of that is gone."""
+        """End a child's tree with TERM, and with KILL `kill_after` seconds later.
+
+        Its exit is reported once the whole tree is gone.
+        """
         if not (child.is_being_ended or child.is_over):
             child.is_being_ended = True
             self._being_ended.add(child)
@@ -171,7 +185,7 @@ class Supervisor(EverySecond):
             )
 
     def kill(self, child: Child) -> None:
-        """Cut short the grace of one that is being ended."""
+        """Have KILL sent to a tree that is being ended, without waiting out its `kill_after`."""
         self._terminator.end(child.pid, child.marker, 0, lambda: None)
 
     def reap(self) -> None:
@@ -193,6 +207,7 @@ class Supervisor(EverySecond):
 
     def deadline(self, now: Now) -> float:
         if self._paused:
+            # While congested, the deadline keeps moving ahead, and only makes the loop ask again.
             return now.monotonic + (0.001 if self._is_congested() else 0)
         return super().deadline(now)
 
@@ -205,7 +220,7 @@ class Supervisor(EverySecond):
             self.oom.sample()
 
     def _launch(self, process: Process, marker: str) -> Started:
-        """Start a process. If descriptors run out, free those that old runs' daemons still hold."""
+        """Start a process. If descriptors run out, let go of lingering children, oldest first."""
         while True:
             try:
                 return self.launcher.launch(process, marker)
@@ -220,7 +235,7 @@ class Supervisor(EverySecond):
             with contextlib.suppress(OSError):  # out of processes too: the writer must go without
                 discard_from(descriptor)
             self._close(child, stream)
-            child.on_output(stream, b"")
+            child.on_output(stream, b"")  # the end of the stream
         child.on_output(STDERR, _LET_GO)
 
     def _look_for_exits(self) -> None:
@@ -232,9 +247,10 @@ class Supervisor(EverySecond):
             self._finish_if_over(child)
 
     def _tree_is_gone(self, child: Child) -> None:
+        """Report the exit that was held back while a child's tree was being ended."""
         child.is_being_ended = False
         self._being_ended.remove(child)
-        self._look_for_exits()
+        self._look_for_exits()  # it may not have been reaped yet
         self._finish_if_over(child)
 
     def _finish_if_over(self, child: Child) -> None:
@@ -242,7 +258,7 @@ class Supervisor(EverySecond):
         if child.exit is None or child.is_being_ended or child.is_over:
             return
         self._close(child, STDIN)
-        # What is in the pipes now is its own. A background child may go on writing to them.
+        # Read what it left in its pipes, but only one pipeful: a descendant may write on for ever.
         for stream in list(child.pipes):
             for _ in range(_LARGEST_PIPE // READ_SIZE + 1):
                 if not self._read(child, stream):
@@ -270,7 +286,7 @@ class Supervisor(EverySecond):
         if not data:
             self._close(child, stream)
         if stream == RESULT:
-            child.result = (child.result + data)[: _MAX_RESULT + 1]
+            child.result = (child.result + data)[: _MAX_RESULT + 1]  # `_as_json` notices a cut
             return bool(data)
         child.output_bytes += len(data)
         must_pause = child.on_output(stream, data)
@@ -282,7 +298,8 @@ class Supervisor(EverySecond):
     def _feed(self, child: Child, unsent: bytearray) -> None:
         """Write as much of a child's input as its pipe takes, and close that at the end."""
         try:
-            del unsent[: os.write(child.pipes[STDIN], unsent)]
+            written = os.write(child.pipes[STDIN], unsent)
+            del unsent[:written]
         except BlockingIOError:
             return
         except BrokenPipeError:  # it does not want its input
@@ -291,10 +308,11 @@ class Supervisor(EverySecond):
             self._close(child, STDIN)
 
     def _close(self, child: Child, stream: int) -> None:
+        """Close our end of a child's stream, if it is still open."""
         descriptor = child.pipes.pop(stream, None)
         if descriptor is None:
             return
-        if (child, stream) in self._paused:
+        if (child, stream) in self._paused:  # so the poller has forgotten it already
             self._paused.remove((child, stream))
         else:
             self._poller.forget(descriptor)
@@ -304,8 +322,9 @@ class Supervisor(EverySecond):
 
 
 def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
-    code = os.waitstatus_to_exitcode(status)
-    # A child's peak starts at its parent's, so of a lower one only that bound is known.
+    """Turn what `wait4` returned into an `Exit`. `own_peak` is this process's `ru_maxrss`."""
+    code = os.waitstatus_to_exitcode(status)  # a signal's number, negated, if one killed it
+    # A child's peak memory starts at its parent's. Unless it rose above that, it is only a bound.
     peak = usage.ru_maxrss * _RSS_UNIT
     is_peak_known = usage.ru_maxrss > own_peak
     return Exit(

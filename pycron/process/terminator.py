@@ -1,4 +1,7 @@
-"""Ending a whole tree of processes: TERM, and then KILL until nothing is left."""
+"""Ending a whole tree of processes: TERM, and then KILL until nothing is left.
+
+A tree is known by its first process's pid, and by a marker that all its descendants inherit.
+"""
 
 import contextlib
 import os
@@ -25,11 +28,12 @@ class _Target:
         self.kill_after = kill_after
         self.done = done
         self._members: set[Process] = set()
-        # Each counts from the signal before it, so that a stall cannot use up the time for KILL.
-        self.kill_at = NEVER
-        self._give_up_at = NEVER
+        # Each is set when its signal is really sent, so that a stall cannot use up the time.
+        self.kill_at = NEVER  # set at TERM
+        self._give_up_at = NEVER  # set at the first KILL
 
     def skip_term(self) -> None:
+        """Begin the wait for KILL, since TERM was sent before a restart."""
         self.kill_at = time.monotonic() + self.kill_after
 
     @property
@@ -37,11 +41,14 @@ class _Target:
         return self.kill_at != NEVER
 
     def needs_attention(self) -> bool:
-        """Return whether KILL is due, or no process of the tree is known to be alive."""
+        """Return whether to look for its processes: if KILL is due, or none is known to be alive.
+
+        The latter holds before the first look, and once the tree may have gone.
+        """
         return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
     def signal_next(self, table: ProcessTable | None) -> bool:
-        """Send the signal that is due, and return whether anything may be left.
+        """Send the signal that is due. Return False once the tree is gone, or is given up.
 
         With no table of processes, only the first process's own group can be reached.
         """
@@ -72,7 +79,8 @@ class _Target:
             with contextlib.suppress(OSError):
                 if os.getpgid(process.pid) not in groups:
                     os.kill(process.pid, number)
-        signal_as_owners(number, [each.pid for each in self._members] or [self._pid], groups)
+        pids = [each.pid for each in self._members] or [self._pid]
+        signal_as_owners(number, pids, groups)  # for those that even root may not signal
 
 
 class Terminator:
@@ -84,7 +92,7 @@ class Terminator:
     def __init__(self) -> None:
         self._targets: list[_Target] = []
         self._is_quiescing = False
-        self._signalling = threading.Lock()
+        self._signalling = threading.Lock()  # makes `quiesce` wait for a signal that is under way
         self._worker = Worker("terminator", self._signal_targets)
         self._worker.start()
 
@@ -110,14 +118,18 @@ class Terminator:
             self._is_quiescing = is_on
 
     def progress(self, marker: str) -> tuple[float | None, float | None]:
-        """Return when a tree's KILL is due, or else its `kill_after` if TERM is still to come."""
+        """Return how far the ending of a tree has got, for the scheduler after a restart.
+
+        That is `(kill_at, None)` once it has had its TERM, and `(None, kill_after)` before.
+        """
+        # A tree that was hurried with a second `end` has two targets, and the sooner one counts.
         targets = [target for target in self._targets[:] if target.marker == marker]
         kill_after = min(
             (each.kill_after for each in targets if not each.has_had_term), default=None
         )
         if kill_after is not None:
             return None, kill_after
-        # With no target, the tree has just gone, and the successor will find that too.
+        # With no target, the tree has just gone, and the next scheduler will find that at once.
         return min((target.kill_at for target in targets), default=time.monotonic()), None
 
     def _signal_targets(self) -> float:
@@ -125,7 +137,7 @@ class Terminator:
         try:
             urgent = [target for target in self._targets[:] if target.needs_attention()]
             table = ProcessTable() if urgent else None
-        except Exception as error:
+        except Exception as error:  # processes cannot be listed, so signal every tree without that
             urgent = list(self._targets)
             table = None
             if not isinstance(error, OSError | MemoryError):  # a shortage passes

@@ -1,4 +1,8 @@
-"""Finding all the descendants of a process."""
+"""Finding all the descendants of a process.
+
+Each run has a marker, which its descendants inherit even if they leave its session. A tag is a
+marker turned into a number.
+"""
 
 import contextlib
 import os
@@ -37,7 +41,7 @@ class ProcessTable:
         self._by_parent: dict[int, set[Process]] = defaultdict(set)
         self._own_group = os.getpgrp()
         seen = {os.getpid()}
-        # One that forks and exits during a pass leaves a child that was not on the list.
+        # List the pids until none is new: a process may fork and exit while the list is being read.
         for _ in range(_MOST_PASSES):
             new = set(processes.pids()) - seen
             if not new:
@@ -52,6 +56,7 @@ class ProcessTable:
 
         The `known` ones were members before, and stay so for as long as they live.
         """
+        # The run's first process, `leader`, has given its pid to its session and its group.
         found = self._by_session[leader] | self._by_group[leader] | self._by_tag[tag_of(marker)]
         found.update(filter(is_alive, known))
         frontier = list(found)
@@ -70,12 +75,15 @@ class ProcessTable:
     def first_process(
         self, marker: str, pid: int | None, started_at: float | None
     ) -> Process | None:
-        """Find the top of a tree that another scheduler started, if it is still there."""
+        """Find the first process of a run that another scheduler started, if it is still there.
+
+        A pid may have been used again, so the process must also have the run's start or marker.
+        """
         marked = self._by_tag[tag_of(marker)]
         if pid is None:  # that scheduler died before it could record the pid
-            leaders = [each for each in marked if each in self._by_group[each.pid]]
-            return min(leaders, key=_birth, default=None)
-        for process in self._by_group[pid]:
+            group_leaders = [each for each in marked if each in self._by_group[each.pid]]
+            return min(group_leaders, key=_birth, default=None)
+        for process in self._by_group[pid]:  # a run's first process leads its own group
             # The kernel gives start times relative to a boot time in whole seconds.
             same_start = abs(processes.time_of(process.birth) - (started_at or 0)) < 2
             if process.pid == pid and (same_start or process in marked):

@@ -1,7 +1,8 @@
 """Tells the parts that watch files when they must poll, so that an idle scheduler can sleep.
 
 There is one rule: they poll each second, except while the kernel has promised to report any change.
-So all that they notice, they notice in the same way with or without the kernel's help.
+So all that they notice, they notice in the same way with or without the kernel's help. That promise
+is a `Subscription`, which lasts until the first change.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from pycron.runtime.worker import start_thread
 if sys.platform == "linux":
     from pycron.runtime.subscription import Subscription
 
-_LOOK_EVERY = scaled(300)
+_LOOK_EVERY = scaled(300)  # even with a subscription, since some mounts report nothing
 _SETTLING_SECONDS = 1.0  # after a change, before the next subscription
 _OVERLAP_SECONDS = 1.5  # of polling, for what changed just before the subscription
 _RETRY_SECONDS = 60
@@ -32,33 +33,35 @@ class ChangeMonitor:
         self._poller = poller
         self._watched = watched
         self._must_poll_until = NEVER  # which means that the polling has no end
-        self._interrupt, self._interrupter = os.pipe()
-        os.set_blocking(self._interrupt, False)
-        os.set_blocking(self._interrupter, False)
+        # A byte in this pipe ends the current subscription.
+        self._interrupt_read, self._interrupt_write = os.pipe()
+        os.set_blocking(self._interrupt_read, False)
+        os.set_blocking(self._interrupt_write, False)
 
     def must_poll(self) -> bool:
         """Return whether a file or the clock may change, or have changed, unannounced."""
         return time.monotonic() < self._must_poll_until
 
     def start(self) -> None:
-        """Begin to listen. On another system, or with no room for this, the polling goes on."""
+        """Start the thread that subscribes. Without Linux or a thread, the polling goes on."""
         if sys.platform == "linux":
-            # The first starts a process to find the C library, which the loop would reap.
+            # The first subscription runs a process to find the C library. So make a throwaway one
+            # here: on the thread, the loop could reap that process from under it.
             with contextlib.suppress(OSError):
                 Subscription().close()
-            with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(RuntimeError):  # no thread is to be had
                 start_thread("monitor", self._listen)
 
     def renew(self) -> None:
         """Subscribe afresh, since other paths may matter now."""
         with contextlib.suppress(BlockingIOError):
-            os.write(self._interrupter, b"\0")
+            os.write(self._interrupt_write, b"\0")
 
     def _listen(self) -> None:
         """Subscribe again after every change, for as long as the process lives."""
         while True:
             with contextlib.suppress(BlockingIOError):
-                os.read(self._interrupt, 65536)
+                os.read(self._interrupt_read, 65536)  # this round answers every `renew` so far
             try:
                 self._wait_for_a_change()
             except OSError:
@@ -68,13 +71,16 @@ class ChangeMonitor:
     def _wait_for_a_change(self) -> None:
         """Subscribe, and let the parts stop polling until something changes."""
         with contextlib.closing(Subscription()) as subscription:
-            subscription.subscribe(list(self._watched()), self._interrupt)
+            subscription.subscribe(list(self._watched()), self._interrupt_read)
             self._poller.post(partial(self._poll_for, _OVERLAP_SECONDS))
             try:
                 subscription.wait(_LOOK_EVERY)
             finally:
-                self._poller.post(partial(self._poll_for, NEVER))
+                self._poller.post(partial(self._poll_for, NEVER))  # that is, with no end
 
     def _poll_for(self, seconds: float) -> None:
-        """Have the parts poll for this long. The loop calls it, so a stall uses none of that up."""
+        """Have the parts poll for this long from now, and then stop.
+
+        It runs on the loop, so a loop that was stalled still gets the whole time to poll in.
+        """
         self._must_poll_until = time.monotonic() + seconds

@@ -12,14 +12,17 @@ _kept: dict[str, int] = {}
 
 
 def inherit(descriptors: Mapping[str, int]) -> None:
+    """Note the descriptors that the last scheduler has handed over, by name."""
     _inherited.update(descriptors)
 
 
 def take(name: str) -> int | None:
+    """Claim the descriptor that was handed over under this name, if there is one."""
     return _inherited.pop(name, None)
 
 
 def keep(name: str, descriptor: int) -> int:
+    """Have a descriptor handed to the next scheduler under this name, and return it."""
     _kept[name] = descriptor
     return descriptor
 
@@ -29,6 +32,6 @@ def kept() -> dict[str, int]:
 
 
 def close_the_rest() -> None:
-    """Close what was inherited and is not wanted."""
+    """Close the inherited descriptors that nobody has taken."""
     while _inherited:
         os.close(_inherited.popitem()[1])

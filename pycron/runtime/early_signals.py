@@ -8,6 +8,7 @@ these, and `Signals` unblocks everything once its handlers are in place, before 
 # application's PYTHONPATH could shadow it.
 import _signal  # type: ignore[import-not-found]
 
+# These ask a scheduler for something other than a stop, such as a reload.
 _ORDERS = (_signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2)
 _STOPS = (_signal.SIGTERM, _signal.SIGQUIT)
 

@@ -14,7 +14,7 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
 FILE_TIMEOUT = 2.0
-_FIRST_RETRY = 10.0
+_FIRST_RETRY = 10.0  # seconds before a path on which a call hangs is tried again
 _JUST_NOW = 0.1  # seconds for which a path that has answered is trusted
 _THREAD_NAME = "files"
 _MOST_IDLE = 4
@@ -22,9 +22,9 @@ _NO_ANSWER = "its file system does not answer"
 Result = TypeVar("Result")
 
 
-_idle: list[Worker] = []
-_stuck: dict[str, list["_Call"]] = {}  # by path
-os.register_at_fork(after_in_child=_idle.clear)
+_idle: list[Worker] = []  # the pool of threads that have no call to make
+_stuck: dict[str, list["_Call"]] = {}  # the calls that were given up, by path
+os.register_at_fork(after_in_child=_idle.clear)  # threads do not survive a fork
 
 
 class _Call:
@@ -59,7 +59,8 @@ class _Call:
         except BaseException as error:
             self.error = error
         self.has_returned = True
-        if not self.given_up_at:
+        was_in_time = not self.given_up_at
+        if was_in_time:  # so the path works again, whatever older calls still hang
             _stuck.pop(self._path, None)
         if len(_idle) < _MOST_IDLE:
             _idle.append(worker)
@@ -74,12 +75,13 @@ def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TI
     The call is made on another thread, which is abandoned if it hangs. Calls to this function
     from within that call share its timeout.
     """
-    if threading.current_thread().name == _THREAD_NAME:
+    is_nested = threading.current_thread().name == _THREAD_NAME
+    if is_nested:
         return call()
     if _is_stuck(path):
         raise _no_answer()
     pending = _Call(path, call)
-    returned = threading.Lock()
+    returned = threading.Lock()  # used as an event: the thread releases it when the call returns
     returned.acquire()
     try:
         pending.start(returned.release)
@@ -95,6 +97,8 @@ def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TI
 
 
 class _Awaited(NamedTuple):
+    """When to give up a background call, and whom to tell how it went."""
+
     deadline: float
     on_result: Callable[[Any], None]
     on_failure: Callable[[str], None]
@@ -147,7 +151,10 @@ class BackgroundCalls(Part):
         self._deadline = min((each.deadline for each in self._awaited.values()), default=NEVER)
 
     def _returned(self, pending: _Call) -> None:
-        """Pass on a call's result, unless it has been given up. An error in it is our own fault."""
+        """Pass on a call's result, unless it has been given up.
+
+        These calls must raise nothing. So an error is a bug, and is raised for the loop to report.
+        """
         awaited = self._awaited.pop(pending, None)
         if not awaited:
             return
@@ -158,11 +165,14 @@ class BackgroundCalls(Part):
 
 
 class Probes:
-    """Touches the paths that every start needs. One that has just answered needs no timeout."""
+    """Makes calls as `with_timeout` does, but directly if their path has answered just now.
+
+    Every run's start touches the same few paths, and a burst should not need a thread for each.
+    """
 
     def __init__(self, timeout: float = FILE_TIMEOUT) -> None:
         self._timeout = timeout
-        self._answered: set[str] = set()
+        self._answered: set[str] = set()  # the paths that are trusted until `_forget_at`
         self._forget_at = 0.0
 
     def call(self, path: str, call: Callable[[], Result]) -> Result:

@@ -51,7 +51,7 @@ class Listener:
             client, _ = self.socket.accept()
         except (BlockingIOError, ConnectionError):
             return
-        except OSError:
+        except OSError:  # most likely out of descriptors
             self.pause()
             return
         client.setblocking(False)
@@ -70,13 +70,13 @@ class PendingClients:
         self._clients: list[socket.socket] = []  # oldest first
 
     def __iter__(self) -> Iterator[socket.socket]:
-        return iter(self._clients[:])
+        return iter(self._clients[:])  # a copy, so that the caller may remove them
 
     def add(self, client: socket.socket, on_readable: Callable[[], None]) -> None:
         """Call `on_readable` whenever this client has sent more, until it is removed."""
 
         def if_still_pending() -> None:
-            if client in self._clients:
+            if client in self._clients:  # it may have been removed since the watcher found it ready
                 on_readable()
 
         if len(self._clients) >= self._limit:
@@ -85,6 +85,7 @@ class PendingClients:
         self._watcher.watch(client.fileno(), if_still_pending)
 
     def remove(self, client: socket.socket) -> socket.socket:
+        """Stop watching a client, and return it still open."""
         self._clients.remove(client)
         self._watcher.forget(client.fileno())
         return client

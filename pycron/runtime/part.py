@@ -1,4 +1,7 @@
-"""All that the loop knows about the things that it turns."""
+"""The interface of a part: anything to which the scheduler's loop gives turns.
+
+A stop ends the scheduler. A restart replaces it in the same process, and its runs go on.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from pycron.clock import NEVER, Now
 class Part:
     """Says when it next has work, does that work, and closes. Only `close` may block."""
 
-    # The loop is awake at this part's deadline itself, and not a millisecond or two later.
+    # If true, the loop is awake at this part's deadline itself, and not a millisecond or two later.
     is_punctual = False
 
     def deadline(self, now: Now) -> float:
@@ -19,7 +22,7 @@ class Part:
         pass
 
     def before_sleep(self) -> None:
-        """Take a last look at what the loop's work may have changed, which no timer waits for."""
+        """React to what the loop's work has changed, just before a sleep. It may set a deadline."""
 
     def stop(self, now: Now) -> None:
         """Begin to stop. This is called again at each further request to stop."""
@@ -29,14 +32,14 @@ class Part:
         return False
 
     def is_sending(self) -> bool:
-        """Return whether a stop should wait for this part, if there is time."""
+        """Return whether it still has something to send. A stop waits for that if there is time."""
         return False
 
     def quiesce(self, is_on: bool) -> None:
         """Begin nothing new while `is_on`, since a restart is near."""
 
     def is_settled(self) -> bool:
-        """Return whether a restart would cut nothing short."""
+        """Return whether it has no work half done, which a restart would cut short."""
         return True
 
     def is_answering(self) -> bool:
@@ -44,7 +47,7 @@ class Part:
         return False
 
     def close(self, deadline: float) -> None:
-        pass
+        """Finish for good, by this monotonic time."""
 
 
 class EverySecond(Part):
@@ -59,5 +62,5 @@ class EverySecond(Part):
         return self._due if self._is_needed() else NEVER
 
     def work(self, now: Now) -> None:
-        self._due = now.monotonic // 1 + 1
+        self._due = now.monotonic // 1 + 1  # the next whole second, so one wake-up serves all
         self._chore()

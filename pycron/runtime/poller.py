@@ -15,7 +15,7 @@ class Poller:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._posted: deque[Callback] = deque()
-        self._wake_read, self.wake_descriptor = os.pipe()
+        self._wake_read, self.wake_descriptor = os.pipe()  # a byte in it ends the wait in `poll`
         os.set_blocking(self.wake_descriptor, False)
         self.watch(self._wake_read, lambda: os.read(self._wake_read, 65536))
 
@@ -42,8 +42,10 @@ class Poller:
 
     def poll(self, timeout: float) -> None:
         """Wait for up to `timeout`, and run the callbacks of all that is ready or was posted."""
-        # A callback that raised may have left others behind, whose wake-up has been used.
+        # A callback that raised may have left posted ones behind, whose wake-up has been used.
         for key, _ in self._selector.select(0 if self._posted else timeout):
-            key.data()
+            on_ready = key.data
+            on_ready()
         while self._posted:
-            self._posted.popleft()()
+            callback = self._posted.popleft()
+            callback()

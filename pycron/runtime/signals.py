@@ -20,15 +20,16 @@ class Signals(Part):
 
     def __init__(self, poller: Poller) -> None:
         self._received: deque[int] = deque()
-        self._handlers: dict[int, tuple[Handler, signal.Signals]] = {}
+        self._handlers: dict[int, Handler] = {}
         _stop_ignoring()
         for number in (*STOP, *RELOAD, signal.SIGCHLD, signal.SIGUSR1):
             signal.signal(number, lambda number, _: self._received.append(number))
         signal.set_wakeup_fd(poller.wake_descriptor, warn_on_full_buffer=False)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # see `early_signals`; jobs inherit it
+        # Unblock all that `early_signals` blocked, or jobs would inherit that.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def on(self, numbers: Iterable[signal.Signals], handler: Handler) -> None:
-        self._handlers.update((number, (handler, number)) for number in numbers)
+        self._handlers.update(dict.fromkeys(numbers, handler))
 
     def has_stop_request(self) -> bool:
         """Return whether a signal to stop has come that the loop has not handled yet."""
@@ -39,7 +40,7 @@ class Signals(Part):
         """Keep signals waiting in the kernel, for the program that an `exec` is about to start."""
         early_signals.block_all()
         try:
-            while self._received:
+            while self._received:  # give the kernel back those that were noted and not handled
                 signal.raise_signal(self._received.popleft())
             yield
         finally:
@@ -50,16 +51,17 @@ class Signals(Part):
 
     def work(self, now: Now) -> None:
         while self._received:
-            found = self._handlers.get(self._received.popleft())
-            if found:
-                handler, number = found
-                handler(number)
+            number = self._received.popleft()
+            handler = self._handlers.get(number)
+            if handler:
+                handler(signal.Signals(number))
 
 
 def _stop_ignoring() -> None:
     """Handle the signals that were being ignored, so that jobs do not inherit that.
 
-    An ignored signal stays ignored across exec, whereas a handled one is reset.
+    An ignored signal stays ignored across exec, whereas a handled one is reset. TTOU and TTIN get
+    their default action instead: with a handler, a call on the terminal would be retried for ever.
     """
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:

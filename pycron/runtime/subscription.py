@@ -1,4 +1,7 @@
-"""Asking Linux to say when a file changes, a mount comes or goes, or the clock is set."""
+"""Asking Linux to say when a file changes, a mount comes or goes, or the clock is set.
+
+An entry is any step on the way to a watched path: a folder, a link, or the path's own end.
+"""
 
 import contextlib
 import ctypes
@@ -27,7 +30,7 @@ _ITSELF = ""  # the name in an event about a watched folder itself
 _ANY_NAME = "/"  # which no entry has
 _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET = 3
 _FAR_FUTURE = (1 << 31) - 1
-_REST_AFTER_NOISE = 0.5  # so that a busy folder on the way to a file costs little
+_REST_AFTER_NOISE = 0.5  # after events that do not matter, so that a busy folder costs little
 _LEAST_STEP = 0.9  # seconds by which the clock must move to count as set
 
 
@@ -42,35 +45,38 @@ class Subscription:
         self._inotify = self._resources.enter_context(INotify())
         self._poll = select.poll()
         self._poll.register(self._inotify, select.POLLIN)
-        self._names: dict[int, set[str]] = defaultdict(set)  # that matter, by watch
-        self._entries: dict[str, bool] = {}  # each path that was passed, and if its contents matter
-        self._seen: object = None
+        self._names: dict[int, set[str]] = defaultdict(set)  # those that matter, by inotify watch
+        self._entries: dict[str, bool] = {}  # whether its contents matter, by each entry's path
+        self._seen: object = None  # the entries' versions when the subscription began
         self._is_stale = False  # something changed while the watches were being set
-        self._clock_offset = time.time() - time.monotonic()
+        self._clock_offset = time.time() - time.monotonic()  # changes when the clock is set
 
     def subscribe(self, watched: Sequence[Watched], interrupt: int) -> None:
         """Begin to listen. Anything to read on `interrupt` also counts as a change."""
         self._poll.register(interrupt, select.POLLIN)
         self._poll.register(self._open_clock_timer(), select.POLLIN)
         table = self._resources.enter_context(open("/proc/self/mountinfo", "rb"))  # noqa: SIM115
-        self._poll.register(table, select.POLLPRI)
+        self._poll.register(table, select.POLLPRI)  # which is how it tells of a change of mounts
         mounts = _file_systems(table)
         for each in watched:
-            *passed, last = _steps_to(each.path)
+            *on_the_way, last = _steps_to(each.path)
             _require_local(last, mounts)
-            for step in passed:
+            for step in on_the_way:
                 self._entries.setdefault(step, False)
             self._entries[last] = self._entries.get(last) or each.contents_matter
         self._seen = self._look()
         self._watch_entries()
         # What changed before its watch was set has sent no event, so compare.
-        has_moved = any(
+        has_new_steps = any(
             step not in self._entries for each in watched for step in _steps_to(each.path)
         )
-        self._is_stale = has_moved or self._look() != self._seen
+        self._is_stale = has_new_steps or self._look() != self._seen
 
     def wait(self, look_every: float) -> None:
-        """Return at the first change. Some mounts never say, so this also looks now and then."""
+        """Block until the first change.
+
+        Some mounts send no events, so every `look_every` seconds this also compares for itself.
+        """
         look_at = time.monotonic() + look_every
         while not self._is_stale:
             ready = dict(self._poll.poll(max(0, look_at - time.monotonic()) * 1000))
@@ -82,8 +88,8 @@ class Subscription:
                     return
                 sleep_briefly(_REST_AFTER_NOISE)
             if time.monotonic() >= look_at:
-                has_stepped = abs(time.time() - time.monotonic() - self._clock_offset) > _LEAST_STEP
-                if has_stepped or self._look() != self._seen:
+                clock_step = time.time() - time.monotonic() - self._clock_offset
+                if abs(clock_step) > _LEAST_STEP or self._look() != self._seen:
                     return
                 look_at = time.monotonic() + look_every
 
@@ -109,20 +115,22 @@ class Subscription:
         entry cannot be deleted before that one is, so it is only watched for being moved. This
         way, what others do in /tmp or /home wakes nobody.
         """
-        occupied = {os.path.dirname(path) for path in self._entries if os.path.lexists(path)}
+        parents = {os.path.dirname(path) for path in self._entries if os.path.lexists(path)}
         for path, contents_matter in self._entries.items():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                if path in occupied:
+                if path in parents:
                     # ATTRIB is for its mode, but also tells of every `touch` in it.
                     is_shared = os.stat(path).st_mode & stat.S_ISVTX  # sticky, as /tmp is
                     events = flags.MOVE_SELF if is_shared else flags.MOVE_SELF | flags.ATTRIB
                     self._watch(path, _ITSELF, events)
                 else:
-                    self._watch(*os.path.split(path), _ENTRY_EVENTS)
+                    folder, name = os.path.split(path)
+                    self._watch(folder, name, _ENTRY_EVENTS)
                 if contents_matter:
                     self._watch(path, _ANY_NAME, _CONTENT_EVENTS)
 
     def _look(self) -> list[object]:
+        """Return every entry's present version, to compare with an earlier look."""
         return [_version(path, contents_matter) for path, contents_matter in self._entries.items()]
 
     def _open_clock_timer(self) -> int:
@@ -133,6 +141,7 @@ class Subscription:
         timer: int = libc.timerfd_create(time.CLOCK_REALTIME, os.O_CLOEXEC)
         if timer >= 0:
             self._resources.callback(os.close, timer)
+            # An `itimerspec` with no interval. It never expires, and is only there to be cancelled.
             when = (ctypes.c_long * 4)(0, 0, _FAR_FUTURE, 0)
             mode = _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET
             if libc.timerfd_settime(timer, mode, when, None) == 0:
@@ -167,13 +176,14 @@ def _version(path: str, contents_matter: bool) -> object:
         status = os.lstat(path)
     except OSError as error:
         return error.errno
+    # A link that was made anew, with another target, may have been given the old one's inode.
     time_matters = contents_matter or stat.S_ISLNK(status.st_mode)
     changed_at = status.st_ctime_ns if time_matters else None
     return status.st_dev, status.st_ino, status.st_mode, changed_at
 
 
 def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
-    """Return the type of file system at each mount point."""
+    """Return the type of file system at each mount point, from the lines of `mountinfo`."""
     mounts = {}
     for line in table:
         escaped = line.split()[4]  # a space in it is written as \040
@@ -185,7 +195,7 @@ def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
 
 def _require_local(path: str, mounts: dict[str, str]) -> None:
     """Raise OSError unless a path is on a file system whose changes this kernel always sees."""
-    # In a chroot, the table may lack the root. That is then not known to be local.
+    # The nearest mount above it counts. In a chroot there may be none, so it is not known as local.
     kind = next((mounts[each] for each in _with_parents(path) if each in mounts), "")
     if not _LOCAL_FILE_SYSTEMS.fullmatch(kind):
         raise OSError(errno.ENOTSUP, f"{path} may change without the kernel's knowing")

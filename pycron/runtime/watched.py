@@ -7,4 +7,5 @@ class Watched(NamedTuple):
     """A path that matters, with every folder and link on the way to it."""
 
     path: str  # absolute
-    contents_matter: bool = False  # or only that it is there. A folder's contents are its files
+    # If false, it only matters that it is there. A folder's contents are its files.
+    contents_matter: bool = False

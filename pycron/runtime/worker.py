@@ -23,7 +23,8 @@ def start_thread(name: str, call: Task) -> threading.Thread:
     Raises RuntimeError if the system is out of processes, which threads count against.
     """
     thread = threading.Thread(target=call, name=name, daemon=True)
-    # It inherits the mask. A signal that it took just before a restart's `exec` would be lost.
+    # The thread inherits this mask, and so never takes one of these signals. One that it took just
+    # before a restart's `exec` would be lost.
     mask = early_signals.block_all()
     try:
         thread.start()
@@ -88,9 +89,10 @@ class Worker:
         self.wake()
 
     def run_batch(self, wait: float = 0) -> float:
-        """Run the tasks that are waiting, and then the upkeep. Return when that is next due.
+        """Run the waiting tasks and then the upkeep. Return the seconds until that is due again.
 
-        The thread does this over and over. An owner who cannot start the thread may call it too.
+        It waits up to `wait` seconds for a first task. The thread does this over and over. An owner
+        who cannot start the thread may call it too.
         """
         self._run_task(wait)
         for _ in range(self._tasks.qsize()):  # no more, or a flood would starve the upkeep
