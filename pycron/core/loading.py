@@ -26,7 +26,8 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
 
     New schedules begin after the second `floor`.
     """
-    if not core.view.peers:
+    is_in_cluster = bool(core.view.peers)
+    if not is_in_cluster:
         _forget_the_long_removed(core)
     if after_downtime:
         _notice_clock_back(core)
@@ -34,6 +35,7 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     for job in core.jobs.values():
         _update_timing(core, job, floor, after_downtime)
         job_state = core.state.of(job.name)
+        # Its traits are hashes by which a later load will know it, should an edit rename it.
         if job_state.traits != job.traits or job_state.renamed_to:
             core.state.put_job(job_state._replace(traits=job.traits, renamed_to=None))
     _retire_the_rest(core)
@@ -55,7 +57,7 @@ def _update_timing(core: Core, job: Job, floor: int, after_downtime: bool) -> No
         job_state = due.record_left_out(core, job, min(floor, int(core.now)))
     if after_downtime:
         _resume(core, job, job_state)
-    elif job.zone.name.startswith("/"):  # a zone's file can change under the same name
+    elif job.zone.name.startswith("/"):  # the zone is a file, which can change under one name
         _follow_zone_file(core, job, job_state, floor)
 
 
@@ -79,6 +81,7 @@ def _reschedule(core: Core, job: Job, old: JobState, floor: int, after_downtime:
     """Begin the new schedule of a job whose timing has changed, or that was removed and is back."""
     since = _end_old_schedule(core, job, floor, after_downtime)
     if _was_disabled(old) and core.graph.followers(job.name):
+        # A disabled job records no slots, so the joins below it must be told why it has none.
         core.state.put_ledger(job.name, disabled_through=since)
     # A follower claims nothing by the clock, and must keep the slots that are on their way.
     mark = old.mark if core.graph.parents(job.name) else max(since, old.mark)
@@ -104,17 +107,22 @@ def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
         timers[old.job] = old.due
         own_time = old._replace(due=old.next_slot, moved_slot=0)
         core.state.put_job(own_time)
-        is_waiting = 0 < old.moved_slot <= min(floor, core.now)
-        if job and is_waiting and old.signature != _signature(job):
-            ends = max(old.moved_slot, int(old.due or 0))  # it had no other slot until then
-            following = aligned_to_delay_end(job.schedule, old.hold).next_after(ends)
-            core.state.put_job(own_time._replace(mark=old.moved_slot, due=following))
-            slot = old.moved_slot
-            if job.options.enabled:
-                due.pass_over(core, job, slot, slot, MISSED, Why.MOVE_ABANDONED())
-            else:
-                due.pass_over(core, job, slot, slot, SKIPPED, Why.DISABLED())
+        awaits_its_new_time = 0 < old.moved_slot <= min(floor, core.now)
+        if job and awaits_its_new_time and old.signature != _signature(job):
+            _abandon_move(core, job, old)
     return timers
+
+
+def _abandon_move(core: Core, job: Job, old: JobState) -> None:
+    """Give up a slot that was waiting for its new time, since the job's timing has changed."""
+    slot = old.moved_slot
+    waits_until = max(slot, int(old.due or 0))  # the job had no other slot before then
+    following = aligned_to_delay_end(job.schedule, old.hold).next_after(waits_until)
+    core.state.put_job(old._replace(mark=slot, due=following, moved_slot=0))
+    if job.options.enabled:
+        due.pass_over(core, job, slot, slot, MISSED, Why.MOVE_ABANDONED())
+    else:
+        due.pass_over(core, job, slot, slot, SKIPPED, Why.DISABLED())
 
 
 def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bool) -> None:
@@ -128,20 +136,22 @@ def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bo
     slot = moves.unclaimed_schedule(job, job_state).next_after(job_state.mark)
     job_state = moves.awaiting(core, job, job_state, slot)
     core.state.put_job(job_state)
-    if (job_state.due or FOREVER) > core.now:
-        return
-    if (was_due or FOREVER) > core.now:
+    is_overdue = (job_state.due or FOREVER) <= core.now
+    was_overdue = (was_due or FOREVER) <= core.now
+    if is_overdue and not was_overdue:
         due.claim(core, job, job_state, due.CALENDAR_EDIT)
-    elif after_downtime:
+    elif is_overdue and after_downtime:
         due.claim(core, job, job_state, due.DOWNTIME)
 
 
 def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> None:
     """Work out a job's next slot again, in case its time zone's file has changed."""
-    if isinstance(job.schedule, Delay) or job_state.hold or (job_state.due or 0) <= floor:
+    is_timed_by_a_delay = isinstance(job.schedule, Delay) or job_state.hold
+    has_future_slot = (job_state.due or 0) > floor  # one that is due already must not be lost
+    if is_timed_by_a_delay or not has_future_slot:
         return
     mark = max(floor, job_state.mark)
-    first = aligned_to_delay_end(job.schedule, job_state.hold).next_after(mark)
+    first = job.schedule.next_after(mark)
     if first != job_state.due:
         core.state.put_job(job_state._replace(mark=mark, due=first))
 
@@ -149,8 +159,10 @@ def _follow_zone_file(core: Core, job: Job, job_state: JobState, floor: int) -> 
 def _forget_the_long_removed(core: Core) -> None:
     """Drop the states of all but the latest removed jobs, as the journal does."""
     removed = [each for each in core.state.job_states.values() if not each.is_loaded]
-    for job_state in sorted(removed, key=lambda each: -each.mark)[MAX_REMOVED_JOBS:]:
-        if job_state.job != TASKS and not core.index.has_runs(job_state.job):
+    latest_first = sorted(removed, key=lambda each: -each.mark)
+    for job_state in latest_first[MAX_REMOVED_JOBS:]:
+        is_a_job = job_state.job != TASKS  # the state that tasks share is never loaded either
+        if is_a_job and not core.index.has_runs(job_state.job):
             core.state.forget_job(job_state.job)
 
 
@@ -162,9 +174,9 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
     old = core.state.of(job.name)
     if not old.is_loaded or old.due is None or old.due > floor:
         return floor
-    if old.due > core.now:  # the floor is by a faster clock than this one
+    if old.due > core.now:  # the floor came from a node whose clock is ahead of this one's
         return math.ceil(old.due) - 1
-    # Only its next slot is known, so the rest are counted by the new schedule.
+    # Only the old schedule's next slot is known, so the rest are counted by the new one.
     first = int(old.due)
     until = min(floor, int(core.now))
     last = job.schedule.latest(first, until) or old.due
@@ -228,7 +240,8 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
-    passed = min(int(core.now), job.calendar.due_through(int(core.now)))  # not a slot that waits
+    # The mark must not pass a slot that a calendar has put off, and that has yet to run.
+    passed = min(int(core.now), job.calendar.due_through(int(core.now)))
     has_initial_delay = job_state.hold and not core.graph.parents(job.name)
     mark = max(job_state.mark, passed) if has_initial_delay else job_state.mark
     first, delay_end = _first_slot_and_delay_end(core, job, mark, job_state.due)

@@ -15,7 +15,7 @@ from pycron.schedule.triggers import Schedule, Without, aligned_to_delay_end
 
 
 def unclaimed_schedule(job: Job, job_state: JobState) -> Schedule:
-    """Return the job's slots, but for one that has been claimed early."""
+    """Return the job's schedule, without any slot that has already been run ahead of its time."""
     schedule = aligned_to_delay_end(job.schedule, job_state.hold)
     return Without(schedule, job_state.early_slot) if job_state.early_slot else schedule
 
@@ -25,12 +25,17 @@ def advanced(
 ) -> JobState:
     """Return the state in which the slots up to `through` are claimed, and the next is awaited."""
     slot = schedule.next_after(through)
-    if not (job.calendar.moves or job_state.moved_slot or job_state.early_slot):
+    has_moves = job.calendar.moves or job_state.moved_slot or job_state.early_slot
+    if not has_moves:
         return job_state._replace(mark=through, due=slot)
     mark = min(through, int(core.now))
-    early_slot = through if through > mark else job_state.early_slot
-    claimed = job_state._replace(mark=mark, early_slot=early_slot if early_slot > mark else 0)
-    return awaiting(core, job, claimed, slot)
+    if through > mark:  # this slot is being claimed ahead of its own time
+        early_slot = through
+    elif job_state.early_slot > mark:
+        early_slot = job_state.early_slot
+    else:
+        early_slot = 0
+    return awaiting(core, job, job_state._replace(mark=mark, early_slot=early_slot), slot)
 
 
 def awaiting(core: Core, job: Job, job_state: JobState, slot: int | None) -> JobState:

@@ -53,7 +53,10 @@ O_co = TypeVar("O_co", covariant=True)
 
 
 class _Declared(Protocol[O_co, R_co]):
-    """Shows mypy both an order's own type and its reply's, so that it can check a rule."""
+    """Shows mypy both an order's own type and its reply's, so that it can check a rule.
+
+    Every order has these two methods. They are named here only for the types that they return.
+    """
 
     def replace(self) -> O_co: ...
 
@@ -79,13 +82,13 @@ def _trigger(core: Core, order: Trigger) -> Triggered:
     """Open a slot for the job now, or refuse if its overlap policy would skip it."""
     job = _loaded_job(core, order.job)
     slot = admission.open_slot(core, job, admission.time_off_schedule(core, job), Cause.MANUAL)
-    if slot.reason:
+    if slot.reason:  # it was skipped, and got no run
         raise PycronError(
             f"{job.name} was not started: {slot.reason} (overlap={job.options.overlap})",
             "wait for it, or end it with `pycron kill`",
         )
     _note(core, order, Topic.TRIGGER, f"triggered run {slot.id}", job.name)
-    return Triggered(job.name, list(range(slot.id, core.state.next_id)))
+    return Triggered(job.name, _runs_since(core, slot.id))
 
 
 @_rule_for(Trial)
@@ -94,13 +97,14 @@ def _try_out(core: Core, order: Trial) -> Triggered:
     job = _loaded_job(core, order.job)
     if order.variables:
         require_storable(order.variables, job.options)
-        if not any(node.accepts_tasks for node in core.nodes_for(job) or [core.node]):
+        nodes = core.nodes_for(job) or [core.node]
+        if not any(node.accepts_tasks for node in nodes):
             message = f"no node that can run {job.name} has --accept-tasks"
             raise PycronError(message, "a variable can change what a job runs, so -e needs one")
     at = admission.time_off_schedule(core, job)
     slot = admission.open_slot(core, job, at, Cause.TRIAL, variables=order.variables)
     _note(core, order, Topic.TRIGGER, f"began trial run {slot.id}", job.name)
-    return Triggered(job.name, list(range(slot.id, core.state.next_id)))
+    return Triggered(job.name, _runs_since(core, slot.id))
 
 
 @_rule_for(Rerun)
@@ -109,14 +113,14 @@ def _rerun(core: Core, order: Rerun) -> Reran:
     job = _loaded_job(core, order.job)
     replay = reruns.plan(core, job, order)
     first_run = core.state.next_id
-    at = replay.spans[0].first
+    first_slot = replay.spans[0].first
     replay = replays.begin(core, job, replay)
-    replays.open_next(core, job, replay)
-    text = f"reran {job.zone.iso(at)} as run {first_run}"
+    replays.open_next(core, job, replay)  # at once, so that the reply can name its runs
+    text = f"reran {job.zone.iso(first_slot)} as run {first_run}"
     if replay.total > 1:
         text += f", the first of {replay.total:,} owed slots"
     _note(core, order, Topic.RERUN, text, job.name)
-    return Reran(job.name, list(range(first_run, core.state.next_id)), replay.total)
+    return Reran(job.name, _runs_since(core, first_run), replay.total)
 
 
 @_rule_for(LetGo)
@@ -127,7 +131,7 @@ def _let_go(core: Core, order: LetGo) -> GivenUp:
     if not slots:
         raise PycronError(f"{job.name} owes no slot", "`pycron status` lists those that do")
     standings.let_go(core, job)
-    # Nothing has been mended, so no recovery is due.
+    # Nothing has been mended, so forget the failures and that a recovery alert was owed.
     core.state.put_job(core.state.of(job.name)._replace(streak=0, alerted_at=None))
     _note(core, order, Topic.ACK, f"let go of {plural(slots, 'owed slot')}", job.name)
     return GivenUp(job.name, slots)
@@ -171,7 +175,10 @@ def _resume_everything(core: Core) -> Paused:
 
 @_rule_for(Kill)
 def _kill(core: Core, order: Kill) -> Killed:
-    """Cancel a run, or all the runs and replays of a job, a task or a batch."""
+    """Cancel a run, or all the runs and replays of a job, a task or a batch.
+
+    `order.dropped` counts the batch's tasks that were already taken out of their queue.
+    """
     target = order.target
     found = _runs_to_kill(core, target)
     stopped = replays.stop(core, target, order.reason) if isinstance(target, str) else []
@@ -237,7 +244,7 @@ def _forget(core: Core, order: Forget) -> Taught:
     """Undo all that has been declared normal for the job."""
     name = _loaded_job(core, order.job).name
     watch = core.state.of(name).watch_or_empty
-    if watch.taught == NO_LESSON and not watch.accepted:
+    if watch.taught == NO_LESSON and not watch.accepted:  # version 0.2 kept lessons in `accepted`
         raise PycronError(f"{name} has not been taught anything", "`pycron show` would list it")
     suspicion.forget(core, name)
     _note(core, order, Topic.ACK, "forgot what was declared normal", name)
@@ -253,6 +260,11 @@ def _loaded_job(core: Core, name: str) -> Job:
     if name not in core.jobs:
         raise NotFoundError(f"no loaded job is named '{name}'", suggest(name, core.jobs))
     return core.jobs[name]
+
+
+def _runs_since(core: Core, first_id: int) -> list[int]:
+    """Return the ids of the runs that have just been created. Ids are given out in order."""
+    return list(range(first_id, core.state.next_id))
 
 
 def _state_name(core: Core, job: str | None) -> str:

@@ -48,14 +48,14 @@ def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_
         slot = slot._replace(outputs=merged_values([slot.outputs, output.outputs]))
     is_last_share = slot.id not in core.index.open_runs
     if is_last_share:
-        slot = slot._replace(
-            outcome=slot.worst_so_far, ended_at=core.now, task=masked_spec(slot.task)
-        )
+        task = masked_spec(slot.task)  # a task's secrets are not kept once it has ended
+        slot = slot._replace(outcome=slot.worst_so_far, ended_at=core.now, task=task)
     core.state.put_slot(slot)
-    if run.is_trial:
+    if run.is_trial:  # its result is kept out of the job's ledger and concerns
         _rearm_delay(core, run.job)
         return
     if slot.outcome and not run.is_task:
+        # The reason of a suspect success is about the doubt, and not about how the slot ended.
         _enter_in_ledger(core, slot, None if run.warning else run.reason)
     if job:
         health.share_ended(core, job, run, output, before=before, slot=slot)
@@ -128,25 +128,28 @@ def _begin_record(core: Core, job: Job, slot: Slot) -> None:
         health.alert_missed(core, job, entry)
 
 
-def _enter_in_ledger(core: Core, slot: Slot, reason: Reason | None = None) -> None:
+def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -> None:
     """Record the standing of slots that have ended, for their concerns and their followers."""
     name = slot.job
     job = core.jobs.get(name)
-    ended = slot.as_stretch()._replace(reason=slot.reason or reason)
+    was_passed_over = slot.reason is not None
+    ended = slot.as_stretch()._replace(reason=slot.reason or run_reason)
     if ended.standing is Standing.DONE:
         _note_done(core, ended.last, name)
     elif not core.precedes(ended.last, core.state.of(name).ended_through):
         core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
     if ended.has_failed and core.is_ahead(core.state.of(name).done_through):
-        # That slot was done before this failure, and must not settle it when its time comes again.
+        # The clock was put back since that slot was done. It really came before this failure, and
+        # must not settle it once the clock has caught up.
         core.state.put_job(core.state.of(name)._replace(done_through=0))
     # A slot comes a second time if the clock is put back, and is missed if that is corrected.
-    was_done_before = bool(slot.reason) and ended.last == core.state.of(name).done_through
+    was_done_before = was_passed_over and ended.last == core.state.of(name).done_through
     if job and ended.is_owed and (was_done_before or core.predates(job, ended.last)):
         ended = ended._replace(standing=Standing.SETTLED)
     if core.state.of(name).is_loaded and not _is_cancelled_replay(core, slot):
         standings.record(core, name, ended)
-    if core.graph.has_dependants(name) or not core.view.claims:
+    has_older_crontab = not core.view.claims  # so this node cannot tell who follows the job
+    if core.graph.has_dependants(name) or has_older_crontab:
         core.ended_slots.append(
             EndedSlots(name, Span(ended.first, ended.last), ended.size, ended.has_started)
         )
@@ -157,14 +160,18 @@ def _is_cancelled_replay(core: Core, slot: Slot) -> bool:
 
     The ledger then keeps what it knew, unless it shows the slot as open.
     """
-    if slot.cause not in REPLAYS or slot.reason or slot.has_started:
+    had_queued_runs_only = not (slot.reason or slot.has_started)
+    if slot.cause not in REPLAYS or not had_queued_runs_only:
         return False
     known = standings.at(core, slot.job, slot.scheduled_at)
     return known is None or known.standing is not Standing.OPEN
 
 
 def _note_done(core: Core, at: float, name: str) -> None:
-    """Advance a job's `done_through` and `ended_through` to a slot that is done."""
+    """Advance a job's `done_through` and `ended_through` to a slot that is done.
+
+    If the clock was put back, this also settles the owed slots that are now dated in the future.
+    """
     job_state = core.state.of(name)
     done = job_state.done_through
     ended = job_state.ended_through
@@ -181,7 +188,7 @@ def _note_done(core: Core, at: float, name: str) -> None:
 def tally(core: Core, run: Run, count: int = 1) -> None:
     """Add an ended run to its job's totals and its strip of recent results."""
     job_state = core.state.of(run.family)
-    changes = {
+    changes = {  # each total is the field that is named after a state, such as `failed`
         str(run.state): getattr(job_state, run.state) + count,
         "recent": (job_state.recent + LETTERS[run.state])[-_RECENT_RESULTS:],
     }

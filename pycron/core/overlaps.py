@@ -1,7 +1,8 @@
 """Finds out whether a run on a node that was cut off overlapped one that it should not have.
 
 Such a run's rivals are its own retry, the next holder of its lock, and later runs of its job. A
-`Reclaim` is the node's claim to the run, made when it is back.
+`Reclaim` is the node's claim to the run, made when it is back. A run's siblings are the other open
+runs of its job for the same share, which is its shard or node. A slot owns a run and its retries.
 """
 
 from collections.abc import Iterable
@@ -27,15 +28,15 @@ def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
 
     They are kept in the claim because they may have ended by the time that the node is back.
     """
-    rivals = {_relation(claim.run, rival): rival for rival in claim.rivals}
+    by_kind = {_relation(claim.run, rival): rival for rival in claim.rivals}
     for other in runs:
         was_over = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
         if not other.started_at or was_over:
             continue
         kind = _relation(claim.run, other)
         if kind:
-            rivals.setdefault(kind, other)
-    return claim._replace(rivals=tuple(rivals.values()))
+            by_kind.setdefault(kind, other)
+    return claim._replace(rivals=tuple(by_kind.values()))
 
 
 def mark_if_overlapped(core: Core, claim: Reclaim) -> Run:
@@ -57,6 +58,7 @@ def mark_if_overlapped(core: Core, claim: Reclaim) -> Run:
     job = core.jobs.get(run.job) or claim.job
     if job:
         entry = Entry(run, claim.slot.task)
+        # This concern only words the alert. It is not stored, since there is nothing to clear.
         concern = Concern(Trouble.SCHEDULER, run.job, reason, core.now, entry)
         concerns.alert(core, Alert(AlertEvent.SCHEDULER, entry, job, concern=concern))
     return run

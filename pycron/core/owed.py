@@ -6,7 +6,8 @@ of consecutive slots that fared alike. A slot has a share for each shard or node
 
 One cause gives one alert, so slots that another job holds up are listed under that job's concern,
 and raise none of their own. A stretch's `held_by` names that job: a step above it in its pipeline,
-or one that it needs. A guard concern only notes that a command's own check declined to run.
+or one that it needs. A concern is a lasting problem, and `known` is the one already raised. A guard
+concern only notes that a command's own check declined to run.
 """
 
 from collections.abc import Sequence
@@ -46,8 +47,9 @@ def _judge_failing(core: Core, job: Job, runs: Sequence[Run]) -> None:
         if known and not known.is_guard:
             concerns.clear(core, job.name, Trouble.FAILING)
         return
-    about = known.entry.run.scheduled_at if known and known.entry else None
-    is_up_to_date = about is None or any(each.covers(about) for each in failed)
+    # The concern names one failed slot, and must move on to another once that one is not owed.
+    named_slot = known.entry.run.scheduled_at if known and known.entry else None
+    is_up_to_date = named_slot is None or any(each.covers(named_slot) for each in failed)
     if known is None or known.is_guard or not is_up_to_date:
         entry = _entry(job, failed[-1])
         reason = Why.LAST_FAILED(run=entry.run.id, ending=FAILURE_VERBS[entry.run.state])
@@ -62,12 +64,13 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     name = job.name
     limit = job.options.late_after
     known = concerns.current(core, name, Trouble.LATE)
+    # Read this first, since `_first_unrun` changes it.
     was_listed = core.state.of(name).ledger_or_empty.listed_under is not None
     waiting = _time_the_wait(core, job, runs, is_late=bool(known))
     unrun = _first_unrun(core, job, runs, is_late=bool(known))
     waiting_since = core.state.of(name).waiting_since or core.now
     if unrun and waiting and waiting_since < unrun.first and not known:
-        unrun = None  # the wait is the first to be late
+        unrun = None  # the wait began first, so it is what will make the job late
     if limit == NEVER or not (unrun or waiting):
         concerns.clear(core, name, Trouble.LATE)
         return NEVER
@@ -108,16 +111,17 @@ def _is_waiting_for_resources(run: Run) -> bool:
 def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Run | None:
     """Return the oldest run that waits for a lock, a place or a node, and note since when.
 
-    One that waits behind its own job's run is judged by that run.
+    None counts while another run of the job is running, since that run is judged instead.
     """
     ready = (run for run in runs if is_ready(run) or _is_waiting_for_resources(run))
-    live = (run for run in ready if run.cause not in REPLAYS)
-    first = min(live, key=attrgetter("scheduled_at"), default=None)
+    not_replays = (run for run in ready if run.cause not in REPLAYS)
+    first = min(not_replays, key=attrgetter("scheduled_at"), default=None)
     is_held_on_purpose = core.is_paused(job.name) and not is_late
     if is_held_on_purpose or any(map(_is_running, runs)):
         first = None
     job_state = core.state.of(job.name)
-    if bool(first) != (job_state.waiting_since is not None):
+    was_waiting = job_state.waiting_since is not None
+    if bool(first) != was_waiting:
         core.state.put_job(job_state._replace(waiting_since=core.now if first else None))
     return first
 
@@ -125,8 +129,8 @@ def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) 
 def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Stretch | None:
     """Return the oldest owed slots that did not run, and that nothing else accounts for.
 
-    It also stores which job, if any, the held-up ones are listed under. One in trouble is
-    preferred.
+    It also stores which job, if any, the held-up ones are listed under. A job that is already late
+    has a concern of its own, and is listed under none.
     """
     ledger = core.state.of(job.name).ledger_or_empty
     first = None
@@ -139,7 +143,8 @@ def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) ->
             blamed_jobs.append(blamed_job)
         elif not first:
             first = each
-    listed_under = min(blamed_jobs, key=lambda name: not is_in_trouble(core, name), default=None)
+    in_trouble = [name for name in blamed_jobs if is_in_trouble(core, name)]
+    listed_under = next(iter(in_trouble or blamed_jobs), None)
     core.state.put_ledger(job.name, listed_under=listed_under)
     return first
 
@@ -150,7 +155,7 @@ def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
     The `failing` concern already stands for the earlier ones.
     """
     owed = ledger.owed
-    if ledger.older_owed:
+    if ledger.older_owed:  # slots that are kept only as a count get a stretch to stand for them
         at = ledger.older_through
         slots = plural(ledger.older_owed, "slot")
         reason = Why.OLDER_OWED(slots=slots, at=job.zone.iso(int(at) + 1))
@@ -184,10 +189,15 @@ def _is_being_made_up(
 
 
 def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: bool) -> bool:
-    """Return whether this open run stands in for these owed slots, as a rerun or in their place."""
+    """Return whether this open run stands in for these owed slots, so that they are not late.
+
+    It may be a rerun of the last of them, or a run for another slot. Under `catch-up=all`, only a
+    slot's own rerun will do.
+    """
     every_slot_matters = core.graph.catches_up_all(job.name)
     if run.cause in REPLAYS or owed.covers(run.scheduled_at):
-        is_rerun = run.id > owed.record and run.slot != owed.record  # `record` is their slot's id
+        # `record` is the id of the owed slot, so a rerun is a newer run that is not part of it.
+        is_rerun = run.id > owed.record and run.slot != owed.record
         settles_all = owed.size == 1 or not every_slot_matters
         return is_rerun and settles_all and run.scheduled_at == owed.last
     waits_for_a_need = run.not_before == FOREVER
@@ -199,7 +209,11 @@ def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: boo
 
 
 def _listed_under(core: Core, job: Job, owed: Stretch) -> str | None:
-    """Return the job under which held-up slots are listed, or None if they stand alone."""
+    """Return the job under which held-up slots are listed, or None if they stand alone.
+
+    That is the job that holds them up, if it is failing or late, or else the one that it is listed
+    under. Otherwise it is that job only while work that could settle them is under way.
+    """
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
         return None
@@ -216,12 +230,12 @@ def is_in_trouble(core: Core, name: str) -> bool:
 
 
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
-    """Return whether a step above is working on a slot that could settle these."""
+    """Return whether a step above, or a needed job, has a slot open that could settle these."""
     is_for_a_need = owed.why is Why.NEED_UNMET
     owes_several = core.state.of(job.name).ledger_or_empty.owed_count > 1
     holder = core.state.of(owed.held_by or "")
     if is_for_a_need and owes_several and not holder.ledger_or_empty.owed:
-        return False  # the needed job will never alert, and may be busy for ever
+        return False  # the needed job owes nothing, so it will never alert, yet may always be busy
     above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
     for at, busy in core.index.open_jobs.items():
         could_settle = is_for_a_need or _could_settle(core, job, owed, at)

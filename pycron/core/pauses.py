@@ -1,6 +1,8 @@
-"""Pausing and resuming: one job, or with the name `TASKS` everything.
+"""Pauses and resumes one job, or everything.
 
-A job that is resumed while everything is paused gets `EXEMPT` as its `paused_until`.
+The pause of everything is kept in the state named `TASKS`, which no job can be called. A job that
+is resumed while everything is paused gets `EXEMPT` as its `paused_until`. A slot is one time at
+which a job is due.
 """
 
 from pycron.core.core import Core
@@ -25,7 +27,8 @@ def resume(core: Core, name: str) -> None:
         pause(core, name, EXEMPT)
         _hurry_delay(core, name)
     elif has_own_pause(core.state.of(name), core.now):
-        pause(core, name, core.now)  # it runs out now, once the slots that it covered are skipped
+        # Let it run out now rather than remove it, so that overdue slots still count as paused.
+        pause(core, name, core.now)
 
 
 def end_expired(core: Core) -> None:
@@ -49,5 +52,6 @@ def _hurry_delay(core: Core, name: str) -> None:
     job = core.jobs.get(name)
     job_state = core.state.of(name)
     is_delay = job is not None and isinstance(job.schedule, Delay) and job_state.due is not None
-    if is_delay and job_state.recent.endswith(LETTERS[SKIPPED]) and not core.is_paused(name):
+    was_last_skipped = job_state.recent.endswith(LETTERS[SKIPPED])
+    if is_delay and was_last_skipped and not core.is_paused(name):
         core.state.put_job(job_state._replace(due=core.now))

@@ -1,7 +1,8 @@
-"""Cutting a span of slots into pieces, so that one decision does for every slot of a piece.
+"""Cuts a span of slots into pieces, so that one decision does for every slot of a piece.
 
-A follower takes its slots from the steps above it, and a pipeline's heads are the jobs at its top.
-A join follows several steps. A stretch is a ledger's record of consecutive slots that fared alike.
+A slot is one time at which a job is due. Scheduled ones fall on whole seconds, and triggered ones
+do not. A follower takes its slots from the steps above it, and a pipeline's heads are the jobs at
+its top. A join follows several steps. A stretch is a record of consecutive slots that fared alike.
 """
 
 from collections.abc import Collection, Iterator
@@ -47,7 +48,10 @@ def split(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
 
 
 def steps_that_matter(core: Core, job: Job) -> Collection[str]:
-    """Return the steps above that bear on a job directly. For most, that is only its parent."""
+    """Return the steps whose slots decide a follower's.
+
+    That is its parent, or for a join or `after-on=any` every step above it.
+    """
     if core.graph.is_join(job.name) or job.options.after_on is AfterOn.ANY:
         return core.graph.above(job.name)
     return core.graph.parents(job.name)
@@ -55,32 +59,37 @@ def steps_that_matter(core: Core, job: Job) -> Collection[str]:
 
 def first_unclaimed(core: Core, job: Job) -> float:
     """Return the earliest slot that a head of this job's pipeline has yet to come to."""
-    due = (core.state.of(head).next_slot for head in core.graph.roots(job.name))
-    return min(filter(None, due), default=NEVER) if core.is_timed(job) else NEVER
+    if not core.is_timed(job):
+        return NEVER
+    next_slots = (core.state.of(head).next_slot for head in core.graph.roots(job.name))
+    return min((at for at in next_slots if at), default=NEVER)
 
 
 def is_own_slot(core: Core, job: Job, at: float) -> bool:
     """Return whether a follower has this slot of a step above it.
 
-    A join has only those that its heads share, or shared when they came. Only the ends of a
-    stretch prove that, since it also spans the slots of a more frequent head.
+    Any follower does, but for a join, which has only the scheduled slots that all its heads share.
     """
     if not (core.graph.is_join(job.name) and is_scheduled(at) and core.is_timed(job)):
         return True
     own = standings.at(core, job.name, at)
-    return (own is not None and at in (own.first, own.last)) or core.has_slot(job, at)
+    # The schedules may have changed since, so the join's own record counts too. Only the ends of
+    # a stretch prove a slot, since its inside also spans the slots of a more frequent head.
+    is_on_record = own is not None and at in (own.first, own.last)
+    return is_on_record or core.has_slot(job, at)
 
 
 def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
     """Return the seconds within a span at which anything that bears on this job changes."""
     above = steps_that_matter(core, job)
     job_state = core.state.of(job.name)
+    # The job's slots begin after it was created, and after the last that its own schedule ran.
     edges = {job_state.created + 1, job_state.mark + 1, first_unclaimed(core, job)}
     for name in (job.name, *above):
         for each in core.state.of(name).ledger_or_empty.stretches:
             edges.update((each.first, each.last + 1))
     for interval in job.calendar.within(int(span.first), int(span.last)):
         edges.update((interval.first, interval.last + 1))
-    for at in core.index.open_jobs:
+    for at in core.index.open_jobs:  # a slot that any job has open is a piece by itself
         edges.update((at, at + 1))
     return sorted(int(at) for at in edges if span.first < at <= span.last and is_scheduled(at))

@@ -1,4 +1,4 @@
-"""Runs that are ready to start, by priority and then age."""
+"""Holds the runs that are ready to start, in order of priority and then age."""
 
 from collections.abc import Callable, Iterable, Mapping
 from heapq import heapify, heappop, heappush
@@ -9,6 +9,8 @@ from pycron.model.run import QUEUED, Run
 Obstacle = tuple[str, str]
 TASK_PLACES = ("tasks", "")
 A_PAUSE = ("pause", "")
+# A run's priority, age and id, and then the obstacle that woke it. No obstacle is () and not None,
+# so that entries can be compared.
 _Entry = tuple[int, float, int, Obstacle | tuple[()]]
 
 
@@ -18,8 +20,8 @@ def is_ready(run: Run | None) -> bool:
 
 
 def _entry(run: Run) -> _Entry:
-    """Return a run's heap entry. Its last field is the obstacle that woke it, at first none."""
-    return *run.place_in_queue, run.id, ()
+    priority, age = run.place_in_queue
+    return priority, age, run.id, ()
 
 
 class ReadyQueue:
@@ -72,7 +74,7 @@ class ReadyQueue:
             priority, age, run_id, woken_by = heappop(self._ready)
             run = self._runs.get(run_id)
             obstacle = obstacle_of(run) if run and is_ready(run) else None
-            if woken_by and obstacle != woken_by:
+            if woken_by and obstacle != woken_by:  # it is past that, so the next may be too
                 self.wake_first(woken_by)
             if obstacle:
                 heappush(self._parked.setdefault(obstacle, []), (priority, age, run_id, ()))

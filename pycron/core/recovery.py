@@ -2,7 +2,8 @@
 
 A cluster evicts a silent node, and records its runs as interrupted. If the node comes back, it
 reclaims them: each is taken back, stopped, or has only its record corrected. A slot is one time at
-which a job is due, and a run is one attempt at it. A pinned run may start only on its `owner`.
+which a job is due, and a run is one attempt at it. A pinned run may start only on its `owner`, and
+a run's siblings are the other open runs of its job.
 """
 
 from typing import Any
@@ -30,7 +31,7 @@ from pycron.model.run import (
 from pycron.model.slot import Slot
 from pycron.model.standing import Standing
 
-_SHORTAGE_WAIT = 0.25
+_SHORTAGE_WAIT = 0.25  # seconds before a run that could not start is tried again
 _RECLAIMABLE = (RUNNING, INTERRUPTED, KILLED)  # how a cluster may have left a silent node's run
 
 
@@ -42,13 +43,15 @@ def requeue(core: Core, run: Run, reason: Reason) -> None:
     elif reason.why is Why.STOPPING and not _can_run_later(core, run):
         endings.cancel(core, waiting._replace(started_at=None, waited=None), reason, MISSED)
     else:
+        # It keeps its `started_at`, by which `admit_delayed` knows that it was admitted before.
         core.state.put_run(waiting._replace(not_before=core.now + _SHORTAGE_WAIT))
 
 
 def _can_run_later(core: Core, run: Run) -> bool:
     """Return whether a run that a stopping scheduler did not start may stay queued.
 
-    A slot that fell due just as its scheduler stopped fares like one a moment after that.
+    Any may, but for one that had only just fallen due. Like a slot that falls in the downtime, that
+    one is missed, unless its job catches up or another node of a cluster can take it.
     """
     job = core.jobs.get(run.job)
     is_just_due = (
@@ -64,7 +67,7 @@ def adopt_survivor(core: Core, event: Survived) -> None:
     It stays open, to count for overlap and locks. Its reason makes it read as interrupted.
     """
     run = core.state.runs.get(event.run)
-    if run and not event.is_handed_over:
+    if run and not event.is_handed_over:  # a run that a restart hands over goes on unchanged
         reason = Why.SURVIVING(pid=event.pid, marker=run.marker)
         core.state.put_run(run._replace(owner=core.node.token, pid=event.pid, reason=reason))
 
@@ -78,7 +81,8 @@ def evict(core: Core, event: Evict) -> None:
         reason = run.stop_requested or event.reason
         ended = endings.cut_short(core, run, state, reason, event.seen_at)
         endings.end(core, core.job_of(run), ended)
-    pinned = [run for run in runs if run.owner == event.owner and run.pin]  # with those retries
+    # `runs` is a live view, so by now it also has the retries that those endings have queued.
+    pinned = [run for run in runs if run.owner == event.owner and run.pin]
     for run in pinned:
         endings.cancel(core, run, event.reason, MISSED)
 
@@ -94,7 +98,8 @@ def reclaim(core: Core, event: Reclaim) -> None:
 def _reclaim_live(core: Core, event: Reclaim) -> None:
     """Take back a run whose process is still alive here, or stop it if others have moved on."""
     stop = Stop(event.run.id, INTERRUPTED, Why.TAKEN_OVER())
-    if event.run.id in core.state.runs or event.run.state not in _RECLAIMABLE:
+    is_open_again = event.run.id in core.state.runs
+    if is_open_again or event.run.state not in _RECLAIMABLE:
         core.actions.append(stop)
         return
     run = overlaps.mark_if_overlapped(core, event)
@@ -103,7 +108,7 @@ def _reclaim_live(core: Core, event: Reclaim) -> None:
     if _has_been_retried(run, retries) or is_overtaken:
         core.actions.append(stop)
         was_just_marked = run != event.run
-        if was_just_marked and run.state is not RUNNING:
+        if was_just_marked and run.state is not RUNNING:  # storing a running one would reopen it
             core.state.put_run(run)
     else:
         _take_back(core, event._replace(run=run), retries)
@@ -157,7 +162,7 @@ def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
         slot = _without_its_ending(core, slot, run)
         run = run.become(RUNNING, reason=None, ended_at=None, retry_at=None)
     state.put_slot(slot._replace(outcome=None, ended_at=None))
-    if not event.ended:  # or it would take its lock from the next holder
+    if not event.ended:  # an ended run, stored as running, would take its lock from the next holder
         state.put_run(run)
     for retry in retries:
         why = Why.ALREADY_ENDED if event.ended else Why.NOT_NEEDED
@@ -174,7 +179,8 @@ def _correct(core: Core, run: Run, ended: Ended) -> None:
     """
     state, reason = endings.judge(ended.job.options, ended)
     real = run._replace(state=state, reason=reason, ended_at=ended.at, exit=ended.exit)
-    if run.state not in (RUNNING, state):
+    was_counted_wrongly = run.state not in (RUNNING, state)
+    if was_counted_wrongly:  # each total is the field that is named after a state
         totals = core.state.of(run.family)
         changes: dict[str, Any] = {state: getattr(totals, state) + 1}
         changes[run.state] = max(0, getattr(totals, run.state) - 1)
@@ -190,10 +196,10 @@ def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
     """
     before = slot
     job_state = core.state.of(run.family)
-    if run.retry_at is None:
-        slot = outcomes.with_share(slot, run, -1)
+    if run.retry_at is None:  # as a last attempt, it was counted towards its slot
+        slot = outcomes.with_share(slot, run, count=-1)
     elif run.pin:  # its retry was for the same node, and was given up with it
-        slot = outcomes.with_share(slot, run._replace(state=FAILED), -1)
+        slot = outcomes.with_share(slot, run._replace(state=FAILED), count=-1)
     if before.worst_so_far in FAILURES and slot.worst_so_far not in FAILURES:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:

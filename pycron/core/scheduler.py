@@ -4,7 +4,8 @@ A slot is one time at which a job is due, and to claim it is to give it a run or
 none. It is handed from `due` to `admission`, `dispatch`, `endings` and `outcomes`, in that order.
 That records what became of it. `following` then decides the jobs that run after it, and `watching`
 raises a concern if its work stays undone. A replay is a rerun or backfill of past slots. A gap says
-why the scheduler may have fallen behind.
+why the scheduler may have fallen behind. In a cluster, `view.peers` are the live nodes, and only a
+node with the crontab in force has `view.claims`. A lone scheduler has no peers, and always claims.
 """
 
 from collections.abc import Sequence
@@ -62,12 +63,12 @@ class Scheduler:
         self._intake = TaskIntake(self.core)
         self._faults = FaultWatch(self.core)
         self._lookahead = Lookahead(self.core, lead)
-        self._gap = due.STALL
-        self._replays_due = NEVER
+        self._gap = due.STALL  # the reason for overdue slots, unless an event gives a better one
+        self._replays_due = NEVER  # when to go on with replays that one decision did not finish
         self._is_draining = False  # the scheduler is stopping
         self._is_aside = False  # the cluster does not count this node as alive
         self._is_quiescing = False  # a restart is near
-        self.claimed_through: float | None = None
+        self.claimed_through: float | None = None  # when it last dealt with all that was due
 
     def see(self, view: View) -> None:
         """Take in which nodes are alive, and whether this one may claim slots."""
@@ -76,7 +77,7 @@ class Scheduler:
             # A node is left out if its clock is too far off, and is then trusted with no timer.
             is_among_peers = any(peer.token == self.core.node.token for peer in view.peers)
             self._is_aside = bool(view.peers) and not is_among_peers
-            self.core.index.ready.rebuild()
+            self.core.index.ready.rebuild()  # runs that could not start here before now may
 
     def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
         """Apply the events and all that is due by now, and return the actions to carry out.
@@ -94,8 +95,9 @@ class Scheduler:
             for event in batch:
                 self._apply(event)
                 following.follow(core)
-            # By the clock, and not the core's time, or one step ahead could lead to the next.
-            if not batch and self.deadline() <= now.wall:
+            # Judge by the real clock. By the core's time, one move ahead could lead to the next.
+            is_woken_by_timer = not batch and self.deadline() <= now.wall
+            if is_woken_by_timer:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
             self._do_what_is_due()
         except BaseException:
@@ -116,6 +118,7 @@ class Scheduler:
 
     @property
     def _is_working(self) -> bool:
+        """Return whether this node may fire timers and start runs."""
         return not (self._is_draining or self._is_aside or self._is_quiescing)
 
     def _next_slot(self) -> float:
@@ -136,20 +139,34 @@ class Scheduler:
         """Do all that is now due: fire timers, start runs, review concerns and ask for stops."""
         core = self.core
         if self._is_working:
-            following.follow(core)
-            if min(self._next_slot(), self._next_wait_ends()) <= core.now:
-                self._fire_timers()
-            if core.index.replaying and core.view.claims:
-                self._advance_replays()
-            self.claimed_through = core.now
-            self._dispatcher.start_ready()
-            self._intake.ask_if_low()
-        dispatch.explain_waits(core)
+            self._start_due_work()
+        dispatch.explain_waits(core)  # before the review, whose concerns quote these reasons
         if self._is_working:
-            self._faults.review()
-            if core.view.claims:
-                watching.review(core)
-                standings.trim_ledgers(core)
+            self._review_concerns()
+        self._ask_for_stops()
+
+    def _start_due_work(self) -> None:
+        """Queue the runs that are due, start those that can start, and ask for more tasks."""
+        core = self.core
+        following.follow(core)
+        if min(self._next_slot(), self._next_wait_ends()) <= core.now:
+            self._fire_timers()
+        if core.index.replaying and core.view.claims:
+            self._advance_replays()
+        self.claimed_through = core.now
+        self._dispatcher.start_ready()
+        self._intake.ask_if_low()
+
+    def _review_concerns(self) -> None:
+        """Update the scheduler's own concerns, and on a node that claims slots the jobs' too."""
+        self._faults.review()
+        if self.core.view.claims:
+            watching.review(self.core)
+            standings.trim_ledgers(self.core)  # a review may have settled some slots
+
+    def _ask_for_stops(self) -> None:
+        """Ask for a stop of each run on this node that has been killed or replaced."""
+        core = self.core
         for run_id in core.index.stopping:
             run = self.state.runs[run_id]
             if run.owner == core.node.token and run.stop_requested:
@@ -185,13 +202,14 @@ class Scheduler:
             case events.Load():
                 self._load(event)
             case events.Boot():
-                # Not sooner: the cluster may have taken tasks that a crash left in this queue.
+                # Let this machine's task queue be read. That must not happen sooner, since the
+                # cluster may already have taken tasks that a crash left in it.
                 core.actions.append(Admitted(shared=False))
                 if not event.is_restart:
                     boot.open_slots(core)
             case events.Quiesce():
                 self._is_quiescing = event.is_on
-                self._gap = due.RESTART
+                self._gap = due.RESTART  # on going on again, for the slots that fell due meanwhile
             case events.Drain():
                 self._is_draining = True
                 core.actions.append(Drained())
@@ -211,8 +229,8 @@ class Scheduler:
                 recovery.reclaim(core, event)
             case events.RanBefore():
                 unrecorded.close_again(core, event.run)
-            case _:
-                self._answer(event)
+            case order:
+                self._answer(order)
 
     def _apply_process_event(self, event: events.Ended | events.Spawned | events.Refused) -> None:
         """Record that a process started, ended or was refused, if its run is ours."""
@@ -233,7 +251,7 @@ class Scheduler:
         if core.jobs and not core.view.peers:
             self._do_what_is_due()  # this second still belongs to the old jobs
         core.load(event.jobs)
-        if core.view.claims:
+        if core.view.claims:  # renames come first, so that all the rest sees the new names
             edits.carry_over(core)
         core.index.rebuild_timers()
         core.stopping_through = event.stopping_through
@@ -279,7 +297,7 @@ class Scheduler:
             if self._is_draining and order.starts_runs:
                 raise PycronError("the scheduler is stopping")
             if isinstance(order, Kill):
-                self._intake.cancel(order)
+                self._intake.cancel(order)  # a task that is still in its queue needs a run to kill
             body = orders.carry_out(self.core, order)
         except PycronError as error:
             body = Refusal.of(error)

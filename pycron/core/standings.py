@@ -4,7 +4,8 @@ A slot is one time at which a job is due. A ledger is a list of stretches, each 
 that fared alike. A stretch's standing is open, done, excused, owed (its work is undone) or settled
 (undone, but no longer wanted). Owed slots that no longer fit are kept only as a count,
 `older_owed`. A step is a job in a pipeline, and its followers run after it. A replay is a rerun or
-backfill, and its `going` slots are those that it has open.
+backfill, and its `going` slots are those that it has open. Scheduled slots fall on whole seconds,
+and triggered ones do not. A `schedule` of None means that the clock does not give the job's slots.
 """
 
 import math
@@ -39,15 +40,15 @@ def record(core: Core, name: str, new: Stretch) -> None:
     job = core.jobs.get(name)
     job_state = core.state.of(name)
     if not (job_state.ledger or new.is_owed or _keeps_every_outcome(core, name)):
-        return
+        return  # a healthy job outside any pipeline needs no ledger
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     stretches = job_state.ledger_or_empty.stretches
     _count_unplaceable(core, name, schedule, new)
     for piece in _without_failures(schedule, new, stretches):
         others = [rest for each in stretches for rest in _without(schedule, each, piece)]
-        stretches = _joined(schedule, others, piece)
+        stretches = _merged_in(schedule, others, piece)
     core.state.put_ledger(name, stretches=stretches)
-    core.ledgers_to_trim[name] = None
+    core.trim_later(name)
     if job:
         settle(core, job)
 
@@ -59,14 +60,16 @@ def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, new: St
     one that it was recorded under.
     """
     ledger = core.state.of(name).ledger_or_empty
-    cut = find(ledger.stretches, new.first)
+    old = find(ledger.stretches, new.first)
     is_one_run = new.size == 1 and new.has_started
-    if not (is_one_run and cut and cut.is_owed and cut.size > 1):
+    if not (is_one_run and old and old.is_owed and old.size > 1):
         return
-    is_rescheduled = any(core.state.of(head).since >= cut.first for head in core.graph.roots(name))
-    lost = cut.size - 1 - sum(rest.size for rest in _without(schedule, cut, new))
+    is_rescheduled = any(core.state.of(head).since >= old.first for head in core.graph.roots(name))
+    still_owed = old.size - 1
+    still_placed = sum(rest.size for rest in _without(schedule, old, new))
+    lost = still_owed - still_placed
     if is_rescheduled and lost > 0:
-        through = max(ledger.older_through, cut.last - 1)
+        through = max(ledger.older_through, old.last - 1)
         core.state.put_ledger(name, older_owed=ledger.older_owed + lost, older_through=through)
 
 
@@ -79,14 +82,14 @@ def settle(core: Core, job: Job) -> float:
     ledger = job_state.ledger_or_empty
     if not ledger.owed_count:
         return NEVER
-    outdone_before = 0 if core.is_ahead(job_state.done_through) else core.done_through(job.name)
-    window = core.catch_up_window(job)
-    before = min(outdone_before, core.now - window)
-    _settle_before(core, job, before)
-    first_owed = min(
-        (each.first for each in core.state.of(job.name).ledger_or_empty.owed), default=NEVER
-    )
-    return first_owed + window + 1 if first_owed < outdone_before else NEVER
+    # A slot that was done before the clock was put back settles nothing.
+    latest_done = 0 if core.is_ahead(job_state.done_through) else core.done_through(job.name)
+    window = core.catch_up_window(job)  # only a slot that is older than this can be settled
+    _settle_before(core, job, min(latest_done, core.now - window))
+    still_owed = core.state.of(job.name).ledger_or_empty.owed
+    first_owed = min((each.first for each in still_owed), default=NEVER)
+    is_only_too_recent = first_owed < latest_done
+    return first_owed + window + 1 if is_only_too_recent else NEVER
 
 
 def let_go(core: Core, job: Job) -> None:
@@ -127,6 +130,7 @@ def trim_ledgers(core: Core) -> None:
         owed = ledger.owed
         overflow = owed[:-MAX_OWED_STRETCHES]
         wanted = _still_wanted(core, name, [each for each in ledger.stretches if not each.is_owed])
+        # Stretches can hold dicts, which cannot be hashed, so the set has their identities.
         kept = {id(each) for each in (*owed[-MAX_OWED_STRETCHES:], *wanted)}
         if len(kept) < len(ledger.stretches):
             core.state.put_ledger(
@@ -148,7 +152,7 @@ def _keeps_every_outcome(core: Core, name: str) -> bool:
     A pipeline's steps and a replay are decided by those.
     """
     is_step = bool(core.graph.followers(name) or core.graph.parents(name))
-    may_be_a_step_elsewhere = not core.view.claims
+    may_be_a_step_elsewhere = not core.view.claims  # this node's crontab is not the one in force
     return is_step or may_be_a_step_elsewhere or name in core.index.replaying
 
 
@@ -156,7 +160,8 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
     """Return the latest of these stretches, and the earlier ones that some step may yet read."""
     if not _keeps_every_outcome(core, name):
         return []
-    if len(stretches) <= _RECENT_STRETCHES or core.state.of(name).ledger_or_empty.unfollowed:
+    has_undecided_followers = core.state.of(name).ledger_or_empty.unfollowed
+    if len(stretches) <= _RECENT_STRETCHES or has_undecided_followers:
         return stretches
     awaited = _awaited_slots(core, name)
     earlier = [
@@ -179,7 +184,7 @@ def _awaited_slots(core: Core, name: str) -> list[Span]:
         for each in core.state.of(follower).ledger_or_empty.stretches:
             if each.standing is Standing.OPEN or (each.is_owed and owes_all):
                 awaited.append(Span(each.first, each.last))
-            elif each.is_owed:
+            elif each.is_owed:  # only its latest slot would be rerun
                 awaited.append(Span(each.last, each.last))
     return awaited
 
@@ -203,7 +208,7 @@ def _settle_before(core: Core, job: Job, before: float) -> None:
             stretches.append(_settled(_part(schedule, each, each.first, edge - 1)))
             stretches.append(_part(schedule, each, edge, each.last))
     core.state.put_ledger(job.name, stretches=tuple(stretches))
-    core.ledgers_to_trim[job.name] = None
+    core.trim_later(job.name)
 
 
 def _settled(stretch: Stretch) -> Stretch:
@@ -213,7 +218,7 @@ def _settled(stretch: Stretch) -> Stretch:
 def _overlap(stretch: Stretch, other: Stretch | Span) -> bool:
     """Return whether two stretches have a slot in common.
 
-    A triggered slot is in no scheduled one.
+    A triggered slot is never part of a stretch of scheduled ones, even if it falls within it.
     """
     if is_scheduled(stretch.first) != is_scheduled(other.first):
         return False
@@ -250,7 +255,7 @@ def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float)
 
     That end is a slot, even if the schedule has changed since and no longer has it.
     """
-    schedule = schedule or Schedule()
+    schedule = schedule or Schedule()  # which has no slots
     if start == stretch.first:
         first = start
         last = schedule.latest(int(start), int(end)) or start
@@ -260,7 +265,9 @@ def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float)
     return stretch._replace(first=first, last=last, size=1 + schedule.count(int(first), int(last)))
 
 
-def _joined(schedule: Schedule | None, others: list[Stretch], new: Stretch) -> tuple[Stretch, ...]:
+def _merged_in(
+    schedule: Schedule | None, others: list[Stretch], new: Stretch
+) -> tuple[Stretch, ...]:
     """Return the stretches with the new one added, merged with any neighbour that fared alike."""
     if schedule is None or not is_scheduled(new.first):
         return *others, new
@@ -291,5 +298,6 @@ def _fared_alike(one: Stretch, other: Stretch) -> bool:
         and (one.standing, one.outcome) == (other.standing, other.outcome)
         and (one.has_started, one.values) == (other.has_started, other.values)
         and (one.why, one.blamed) == (other.why, other.blamed)
-        and (one.why is not Why.HELD_UP or one.reason == other.reason)  # followers repeat it
+        # Followers copy the words of a `HELD_UP`, so those must be the same too.
+        and (one.why is not Why.HELD_UP or one.reason == other.reason)
     )

@@ -28,10 +28,10 @@ class State:
         self.runs: dict[int, Run] = {}
         self.job_states: dict[str, JobState] = {}
         self.index = Index(self.runs, self.job_states)
-        # A job's latest slot, while that is one that was passed over and that the next could join.
+        # A job's latest slot, if that was passed over. The next may be added to the same record.
         self.last_passed_over: dict[str, Slot] = {}
-        self.next_id = 1
-        self.commit()
+        self.next_id = 1  # slots and runs share one counter
+        self.commit()  # creates the empty lists of changes
 
     def of(self, job: str) -> JobState:
         """Return a job's state, or a blank one if it has none."""
@@ -52,11 +52,11 @@ class State:
         self._changed_slots[slot.id] = slot
         if slot.outcome is None:
             self.slots[slot.id] = slot
-        if before is None:
+        if before is None:  # it was not open, so it counts as its job's latest slot
             self.next_id = max(self.next_id, slot.id + 1)
             previous = self.last_passed_over.pop(slot.job, None)
             self._passed_over_before.setdefault(slot.job, previous)
-            if slot.reason:
+            if slot.reason:  # it was passed over
                 self.last_passed_over[slot.job] = slot
 
     def put_run(self, run: Run) -> None:
@@ -64,14 +64,14 @@ class State:
         before = self.runs.get(run.id)
         self._runs_before.setdefault(run.id, before)
         self.changed_runs[run.id] = run
-        self.index.replace_run(before, run if run.state in OPEN else None)
+        self.index.replace_run(before, run if run.state in OPEN else None)  # also updates `runs`
         if run.id >= self.next_id:
             self.next_id = run.id + 1
 
     def put_job(self, job_state: JobState) -> None:
         before = self.job_states.get(job_state.job)
         self._job_states_before.setdefault(job_state.job, before)
-        self.index.replace_job(before, job_state)
+        self.index.replace_job(before, job_state)  # also updates `job_states`
 
     def put_watch(self, job: str, **changes: Any) -> None:
         """Change fields of a job's `Watch`, which holds its concerns and what it has learned."""

@@ -1,8 +1,11 @@
 """Explains why a follower does not run. The reason says if its slot is excused, and whom to blame.
 
-A follower runs after its parents, and a join has several. A stretch is a ledger's record of what
-became of some slots. `HELD_UP` means that a step above left its work undone, so the follower owes
-the slot too. `STOPPED_BY` means that the step had a good reason not to run, so it owes nothing.
+A slot is one time at which a job is due. Scheduled ones fall on whole seconds, and triggered ones
+do not. A follower runs after its parents, and a join has several, which are its branches. A stretch
+is a record of what became of some slots.
+
+`HELD_UP` means that a step above left its work undone, so the follower owes the slot too.
+`STOPPED_BY` means that the step had a good reason not to run, so the follower is excused.
 """
 
 from pycron.core import standings
@@ -36,13 +39,17 @@ def why_one_sided(core: Core, job: Job, at: float) -> Reason | None:
 
 
 def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
-    """Return why a follower's `after-on` is not met, or None if the slot never came near it."""
+    """Return why a follower's `after-on` is not met, or None if no parent has this slot on record.
+
+    A parent's undone work is blamed first, then one that chose not to run, then one with no record,
+    and last one that lost the slot to an overlap.
+    """
     parents = {name: standings.at(core, name, at) for name in core.graph.parents(job.name)}
     recorded = {name: each for name, each in parents.items() if each}
     if not recorded:
         return None
     unsuccessful = {name: each for name, each in recorded.items() if not each.has_succeeded}
-    first = next(iter(unsuccessful), None)
+    first = next(iter(unsuccessful), None)  # a parent's name
     if job.options.after_on is AfterOn.FAILURE:
         return _stopped_by(first, unsuccessful[first]) if first else Why.NOTHING_FAILED()
 
@@ -110,7 +117,7 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
     """Return the excuse that names this step, or the one further up that stopped it."""
     if stretch.reason and stretch.why is Why.STOPPED_BY:
         return stretch.reason
-    if stretch.reason and stretch.why is Why.HELD_UP:
+    if stretch.reason and stretch.why is Why.HELD_UP:  # the same words, but as an excuse
         details = stretch.reason.details
         return Why.STOPPED_BY(job=details["job"], ending=details["mishap"])
     return Why.STOPPED_BY(job=name, ending=_verb(stretch))
@@ -119,7 +126,7 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
 def _lost_to_overlap(core: Core, job: Job, at: float, name: str, stretch: Stretch) -> Reason:
     """Return the reason for a slot that a step above skipped because it was still busy.
 
-    A join that has done no work lately gets a reason of its own, since it may never run.
+    That is an excuse, but not for a join that has done no work lately, since it may never run.
     """
     busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
     if core.graph.is_join(job.name) and not _is_at_work(core, job, at):
@@ -138,12 +145,15 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
 
 
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
-    """Return why a branch of a join has no record of a slot that another branch has."""
+    """Return why a branch of a join has no record of a slot that another branch has.
+
+    The branch is disabled, or it never had the slot (`NOT_JOINED`), or its record has been dropped.
+    """
     is_by_the_clock = is_scheduled(at) and core.is_timed(join)
     heads = (core.jobs[head].schedule for head in core.graph.roots(join.name))
-    comes_by_itself = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
+    is_automatic = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
     disabled = parent in core.jobs and _disabled_step(core, parent, at)
-    if disabled and comes_by_itself:
+    if disabled and is_automatic:
         return Why.BRANCH_DISABLED(job=disabled)
     if parent not in core.jobs or not is_by_the_clock:
         return Why.NOT_JOINED(job=parent)

@@ -45,7 +45,7 @@ class Doubt(NamedTuple):
 def find_doubt(core: Core, job: Job, run: Run, evidence: Evidence) -> Doubt | None:
     """Return the most telling sign that a success was false, with the lessons of them all."""
     watch = core.state.of(run.job).watch_or_empty
-    signs = [
+    signs = [  # each is a `Doubt` or something false, and the most telling comes first
         evidence.errors and _error_printed(core, job, evidence),
         evidence.produced is not None and _file_shrank(job, watch, evidence.produced),
         _too_quick(job, watch, run.duration),
@@ -64,11 +64,11 @@ def _doubt(reason: Reason, lesson: Lesson = NO_LESSON) -> Doubt:
 
 def _error_printed(core: Core, job: Job, evidence: Evidence) -> Doubt | None:
     """Return a doubt about the first error line that nothing explains, or None."""
-    errors = dict(_unexplained(core, job, evidence))
-    if not errors:
+    by_shape = dict(_unexplained(core, job, evidence))
+    if not by_shape:
         return None
-    first = next(iter(errors.values()))
-    lesson = Lesson(lines=tuple(errors)[:_MOST_LINES_IN_A_LESSON])
+    first = next(iter(by_shape.values()))
+    lesson = Lesson(lines=tuple(by_shape)[:_MOST_LINES_IN_A_LESSON])
     return Doubt(first.text, Why.ERROR_IN_LOG(file=first.log) if first.log else None, lesson)
 
 
@@ -91,7 +91,8 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
     known_errors = suspect.lesson.lines if suspect else ()
     for error in evidence.errors:
         shape = shape_of(error.text)
-        # A line that may be another run's raises nothing, but nor does it let a concern clear.
+        # In a shared log, a line may be another run's. It then counts only to keep up a doubt
+        # that the same line has already raised.
         counts = error.is_own or shape in known_errors
         is_normal = shape in watch.taught.lines or _checksum(error.text) in watch.accepted
         if counts and not is_normal and not has_fallback(error.text, *shell_of(job)):
@@ -107,7 +108,7 @@ def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
     """Return a doubt if a run took less than `min-duration`, or far less than its steady usual."""
     if seconds is None:
         return None
-    # Runs of under a second are all alike, since their times are mostly noise.
+    # Half of a taught duration is still normal. Times of under a second are mostly noise.
     was_taught_as_normal = any(max(seconds, 1) >= each / 2 for each in watch.taught.durations)
     if was_taught_as_normal:
         return None
@@ -158,6 +159,7 @@ def note_product(core: Core, job: Job, size: int | None) -> None:
 def teach(core: Core, name: str, lesson: Lesson) -> None:
     """Take what made a run suspect to be normal for its job from now on."""
     watch = core.state.of(name).watch_or_empty
+    # Keep the file's size as it was before any was taught, so that `forget` can go back to it.
     is_first_size = lesson.sizes and not watch.taught.sizes
     untaught = watch.product if is_first_size else watch.untaught_product
     core.state.put_watch(name, taught=_combined(watch.taught, lesson), untaught_product=untaught)
@@ -166,12 +168,13 @@ def teach(core: Core, name: str, lesson: Lesson) -> None:
 def forget(core: Core, name: str) -> None:
     """Undo all teaching, and what has been learned from the runs that it let pass."""
     watch = core.state.of(name).watch_or_empty
-    quick = _STEADY * max(watch.taught.durations, default=-1)
+    # Runs about as quick as a taught one passed only for that. With none taught, all are kept.
+    quick_limit = _STEADY * max(watch.taught.durations, default=-1)
     core.state.put_watch(
         name,
         taught=NO_LESSON,
         accepted=(),
-        durations=tuple(each for each in watch.durations if each > quick),
+        durations=tuple(each for each in watch.durations if each > quick_limit),
         product=watch.untaught_product or watch.product,
         untaught_product=None,
     )

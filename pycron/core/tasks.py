@@ -2,7 +2,8 @@
 
 Tasks wait in a `TaskQueue`: this machine's, or the cluster's (`shared`). Only the first few of each
 lock, a window, are admitted at a time. Each of those gets a slot, which is the record that owns its
-runs. Tasks with no lock count as having the lock "". An awaited task came from `submit --wait`.
+runs. Tasks with no lock count as having the lock "". An awaited task came from `submit --wait`. A
+lock is crowded once its window is full. `is_paused(TASKS)` asks whether everything is paused.
 """
 
 from collections import deque
@@ -56,6 +57,7 @@ class Feeder:
         self._read_at = min(self._read_at, at)
 
     def begin_read(self) -> None:
+        """Note that a read has begun. No other is due until `end_read`."""
         self._is_reading = True
         self._read_at = NEVER
 
@@ -78,9 +80,10 @@ class TaskIntake:
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        # The locks that have further tasks in a queue, by whether that queue is shared.
         self._locks_with_more: dict[bool, set[str]] = {}
         self._read_while_paused: set[bool] = set()  # queues, by whether they are shared
-        # A read that was already under way may still bring these.
+        # Tasks and batches that were killed. A read that was under way may still bring them.
         self._cancelled: deque[str] = deque(maxlen=100)
 
     def admit(self, event: Admit) -> None:
@@ -90,9 +93,10 @@ class TaskIntake:
             self._read_while_paused.add(event.shared)
             event = _only_awaited(event)
         more = set(event.more)
-        lowest = self._lowest_priorities({task.lock for task in event.tasks})
+        to_beat = self._lowest_priorities({task.lock for task in event.tasks})
         for task in event.tasks:
-            if task.lock in lowest and task.priority <= lowest[task.lock]:
+            is_crowded_out = task.lock in to_beat and task.priority <= to_beat[task.lock]
+            if is_crowded_out:  # it stays in its queue
                 more.add(task.lock)
             elif not (task.name in self._cancelled or batch_of(task.name) in self._cancelled):
                 self._open_slot(task)
@@ -102,8 +106,8 @@ class TaskIntake:
     def cancel(self, kill: Kill) -> None:
         """Give a task that is still in its queue a slot, so that it is cancelled on the record."""
         name = str(kill.target)
-        task = kill.shared_task
-        if kill.task and isinstance(kill.target, str):
+        task = kill.shared_task  # from the cluster's queue
+        if kill.task and isinstance(kill.target, str):  # the command of one in this machine's
             task = Task(name, task_spec(kill.task), due=self._core.now)
         if task:
             self._open_slot(task)
@@ -135,7 +139,7 @@ class TaskIntake:
         """Return how many admitted tasks count against a lock's window."""
         index = self._core.index
         state = self._core.state
-        if self._core.is_paused(TASKS):  # those that it holds must not crowd out the rest
+        if self._core.is_paused(TASKS):  # only awaited tasks can start, so only they count
             waiting = (run for run in state.runs.values() if run.is_task and is_ready(run))
             specs = (state.slots[run.slot].task for run in waiting if (run.lock or "") == lock)
             return sum(map(is_awaited, specs))

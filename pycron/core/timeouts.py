@@ -1,4 +1,4 @@
-"""Timeouts. They run on this node's monotonic clock, so they hold even while Redis is away."""
+"""Times runs out by this node's monotonic clock, so that limits hold even while Redis is away."""
 
 from pycron.core.actions import Stop
 from pycron.core.timers import Timetable
@@ -21,7 +21,8 @@ class Timeouts:
         self._live[run] = (started + timeout, timeout)
         self._timetable.add(started + timeout, run)
         if self._timetable.is_bloated(len(self._live)):  # by short runs with long timeouts
-            self._timetable = Timetable((at, live) for live, (at, _) in self._live.items())
+            deadlines = ((deadline, run_id) for run_id, (deadline, _) in self._live.items())
+            self._timetable = Timetable(deadlines)
 
     def end(self, run: int) -> None:
         self._live.pop(run, None)

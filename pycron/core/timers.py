@@ -12,7 +12,7 @@ T = TypeVar("T")
 class Timetable(Generic[T]):
     """Holds keys by the time they are due.
 
-    Nothing is removed early, so users check what they pop.
+    A timer cannot be cancelled, so the caller must check that each key that it pops still applies.
     """
 
     def __init__(self, entries: Iterable[tuple[float, T]] = ()) -> None:

@@ -2,7 +2,7 @@
 
 None of it is done again. A slot is one time at which a job is due, and to claim it is to move the
 job's `mark` past it. A calendar may move a slot: `run_time(slot)` is when it runs, and
-`reached(time)` is how far the slots have got by that time.
+`due_through(time)` is how far the slots have got by that time.
 """
 
 from pycron.core import due, endings, moves, outcomes
@@ -59,7 +59,8 @@ def _pass_over_slots(core: Core, job: Job, through: float) -> None:
     if first is None or was_paused:
         return
     second = job.calendar.due_through(int(through))
-    # Its timer tells what the last scheduler did, by a calendar that may have been edited since.
+    # Today's calendar may differ from the last scheduler's, so trust the stored timer. If that
+    # fired, `first` may have run, unless the timer was only to ping a monitor about a moved slot.
     has_timer_fired = (job_state.due or 0) <= through
     was_timer_for_a_ping = job_state.due in (job_state.moved_slot, job_state.early_slot)
     if has_timer_fired and not was_timer_for_a_ping:
@@ -78,11 +79,11 @@ def _record_as_missed(core: Core, job: Job, schedule: Schedule, first: float, se
     The latest of them may have runs that are still open. Those are on record, and are left out.
     """
     with_runs = {run.scheduled_at for run in core.index.runs_of(job.name)}
-    last = schedule.latest(int(first), second)
+    last = schedule.latest(int(first), second)  # None if there is no slot after `first`
     while last is not None and last in with_runs:
         second = last - 1
         last = schedule.latest(int(first), second)
-    if job.calendar and not isinstance(job.schedule, Delay):
+    if job.calendar and not isinstance(job.schedule, Delay):  # left-out slots are only skipped
         start = int(first) + 1 if first in with_runs else int(first)
         due.miss(core, job, schedule, start, second, Why.UNRECORDED())
     elif last or first not in with_runs:

@@ -3,7 +3,7 @@
 A slot is one time at which a job is due, and a follower is a job that runs after others. A join
 follows several. `own` is the follower's own record of the slot, if it has one: the slot is open,
 done, excused, or owed if its work is undone. `replays_above` are the reruns, backfills and
-catch-ups that are bringing the slot down to it.
+catch-ups that are bringing the slot down to it. One that `is_alone` came from `rerun --only`.
 """
 
 from collections.abc import Sequence
@@ -34,11 +34,12 @@ def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
     # A run that is taken back from a silent node reopens its slot too, but waits for no step.
     is_running_it = job.name in core.index.open_jobs.get(at, ())
     was_waiting = own is not None and own.standing is Standing.OPEN and not is_running_it
-    if not core.graph.parents(job.name) or not job.options.enabled:
+    is_still_a_follower = core.graph.parents(job.name) and job.options.enabled
+    if not is_still_a_follower:
         return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)
     if own is None and not is_asked_for and core.predates_following(job, at):
-        return Verdict.KEEP
+        return Verdict.KEEP  # it did not follow anything when that slot came
     if own is None and _was_added_since(core, job, replays_above):
         return Verdict.KEEP  # it may have done the slot, and nothing here would know
     if _is_still_to_come(core, job, at, own, replays_above):
@@ -74,8 +75,8 @@ def _pass_over_or_keep(own: Stretch | None, reason: Reason | None) -> Verdict | 
 
 def _was_added_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
     """Return whether an edit put a job below these replays after they had read their history."""
-    since = core.state.of(job.name).since
-    were_under_way = all(0 < int(each.started_at) <= since for each in replays_above)
+    edited_at = core.state.of(job.name).since
+    were_under_way = all(0 < int(each.started_at) <= edited_at for each in replays_above)
     is_known = any(history.job == job.name for each in replays_above for history in each.history)
     return bool(replays_above) and were_under_way and not is_known
 
@@ -85,7 +86,7 @@ def _why_not_rerun(
 ) -> Reason | None:
     """Return a reason if a follower's own calendar or pause keeps it out of a rerun above it.
 
-    A rerun overrides only those of its own job, and the pause of everything.
+    A rerun overrides only its own job's calendar and pause, and the pause of everything.
     """
     if not any(each.cause is Cause.RERUN for each in replays_above):
         return None
@@ -102,6 +103,8 @@ def _is_still_to_come(
         return True
     if not (core.graph.is_join(job.name) and is_scheduled(at)):
         return False
+    # A join also waits for a branch that has not opened the slot yet: its replay, or else its
+    # head's schedule, has still to get there.
     if replays_above:
         is_done = own is not None and own.standing is Standing.DONE
         return not is_done and replays.awaits_another(core, at, above)
@@ -116,15 +119,23 @@ def _why_not_due(core: Core, job: Job, at: float, own: Stretch | None) -> Reason
     reason = stoppage.why_not_due(core, job, at)
     if not _is_undecided(own):
         return reason
-    if own and reason is None:
-        reason = stoppage.why_abandoned(job)
-    if reason and (reason.why is Why.OVERLAP_ABOVE or not is_excuse(reason)):  # a join may owe it
+    if reason is None:
+        if own is None:
+            return None
+        reason = stoppage.why_abandoned(job)  # it was waiting for steps that no longer have it
+    # An overlap excuses this job, but a join below it could still owe the slot.
+    could_be_owed = not is_excuse(reason) or reason.why is Why.OVERLAP_ABOVE
+    if could_be_owed:
         return stoppage.why_unwanted(core, job, at) or reason
     return reason
 
 
 def _may_start(own: Stretch | None, replays_above: Sequence[Replay]) -> bool:
-    """Return whether a slot that is due may start. Old work starts only when it is asked for."""
+    """Return whether a follower may start a slot whose `after-on` is met.
+
+    One that it has already decided starts only if it is owed and never ran. Under a replay, any
+    that is not done starts, and with `--redo` even one that is.
+    """
     if own is None or _is_undecided(own):
         return True
     if not replays_above:
@@ -134,7 +145,10 @@ def _may_start(own: Stretch | None, replays_above: Sequence[Replay]) -> bool:
 
 
 def _changes_the_record(own: Stretch | None, reason: Reason) -> bool:
-    """Return whether a reason for not running replaces what is known of the slot."""
+    """Return whether a reason for not running replaces what is known of the slot.
+
+    Once decided, only an owed slot that never ran changes: to an excuse, or to blame another job.
+    """
     if own is None or _is_undecided(own):
         return True
     if own.has_started or not own.is_owed:

@@ -42,7 +42,7 @@ def review(core: Core) -> None:
             continue
         if look_at < NEVER:
             index.review_by(look_at, name)
-    index.unreviewed.clear()  # of the review's own changes
+    index.unreviewed.clear()  # last, since the review's own changes mark jobs again
 
 
 def _revive_delay(core: Core, job: Job) -> None:
@@ -56,7 +56,7 @@ def _revive_delay(core: Core, job: Job) -> None:
 def _to_review(core: Core) -> list[str]:
     """List the jobs that have changed, and those that they hold up, from the top down."""
     changed = core.index.take_unreviewed(core.now)
-    if core.index.listed:
+    if core.index.listed:  # the jobs whose undone slots are shown under another's concern
         pipeline_of = core.graph.pipeline_of
         pipelines = {pipeline_of(name) for name in changed if core.graph.has_dependants(name)}
         if pipelines:
@@ -89,8 +89,8 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
     if not (seconds or job_state.watch_or_empty.durations):
         return
     durations = list(job_state.watch_or_empty.durations)
-    if not durations and job_state.successes:
-        durations = [0, seconds]  # its earlier runs were short, so it is not steady
+    if not durations and job_state.successes:  # this is its first long run
+        durations = [0, seconds]  # a 0 stands for the short ones, so that it does not look steady
     elif ends_slot or not durations:
         durations.append(seconds)
     else:
@@ -164,19 +164,19 @@ def _review_tasks(core: Core) -> float:
     for concern in state.of(TASKS).concerns:
         if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
             concerns.clear(core, TASKS, concern.kind, concern.subject)
-    known = {concern.subject for concern in state.of(TASKS).concerns}
+    # A task's concern has the task's name as its subject.
+    already_slow = {concern.subject for concern in state.of(TASKS).concerns}
     for run_id in sorted(core.index.timed_tasks):
         run = state.runs[run_id]
         limit = run.slow_after or NEVER
         slow_at = _began(run) + limit
         if slow_at > core.now:
             look_at = min(look_at, slow_at)
-        elif run.job not in known:
+        elif run.job not in already_slow:
             reason = Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
             entry = Entry(run, state.slots[run.slot].task)
-            concerns.raise_or_update(
-                core, Concern(Trouble.SLOW, run.job, reason, slow_at, entry, run.job)
-            )
+            slow = Concern(Trouble.SLOW, run.job, reason, slow_at, entry, subject=run.job)
+            concerns.raise_or_update(core, slow)
     return min(look_at, concerns.send_due_alerts(core, TASKS))
 
 
@@ -188,6 +188,7 @@ def _began(run: Run) -> float:
 def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
     """Raise or clear `slow` by the job's oldest running run. Return when to look again."""
     job_state = core.state.of(job.name)
+    # Most jobs have no `watch`, and so no concern to look up.
     known = concerns.current(core, job.name, Trouble.SLOW) if job_state.watch else None
     slow_at = NEVER
     if running:
@@ -240,7 +241,8 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
     """
     began = _began(run)
     limit = job.options.slow_after
-    if limit == NEVER or (limit == LEARNED and job.is_at_boot):
+    may_be_a_daemon = limit == LEARNED and job.is_at_boot
+    if limit == NEVER or may_be_a_daemon:
         return NEVER, None
     if limit != LEARNED:
         return began + limit, Why.OVER_SLOW_AFTER(run=run.id, limit=format_duration(limit))
@@ -251,6 +253,7 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
     following = schedule.next_after(int(began))
     if following and following == run.scheduled_at:  # the clock was put back over its own slot
         following = schedule.next_after(following)
+    # With too few runs to learn from, it has until its next slot but at least an hour, or a day.
     slow_at = max(began + HOUR, following) if following else began + DAY
     why = Why.PAST_NEXT_SLOT if following else Why.STILL_GOING
     return slow_at, why(run=run.id, limit=rough_duration(slow_at - began))

@@ -46,22 +46,24 @@ def _headline(zone: Zone, change: Change) -> str:
     at, before, after = change
     direction = "forward" if after > before else "back"
     size = format_duration(abs(after - before))
-    moment = _UTC.local(at + before)
+    moment = _UTC.local(at + before)  # what the zone's clocks read just as they change
     return f"clocks in {zone.name} go {direction} {size} on {moment:%Y-%m-%d at %H:%M}"
 
 
 def _is_left_out(job: Job, change: Change) -> bool:
     """Return whether a job has slots around the change, but its calendar runs none of them."""
     size = abs(change.after - change.before)
-    after = change.at - size - 1
-    until = change.at + size
-    wanted, _ = job._replace(options=DEFAULTS).as_if_started(after)  # with no initial delay
-    return job.schedule.count(after, until) > 0 and wanted.count(after, until) == 0
+    start = change.at - size - 1  # `count` leaves out its lower bound
+    end = change.at + size
+    without_initial_delay = job._replace(options=DEFAULTS)
+    run_times, _ = without_initial_delay.as_if_started(start)
+    return job.schedule.count(start, end) > 0 and run_times.count(start, end) == 0
 
 
 def _effect(job: Job, change: Change) -> str:
     """Say what happens to a job's slots in the time that the clocks repeat or skip."""
-    if change.after < change.before:
+    clocks_go_back = change.after < change.before
+    if clocks_go_back:
         return "these run only the first time" if job.schedule.is_fixed_time else "these run twice"
     if job.schedule.is_fixed_time:
         return f"these run once, at {_UTC.local(change.at + change.after):%H:%M}"
@@ -76,6 +78,7 @@ def _slots_touched(job: Job, change: Change) -> str | None:
         return None
     # In UTC, the expression gives readings of the wall clock, whether or not they come to pass.
     readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.is_fixed_time)
+    # The readings that are skipped or repeated are those after `low`, up to and including `high`.
     low = at + min(before, after) - 1
     high = at + max(before, after) - 1
     count = readings.count(low, high)

@@ -1,4 +1,7 @@
-"""Drives the real core from deadline to deadline. Nothing is started, and no record is kept."""
+"""Drives the real scheduling core from deadline to deadline, on a virtual clock.
+
+Nothing is started, and no record is kept. A slot is one time at which a job is due.
+"""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -31,6 +34,7 @@ def steps(scenario: Scenario) -> Iterator[Step]:
     scheduler = Scheduler(node._replace(max_parallel=scenario.max_parallel or node.max_parallel))
     processes = _Processes(scenario)
     now = float(scenario.start)
+    # Schedules begin after the floor, so a slot at the very start counts.
     batch: Sequence[Event] = [Load(scenario.jobs, floor=scenario.start - 1), Boot()]
     while now < scenario.end:
         step = _decide(scheduler, batch, now)
@@ -38,7 +42,7 @@ def steps(scenario: Scenario) -> Iterator[Step]:
         processes.carry_out(step.actions, now)
         now = max(now, min(scheduler.deadline(), processes.deadline()))
         batch = processes.ended(now)
-    # The core sleeps through slots that are left out. A reload makes it record them.
+    # The core is slow to record the slots that a calendar leaves out. A reload makes it catch up.
     yield _decide(scheduler, [Load(scenario.jobs)], max(step.at, scenario.last_second))
 
 
@@ -59,7 +63,7 @@ class _Processes:
             name: _exit_of(job, name in scenario.failing) for name, job in scenario.jobs.items()
         }
         self._live: dict[int, Job] = {}
-        self._ends: list[tuple[float, int]] = []  # a heap
+        self._ends: list[tuple[float, int]] = []  # a heap of (when it will end, run id)
         self._stops: list[Stop] = []
         self._timeouts = Timeouts()
 
@@ -75,12 +79,12 @@ class _Processes:
             elif isinstance(action, Stop):
                 self._stops.append(action)
         if len(self._ends) > 2 * len(self._live) + 1000:  # long runs that were stopped pile up
-            self._ends = sorted(end for end in self._ends if end[1] in self._live)
+            self._ends = sorted((at, run) for at, run in self._ends if run in self._live)
 
     def deadline(self) -> float:
         """Return when `ended` may next have something to report."""
         if self._stops:
-            return 0
+            return 0  # at once
         return min(self._ends[0][0] if self._ends else NEVER, self._timeouts.deadline())
 
     def ended(self, now: float) -> list[Ended]:
@@ -107,7 +111,7 @@ class _Processes:
 
 def _exit_of(job: Job, fails: bool) -> Exit:
     """Return an exit that counts as a failure, or a success, by this job's own exit codes."""
-    harmless = (*job.options.success_codes, *job.options.skip_codes)
+    harmless = (*job.options.success_codes, *job.options.skip_codes)  # a success code comes first
     if not fails:
         return Exit(harmless[0])
     return Exit(next(code for code in count(1) if code not in harmless))

@@ -27,6 +27,7 @@ class Report(NamedTuple):
     notes: list[str]
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
+        """Return it as `--json` prints it. Of the busiest moments, only the top one is given."""
         jobs = [
             {
                 "job": name,

@@ -19,9 +19,9 @@ MAX_RUNS = 1_000_000
 class Basis(StrEnum):
     """How a job's duration is known."""
 
-    GIVEN = "given"
-    USUAL = "usual"
-    ASSUMED = "assumed"
+    GIVEN = "given"  # by `--duration`
+    USUAL = "usual"  # from its past runs
+    ASSUMED = "assumed"  # it has no past run
 
 
 class Duration(NamedTuple):
@@ -48,7 +48,8 @@ class Scenario(NamedTuple):
 
 def most_runs(scenario: Scenario) -> dict[str, int]:
     """Return the most runs that each job could have, without going through its slots."""
-    jobs, graph = scenario.jobs, Graph.of_jobs(scenario.jobs)
+    jobs = scenario.jobs
+    graph = Graph.of_jobs(jobs)
     slots = {name: _own_slots(scenario, job) for name, job in jobs.items()}
     for name, job in jobs.items():
         if isinstance(job.schedule, After):
@@ -63,8 +64,8 @@ def _own_slots(scenario: Scenario, job: Job) -> int:
     if isinstance(job.schedule, Delay):
         takes = min(scenario.durations[job.name].seconds, job.options.timeout or math.inf)
         return math.ceil((scenario.end - scenario.start) / (job.schedule.seconds + takes))
-    schedule, after = job.as_if_started(scenario.start - 1)
-    scheduled = schedule.count(min(after, scenario.last_second), scenario.last_second)
+    schedule, begins_after = job.as_if_started(scenario.start - 1)  # later, with an initial delay
+    scheduled = schedule.count(min(begins_after, scenario.last_second), scenario.last_second)
     return scheduled + 1 if job.is_at_boot else scheduled
 
 

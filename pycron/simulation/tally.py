@@ -1,7 +1,7 @@
 """Counts what the core decides in a simulation, in memory that does not grow with the span.
 
 A slot is one time at which a job is due. It is passed over if it gets a reason and no run. A peak
-is a moment after which fewer runs are going than before.
+is the time between a run's start and the next ending, if no other run starts in between.
 """
 
 from collections import Counter
@@ -26,7 +26,7 @@ class JobTally:
     failed: int = 0
     overlaps: int = 0  # runs that began beside another of the job
     longest_wait: float = 0.0
-    waited: str = ""  # why, that time
+    waited: str = ""  # the reason for that wait
     skips: Counter[str] = field(default_factory=Counter)  # by reason
     stops: Counter[str] = field(default_factory=Counter)  # runs that were cut short, by reason
 
@@ -49,9 +49,9 @@ class Tally:
     def __init__(self, scenario: Scenario) -> None:
         self.jobs = {name: JobTally() for name in scenario.jobs}
         self.busiest: list[Moment] = []  # the busiest first, and of equals the earliest
-        self._running: dict[int, str] = {}
+        self._running: dict[int, str] = {}  # a job's name, by run
         self._rose_at: float | None = None  # when a run last started, if none has ended since
-        self._queued: dict[int, tuple[float, Run]] = {}  # since when
+        self._queued: dict[int, tuple[float, Run]] = {}  # each waiting run, and since when
         self._last_passed_over: dict[str, Slot] = {}
         self._end = scenario.end
 
@@ -107,6 +107,7 @@ class Tally:
             job.waited = _words(run.waited) if run.waited else ""
 
     def _count_ending(self, run: Run) -> None:
+        """Count a run's failure, and any reason that it was skipped or cut short."""
         job = self.jobs[run.job]
         if run.id in self._running:
             self._note_peak()
@@ -132,6 +133,7 @@ class Tally:
         jobs = frozenset(self._running.values())
         if any(running <= kept.running and jobs <= kept.jobs for kept in self.busiest):
             return
+        # By the same rule, this peak may displace earlier ones.
         others = [kept for kept in self.busiest if kept.running > running or kept.jobs - jobs]
         ranked = sorted([*others, Moment(running, at, jobs)], key=lambda each: -each.running)
         self.busiest = ranked[:_BUSIEST]
