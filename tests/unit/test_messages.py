@@ -40,6 +40,8 @@ def post_alert(monkeypatch):
         return body
 
     monkeypatch.setattr(requests.Session, "send", post)
+    # Loading the sender patches this method, and later tests need the original back.
+    monkeypatch.setattr(requests.Session, "rebuild_method", requests.Session.rebuild_method)
     return post_alert
 
 
