@@ -1,4 +1,8 @@
-"""Taking each alert to its targets, and knowing which targets refuse."""
+"""Sending each alert to its targets, and keeping track of the targets that fail.
+
+A target is a place that alerts go to: a URL, a hook or a MAILTO. A channel is the number that picks
+one of a job's targets. A storm is a burst of alerts to one URL, which is sent as a summary.
+"""
 
 import json
 import os
@@ -25,12 +29,12 @@ from pycron.runtime.part import Part
 from pycron.units import HOUR
 
 _MAX_TRIES = 440  # about three days
-_REFUSAL_IS_A_CONCERN_AFTER = HOUR
+_FAILURE_IS_A_CONCERN_AFTER = HOUR
 _MAX_FAULTS = 20
 
 
 class Alerts(Part):
-    """Addresses each alert, keeps it in the journal until it is settled, and tracks refusals."""
+    """Finds each alert's targets, and keeps it in the journal until it is sent or given up."""
 
     def __init__(
         self,
@@ -52,13 +56,14 @@ class Alerts(Part):
         self._jobs: Mapping[str, Job] = {}
         self._storms = Storms(self._send)
         self._is_stopping = False
-        # For each target that refuses: the key of each alert that still waits, and what to say.
-        self._refusals: dict[str, dict[str, str]] = {}
+        # For each target that fails: the key of each alert that still waits, and a text on why.
+        self._undelivered: dict[str, dict[str, str]] = {}
 
     def load(self, jobs: Mapping[str, Job]) -> None:
         """Note the jobs whose targets get the scheduler's own alerts.
 
-        If a reload leaves no such job, the last ones are kept, since someone must hear of that.
+        A job from a user's private crontab never gets them. If a reload leaves no other job, the
+        earlier jobs are kept, since someone must hear of that reload.
         """
         has_shared_job = any(not job.origin.private_to for job in jobs.values())
         if has_shared_job or not self._jobs:
@@ -74,7 +79,7 @@ class Alerts(Part):
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
         else:
-            targets = self._schedulers_targets(alert.event, alert.concern)
+            targets = self._targets_for_scheduler(alert.event, alert.concern)
         for job, channel in targets:
             pending = PendingAlert(os.urandom(8).hex(), job, channel, body, on_try)
             stored = {"channel": channel, "task": task, "alert": body, "via": job.name}
@@ -95,25 +100,26 @@ class Alerts(Part):
             stored = json.loads(text)
             # What pycron 0.1 stored has no "concern", "changes" or "via", and 0.2 had no "url".
             body = {"concern": None, "changes": [], "url": None} | stored["alert"]
-            name = stored.get("via", body["job"])
-            if body["job"] is None and name == self._scheduler_job.name:
+            name = stored.get("via", body["job"])  # the job whose target it goes to
+            is_for_schedulers_target = body["job"] is None and name == self._scheduler_job.name
+            if is_for_schedulers_target:
                 job = self._scheduler_job
             else:
                 job = job_named(name, stored["task"])
             pending = PendingAlert(key, job, stored["channel"], body)
-            self._note_refusal(pending, "some were waiting when pycron started")
+            self._note_undelivered(pending, "some were waiting when pycron started")
             self._submit(pending)
 
     def faults(self, here: str = "") -> dict[str, Fault]:
-        """Return a fault for each target that refuses. In a cluster, `here` names the node."""
+        """Return a fault for each target that fails. In a cluster, `here` names the node."""
         faults = {}
-        for subject, texts in islice(self._refusals.items(), _MAX_FAULTS):
+        for subject, texts in islice(self._undelivered.items(), _MAX_FAULTS):
             oldest = next(iter(texts.values()))
-            faults[subject + here] = Fault(oldest, _REFUSAL_IS_A_CONCERN_AFTER)
+            faults[subject + here] = Fault(oldest, _FAILURE_IS_A_CONCERN_AFTER)
         return faults
 
     def deadline(self, now: Now) -> float:
-        return self._storms.next_end
+        return self._storms.next_release_at
 
     def work(self, now: Now) -> None:
         self._storms.release(now.monotonic)
@@ -124,29 +130,34 @@ class Alerts(Part):
         self._storms.release(now.monotonic, everything=True)
 
     def _channels(self, job: Job, event: AlertEvent | None) -> list[int]:
-        """Return the job's URLs and hook. With neither, some events go to its MAILTO."""
+        """Return the channels of the job's URLs and hook. With neither, some events use MAILTO."""
         channels = messages.alert_channels(job)
-        if not channels and event in MAILED and self._mailer.serves(job):
+        if not channels and event in MAILED and self._mailer.should_mail(job):
             return [messages.MAIL]
         return channels
 
-    def _schedulers_targets(
+    def _targets_for_scheduler(
         self, event: AlertEvent | None, concern: Concern | None
     ) -> list[tuple[Job, int]]:
-        """Return the targets in the scheduler's flags, or else each distinct one of the jobs."""
+        """Return the (job, channel) pairs that get an alert that is about no job.
+
+        Those are the targets in the scheduler's flags, or else each distinct target of the jobs.
+        """
         has_own_targets = bool(messages.alert_channels(self._scheduler_job))
         jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
         found: dict[Hashable, tuple[Job, int]] = {}
-        subject = concern.kind.event if concern else AlertEvent.SCHEDULER
+        # A recovery goes only where the alert that it ends was wanted too.
+        original_event = concern.kind.event if concern else AlertEvent.SCHEDULER
         for job in jobs:
-            is_wanted = {subject, event}.issubset(job.options.notify_on)
+            is_wanted = {original_event, event}.issubset(job.options.notify_on)
             if is_wanted and not job.origin.private_to:
                 for channel in self._channels(job, event):
-                    found.setdefault(messages.target_of(job, channel), (job, channel))
+                    found.setdefault(messages.target_key(job, channel), (job, channel))
         return list(found.values())
 
     def _submit(self, pending: PendingAlert) -> None:
-        target = messages.queue_of(pending.job, pending.channel)
+        """Send an alert, unless it is for a URL and a storm holds it back."""
+        target = messages.queue_key(pending.job, pending.channel)
         if messages.is_url(pending.channel) and not self._is_stopping:
             self._storms.add(target, pending, time.monotonic())
         else:
@@ -159,14 +170,14 @@ class Alerts(Part):
 
         def on_failed_try(failure: str) -> None:
             for pending in alerts:
-                self._note_refusal(pending, failure)
+                self._note_undelivered(pending, failure)
                 pending.on_try(False)
 
         def on_done(failure: str | None) -> None:
             for pending in alerts:
                 self._forget(pending)
                 pending.on_try(failure is None)
-                self._journal.batch.notes.append(_note_of_ending(pending, failure))
+                self._journal.batch.notes.append(_outcome_note(pending, failure))
 
         try:
             body = wording.summary([pending.body for pending in alerts])
@@ -183,21 +194,24 @@ class Alerts(Part):
             return self._mailer.alert(job, body["title"], body["message"])
         return messages.alert(self._environments, job, channel, body)
 
-    def _note_refusal(self, pending: PendingAlert, why: str) -> None:
+    def _note_undelivered(self, pending: PendingAlert, why: str) -> None:
+        """Remember that this alert's target is failing, for `faults` to report."""
         label = messages.label(pending.job, pending.channel)
         text = f"alerts to {label} of {pending.job.name} are not delivered: {why}"
-        self._refusals.setdefault(_fault_subject(pending), {})[pending.key] = text
+        self._undelivered.setdefault(_fault_subject(pending), {})[pending.key] = text
 
     def _forget(self, pending: PendingAlert) -> None:
+        """Remove an alert that was sent or given up from the journal, and from the faults."""
         self._journal.batch.outbox[pending.key] = None
-        # All are searched, since a URL that is read from a file may have changed meanwhile.
-        for subject, texts in list(self._refusals.items()):
+        # Every target is searched, since a URL that is read from a file may have changed meanwhile.
+        for subject, texts in list(self._undelivered.items()):
             texts.pop(pending.key, None)
             if not texts:
-                del self._refusals[subject]
+                del self._undelivered[subject]
 
 
-def _note_of_ending(pending: PendingAlert, failure: str | None) -> Note:
+def _outcome_note(pending: PendingAlert, failure: str | None) -> Note:
+    """Return the journal's note that an alert was sent, or why it was given up."""
     what = f"the {pending.body['event']} alert to {messages.label(pending.job, pending.channel)}"
     job = pending.body["job"] or ""
     if not failure:
@@ -208,5 +222,5 @@ def _note_of_ending(pending: PendingAlert, failure: str | None) -> Note:
 
 def _fault_subject(pending: PendingAlert) -> str:
     """Name the target by a hash, which outlasts a restart and is too short to give a URL away."""
-    target = messages.target_of(pending.job, pending.channel)
+    target = messages.target_key(pending.job, pending.channel)
     return f"alert target {zlib.crc32(ascii(target).encode()) & 0xFFFF:04x}"

@@ -1,7 +1,8 @@
-"""The child that delivers requests of one kind, each on a thread of its own.
+"""The child process that sends alerts, pings or Sentry events, each on a thread of its own.
 
-It reads lines of JSON: whose requests they are, and then each request. As each one ends it prints
-that request's number, and for a failure a reason.
+Its argument is the kind of request, or "check" to only check URLs. It reads lines of JSON: first
+the user to run as, and then one request to a line. As each request ends, it prints that request's
+number, and for a failure a reason.
 """
 
 import json
@@ -16,17 +17,18 @@ from pycron.model.process import Identity
 from pycron.notify import services
 from pycron.process.identity import become
 
-# Long enough that a healthy server gets its requests one by one, and not in a flood.
+# The seconds that a request gets before the next one starts. That is long enough for a healthy
+# server to get its requests one by one, and not in a flood.
 _HEAD_START = 0.01
 _SYSTEM_CERTIFICATES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/cert.pem",
 )
-_printing = threading.Lock()
+_print_lock = threading.Lock()
 
 
-def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
+def _switch_user(identity: list[Any] | None, variables: dict[str, str]) -> None:
     """Take on the identity and the variables of the user whose requests follow.
 
     Call it after every import, since that user may not be able to read this Python.
@@ -44,12 +46,15 @@ def _become(identity: list[Any] | None, variables: dict[str, str]) -> None:
         os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
 
 
-def _answer(number: int, send: Callable[[services.Request], str | None], line: str) -> None:
+def _send_and_report(
+    number: int, send: Callable[[services.Request], str | None], line: str
+) -> None:
+    """Send one request, and print its number and any reason why it failed."""
     try:
         failure = send(json.loads(line))
     except Exception as error:
         failure = f"the delivery failed with {type(error).__name__}"
-    with _printing:
+    with _print_lock:
         print(number, failure or "", flush=True)
 
 
@@ -58,19 +63,21 @@ def _check_urls() -> None:
     import apprise
 
     for line in sys.stdin:
-        print("y" if apprise.Apprise().add(json.loads(line)) else "n", end="", flush=True)
+        is_usable = apprise.Apprise().add(json.loads(line))
+        print("y" if is_usable else "n", end="", flush=True)
 
 
 def main() -> None:
-    logging.getLogger().addHandler(logging.NullHandler())
-    if sys.argv[1] == "check":
+    logging.getLogger().addHandler(logging.NullHandler())  # libraries' messages can hold the URL
+    kind = sys.argv[1]
+    if kind == "check":
         _check_urls()
         return
-    send = services.load(sys.argv[1])
-    _become(**json.loads(sys.stdin.readline()))
+    send = services.load(kind)
+    _switch_user(**json.loads(sys.stdin.readline()))
     threads = []
     for number, line in enumerate(sys.stdin):
-        thread = threading.Thread(target=_answer, args=(number, send, line))
+        thread = threading.Thread(target=_send_and_report, args=(number, send, line))
         thread.start()
         thread.join(_HEAD_START)
         threads.append(thread)

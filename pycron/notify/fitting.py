@@ -1,11 +1,15 @@
-"""Cutting an alert to the length that its service takes."""
+"""Cutting an alert to the length that its service takes.
+
+An alert's message has up to three parts: lines of facts about the run, what has changed since the
+last success, and the end of the output.
+"""
 
 from bisect import bisect_left
 from typing import Any
 
 OUTPUT_HEADING = "\n\nEnd of the output:\n"
 CHANGES_HEADING = "\n\nSince the last success:\n"
-_CUT = "..."
+_ELLIPSIS = "..."
 _TITLE_SEPARATOR_SIZE = 16  # what a service may put between the title and the body
 
 
@@ -18,32 +22,42 @@ def fit(message: str, title: str, service: Any) -> str:
     room = service.body_maxlen - getattr(service, "body_reserved", 0)
     is_title_in_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
     if is_title_in_body:
-        room -= _size(title, service) + _TITLE_SEPARATOR_SIZE
-    if _size(message, service) <= room:
+        room -= _escaped_size(title, service) + _TITLE_SEPARATOR_SIZE
+    if _escaped_size(message, service) <= room:
         return message
     facts, _, output = message.partition(OUTPUT_HEADING)
-    if output and _size(facts, service) > room / 2:
-        facts = facts.partition(CHANGES_HEADING)[0]
-    if output and _size(facts, service) > room * 3 / 4:  # as for an SMS; the title names the job
-        reasons = [line for line in facts.split("\n") if line.startswith(("Reason:", "Status:"))]
-        facts = (reasons or [facts])[0][: room // 2]
+    if output and _escaped_size(facts, service) > room / 2:
+        facts = facts.partition(CHANGES_HEADING)[0]  # the changes are the first to go
+    if output and _escaped_size(facts, service) > room * 3 / 4:
+        facts = _main_fact(facts)[: room // 2]  # as for an SMS; the title still names the job
 
-    def starting_at(index: int) -> str:
-        return facts + OUTPUT_HEADING + _CUT + output[index:]
+    def with_output_from(index: int) -> str:
+        return facts + OUTPUT_HEADING + _ELLIPSIS + output[index:]
 
     def fits_from(index: int) -> bool:
-        return bool(_size(starting_at(index), service) <= room)
+        return bool(_escaped_size(with_output_from(index), service) <= room)
 
+    # Search for the longest end of the output that fits.
     start = bisect_left(range(len(output)), True, key=fits_from)
-    return starting_at(start) if start < len(output) else facts
+    return with_output_from(start) if start < len(output) else facts
 
 
-def _size(text: str, service: Any) -> int:
+def _main_fact(facts: str) -> str:
+    """Return the first line that says what went wrong, or all of the facts if none does."""
+    for line in facts.split("\n"):
+        if line.startswith(("Reason:", "Status:")):
+            return line
+    return facts
+
+
+def _escaped_size(text: str, service: Any) -> int:
     """Return the length in bytes once Apprise has escaped it. No service counts more."""
     from apprise import NotifyFormat
     from apprise.conversion import convert_between
 
-    # Apprise 2 lets a service take several formats.
-    choose = getattr(service, "resolve_format", lambda _: service.notify_format)
     plain = NotifyFormat.TEXT
-    return len(convert_between(plain, choose(plain), text).encode())  # type: ignore[no-untyped-call]
+    if hasattr(service, "resolve_format"):  # Apprise 2 lets a service take several formats
+        service_format = service.resolve_format(plain)
+    else:
+        service_format = service.notify_format
+    return len(convert_between(plain, service_format, text).encode())  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Mailing a run's output, as cron does."""
+"""Mailing a run's output as cron does, and mailing alerts. Both go through sendmail."""
 
 import os
 import re
@@ -15,10 +15,12 @@ from pycron.model.run import Run
 from pycron.notify.queue import Delivery
 from pycron.text import decode, one_line
 
+# As in `"Ann Lee" <ann@example.org>` and `ann@example.org (Ann Lee)`.
 _NAME_OR_COMMENT = re.compile(r'"[^"]*"\s*(?=<)|\([^()]*\)')
 _ADDRESS_OR_BRACKETED = re.compile(r"[^\s<>]+@[^\s<>]+|(?<=<)[^<>]*(?=>)")
 _DEFAULT_NAME = "Cron Daemon"
 _MAX_HEADER = 500
+# For each variable that a crontab may set: its header, and that header's default.
 _CONTENT_HEADERS = {
     "CONTENT_TYPE": ("Content-Type", "text/plain; charset=utf-8"),
     "CONTENT_TRANSFER_ENCODING": ("Content-Transfer-Encoding", "8bit"),
@@ -26,6 +28,7 @@ _CONTENT_HEADERS = {
 
 
 def find_sendmail(job: Job) -> str | None:
+    """Return the path of sendmail, from our PATH, the job's or the usual places, if it exists."""
     folders = [
         *os.get_exec_path(),
         *job.variables.get("PATH", "").split(":"),
@@ -39,7 +42,7 @@ def find_sendmail(job: Job) -> str | None:
 def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
     """Return the addresses in a MAILTO, and the words in it that are not addresses.
 
-    The email package is not used, since it does not part addresses at spaces.
+    The email package is not used, since it does not split addresses at spaces.
     """
     words: list[str] = []
     for part in re.split("[,;]", _NAME_OR_COMMENT.sub(" ", mailto)):
@@ -51,7 +54,10 @@ def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
 
 
 class Mailer:
-    """Knows which jobs are mailed. `command` replaces sendmail, or is "off" for no mail at all."""
+    """Decides which jobs get mail, and builds the mail for an alert.
+
+    `command` replaces sendmail, or is "off" for no mail at all.
+    """
 
     def __init__(
         self, environments: Environments, command: str | None, warn: Callable[[str, str], None]
@@ -60,21 +66,22 @@ class Mailer:
         self._command = command
         self._warn = warn
 
-    def serves(self, job: Job) -> bool:
+    def should_mail(self, job: Job) -> bool:
         """Return whether the job is mailed, and warn if only a missing sendmail prevents it."""
         if not job.variables.get("MAILTO") or self._command == "off":
             return False
         if self._command or find_sendmail(job):
-            return job.origin.dialect != "supercronic"
+            return job.origin.dialect != "supercronic"  # which sends no mail
         hint = "output is in the log and the journal, and the notify option can send alerts"
         self._warn("once: sendmail", f"MAILTO is set, but there is no sendmail program; {hint}")
         return False
 
     def alert(self, job: Job, subject: str, text: str) -> Delivery:
+        """Return the delivery of an alert to the job's MAILTO, or raise an error."""
         recipients, _ = read_recipients(address_variable(job, "MAILTO"))
-        if not (recipients and self.serves(job)):
+        if not (recipients and self.should_mail(job)):
             raise PycronError("MAILTO has no address that can be mailed")
-        return _delivery(self._environments, job, subject, text, recipients, self._command)
+        return _delivery_of_text(self._environments, job, subject, text, recipients, self._command)
 
 
 def delivery(
@@ -85,15 +92,17 @@ def delivery(
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
-    """Return the mail with a run's output, or with its outcome if it printed nothing."""
-    subject = f"Cron <{job.options.user or current_user()}@{run.node}> {job.shown_command[:400]}"
+    """Return the delivery of a run's output by mail, or of its outcome if it printed nothing."""
+    user = job.options.user or current_user()
+    subject = f"Cron <{user}@{run.node}> {job.shown_command[:400]}"
     has_own_headers = any(job.variables.get(name) for name in _CONTENT_HEADERS)
+    # If the crontab declares the content's type or encoding, the bytes are passed on untouched.
     text = output if has_own_headers else decode(output)
     text = text or f"{run.state}: {describe_outcome(run)}"
-    return _delivery(environments, job, subject, text, recipients, mailer)
+    return _delivery_of_text(environments, job, subject, text, recipients, mailer)
 
 
-def _delivery(
+def _delivery_of_text(
     environments: Environments,
     job: Job,
     subject: str,
@@ -101,7 +110,9 @@ def _delivery(
     recipients: list[str],
     mailer: str | None,
 ) -> Delivery:
-    def describe() -> Process:
+    """Return a delivery that pipes this mail into the `mailer` command, or else into sendmail."""
+
+    def describe_process() -> Process:
         # The mail is composed at each try, so that a failed import of `email` is retried too.
         name, sender = read_sender(address_variable(job, "MAILFROM"))
         program = [find_sendmail(job) or "sendmail", "-i", "-t"]
@@ -110,7 +121,7 @@ def _delivery(
         letter = _compose(job, subject, text, recipients, name or _DEFAULT_NAME, sender)
         return environments.for_alert(job, mailer or program)._replace(stdin=letter)
 
-    return Delivery(describe, size=len(text))
+    return Delivery(describe_process, size=len(text))
 
 
 def _compose(
@@ -124,13 +135,14 @@ def _compose(
     user = job.options.user or current_user()
     sender = sender or (user if ADDRESS.fullmatch(user) else "cron")
     message = EmailMessage()
-    message["From"] = formataddr((_for_header(name), sender))
+    message["From"] = formataddr((_safe_for_header(name), sender))
     message["To"] = ", ".join(recipients)
-    message["Subject"] = _for_header(subject)
+    message["Subject"] = _safe_for_header(subject)
     message["Date"] = formatdate(localtime=True)
     message["Auto-Submitted"] = "auto-generated"
     if isinstance(text, bytes):
-        return bytes(message).removesuffix(b"\n") + _content_headers(job) + b"\n" + text
+        headers = bytes(message).removesuffix(b"\n") + _content_headers(job)
+        return headers + b"\n" + text
     message.set_content(text)
     return bytes(message)
 
@@ -144,6 +156,7 @@ def _content_headers(job: Job) -> bytes:
     return "".join(lines).encode("ascii", "replace")
 
 
-def _for_header(text: str) -> str:
+def _safe_for_header(text: str) -> str:
+    """Return the text as one bounded line, which cannot start another header."""
     # "=?" starts an encoded word, which could decode to a line break.
     return one_line(" ".join(text[:_MAX_HEADER].splitlines())).replace("=?", "= ?")

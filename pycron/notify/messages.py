@@ -1,7 +1,7 @@
-"""Where alerts and pings go, and the delivery that carries each.
+"""Where alerts, pings and Sentry events go, and how to build the delivery that carries each.
 
-A *channel* picks one of a job's alert targets: it is an index into the job's URLs, or `HOOK`, or
-`MAIL`. The journal stores channels, since URLs are secret.
+A *target* is a place that alerts go to. A *channel* picks one of a job's targets: it is an index
+into the job's URLs, or `HOOK`, or `MAIL`. The journal stores channels, since URLs are secret.
 """
 
 import json
@@ -31,11 +31,12 @@ _NETWORK_VARIABLES = (
 
 
 def scheduler_job(options: Options) -> Job:
-    """Return a job that stands for the scheduler, in what it sends for itself."""
+    """Return a made-up job with these options, for messages that are about no real job."""
     return task_job("the scheduler", None, DEFAULTS)._replace(trigger="", options=options)
 
 
 def heartbeat_job(url: str) -> Job:
+    """Return a made-up job that pings the scheduler's `--heartbeat` URL."""
     return scheduler_job(read_options({"ping-success": url}))
 
 
@@ -49,7 +50,7 @@ def alert_channels(job: Job) -> list[int]:
     return [*urls, HOOK] if job.options.notify_command else urls
 
 
-def target_of(job: Job, channel: int) -> tuple[int, str | None]:
+def target_key(job: Job, channel: int) -> tuple[int, str | None]:
     """Return a key that is equal for two jobs that alert the same place. It holds secrets."""
     if channel == MAIL:
         return channel, job.variables.get("MAILTO")
@@ -57,18 +58,19 @@ def target_of(job: Job, channel: int) -> tuple[int, str | None]:
         return channel, job.options.notify_command
     try:
         return 0, resolve_url(job.options.notify[channel], job)
-    except (PycronError, IndexError):  # that is reported when the alert is sent
+    except (PycronError, IndexError):
+        # The error is reported when the alert is sent. Until then, the job's name keeps it apart.
         return channel + 1, job.name
 
 
-def queue_of(job: Job, channel: int) -> Hashable:
+def queue_key(job: Job, channel: int) -> Hashable:
     """Return a key that is equal for the messages that share a queue.
 
-    Jobs share a URL's. A hook or a mailer may hang on one job's message alone, so each job has
-    its own queue for those.
+    Jobs share the queue of a URL, if they reach it as the same user and through the same proxy. A
+    hook or a mailer may hang on one job's message alone, so each job has its own queue for those.
     """
     if is_url(channel):
-        return target_of(job, channel), job.origin.private_to, *_network(job).items()
+        return target_key(job, channel), job.origin.private_to, *_network_variables(job).items()
     return channel, job.name
 
 
@@ -80,24 +82,28 @@ def label(job: Job, channel: int) -> str:
 
 
 def alert(environments: Environments, job: Job, channel: int, body: dict[str, Any]) -> Delivery:
+    """Return the delivery of an alert to one of the job's URLs, or to its hook."""
     if channel not in alert_channels(job):
         raise PycronError("the job no longer has that alert")
     if is_url(channel):
         target = resolve_url(job.options.notify[channel], job)
         return _request(environments, job, "notify", target=target, alert=body)
     command = job.options.notify_command or ""
-    line = _line(body)
+    line = _json_line(body)
 
-    def describe() -> Process:
+    def describe_process() -> Process:
         return environments.for_alert(job, command)._replace(stdin=line)
 
-    return Delivery(describe, size=len(line))
+    return Delivery(describe_process, size=len(line))
 
 
 def ping(
     environments: Environments, job: Job, url: str, signal: str, slot: Slot, tail: bytes
 ) -> Delivery:
-    """Return the ping that posts `signal`, which is "start" or a status, below the URL."""
+    """Return the delivery of a POST to URL/SIGNAL. `signal` is "start" or an exit status.
+
+    `tail` is the end of the run's output, and is the body of the request.
+    """
     target = environments.fill_in(resolve_url(url, job), job)
     slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
     fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
@@ -105,37 +111,38 @@ def ping(
 
 
 def exact_ping(environments: Environments, job: Job, url: str) -> Delivery:
-    """Return the ping that gets the URL itself, with nothing added."""
+    """Return the delivery of a GET of the URL itself, with nothing added."""
     target = environments.fill_in(resolve_url(url, job), job)
     return _request(environments, job, "ping", target=target)
 
 
 def sentry(environments: Environments, job: Job, target: dict[str, str], text: str) -> Delivery:
+    """Return the delivery of a Sentry event. `target` has the settings for Sentry's client."""
     event = {
         "event_id": os.urandom(16).hex(),  # so that a retry is not a second event
         "level": "error",
         "message": text,
         "extra": {"job.command": job.shown_command, "job.schedule": job.trigger},
     }
-    # The address is the scheduler's secret, so it passes by no crontab's user or proxy.
+    # The address is the scheduler's secret, so no crontab's user or proxy may see it.
     return _request(environments, None, "sentry", target=target, event=event)
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
     """Return a delivery by pycron's own program, as the job's owner and through its proxy."""
     user = job.origin.private_to if job else None
-    network = _network(job) if job else {}
+    network = _network_variables(job) if job else {}
 
-    def describe() -> Process:
-        # It starts with nothing of the user's, and becomes the user that its first line names.
+    def describe_process() -> Process:
+        # The program starts as the scheduler's user. Its first line of input says whom to become.
         argv = [*DELIVERY_PROGRAM, kind]
         as_user = environments.for_helper(argv, user)
         variables = _with_network(as_user.variables, network)
-        first_line = _line({"identity": as_user.identity, "variables": variables})
+        first_line = _json_line({"identity": as_user.identity, "variables": variables})
         return environments.for_helper(argv)._replace(stdin=first_line)
 
-    line = _line(request)
-    return Delivery(describe, route=(user, *network.items()), size=len(line), request=line)
+    line = _json_line(request)
+    return Delivery(describe_process, route=(user, *network.items()), size=len(line), request=line)
 
 
 def _with_network(inherited: Mapping[bytes, bytes], network: dict[str, str]) -> dict[str, str]:
@@ -146,10 +153,10 @@ def _with_network(inherited: Mapping[bytes, bytes], network: dict[str, str]) -> 
     return kept | network
 
 
-def _network(job: Job) -> dict[str, str]:
+def _network_variables(job: Job) -> dict[str, str]:
     """Return the job's variables about proxies and certificates."""
     return {name: job.variables[name] for name in _NETWORK_VARIABLES if name in job.variables}
 
 
-def _line(fields: dict[str, Any]) -> bytes:
+def _json_line(fields: dict[str, Any]) -> bytes:
     return json.dumps(fields).encode() + b"\n"

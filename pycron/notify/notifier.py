@@ -1,4 +1,8 @@
-"""Deciding what to send when runs start and end."""
+"""Deciding which mail, pings and Sentry events to send when runs start and end.
+
+A ping is a request that tells an outside monitor about a run. A `Notice` has the facts from which
+one message is composed.
+"""
 
 from pycron.config.sender import address_variable
 from pycron.core.actions import Ping
@@ -28,32 +32,40 @@ class Notifier:
         self.mailer = mail.Mailer(environments, settings.mailer, outbox.warn)
 
     def wants_mail(self, job: Job) -> bool:
-        return self.mailer.serves(job)
+        return self.mailer.should_mail(job)
 
     def ended(self, run: Run, job: Job, output: bytes | None) -> None:
-        """Tell mail and Sentry of an attempt, as cron and supercronic do of every one.
+        """Mail a run's output if it should be, and tell Sentry if the run failed.
 
-        `output` is None if the job is not mailed.
+        Every attempt counts, as it does in cron and supercronic. `output` is None if the job is not
+        mailed.
         """
         if run.is_trial:
             return
         has_failed = run.state is not SUCCEEDED
-        is_news = has_failed if job.options.mail_on is MailOn.FAILURE else bool(output)
-        if output is not None and is_news and self._has_recipients(job):
+        is_worth_mailing = has_failed if job.options.mail_on is MailOn.FAILURE else bool(output)
+        if output is not None and is_worth_mailing and self._has_recipients(job):
             self.send(Notice(NoticeKind.MAIL, run, output), job)
         if self._settings.sentry and has_failed:
             self.send(Notice(NoticeKind.SENTRY, run), job)
 
     def ping(self, ping: Ping) -> None:
+        """Send the signal to the job's `ping` URLs, and request any URL that is just for it."""
         job, signal, slot, tail = ping
         options = job.options
         for position, url in enumerate(options.ping):
             self.send(Notice(NoticeKind.PING, None, tail, url, position, signal, slot), job)
-        urls_by_signal = {"start": options.ping_start, "0": options.ping_success}
-        for position, url in enumerate(urls_by_signal.get(signal, options.ping_failure)):
+        if signal == "start":
+            exact_urls = options.ping_start
+        elif signal == "0":  # the exit status
+            exact_urls = options.ping_success
+        else:
+            exact_urls = options.ping_failure
+        for position, url in enumerate(exact_urls):
             self.send(Notice(NoticeKind.PING, url=url, position=position), job)
 
     def heartbeat(self, url: str) -> None:
+        """Ping the scheduler's own `--heartbeat` URL."""
         job = messages.heartbeat_job(url)
         for position, each in enumerate(job.options.ping_success):
             self.send(Notice(NoticeKind.HEARTBEAT, url=each, position=position), job)
@@ -73,24 +85,27 @@ class Notifier:
         self._outbox.send(Message(kind, job.name, target, delivery, tries, source=(notice, job)))
 
     def undelivered(self) -> list[tuple[Notice, Job]]:
+        """Return what still waits, in the form in which a restart can `send` it again."""
         return [message.source for message in self._outbox.waiting() if message.source]
 
     def _compose(self, notice: Notice, job: Job) -> Delivery:
-        environments, run = self._environments, notice.run
+        environments = self._environments
+        run = notice.run
         if run and notice.kind is NoticeKind.MAIL:
             recipients, _ = mail.read_recipients(address_variable(job, "MAILTO"))
             mailer = self._settings.mailer
             return mail.delivery(environments, job, run, notice.output, recipients, mailer)
-        if run:
+        if run:  # the only other notice about a run is for Sentry
             sentry = dict(self._settings.sentry or {})
             return messages.sentry(environments, job, sentry, describe_failure(run))
         if notice.slot:
-            url, signal = notice.url, notice.signal
-            return messages.ping(environments, job, url, signal, notice.slot, notice.output)
+            return messages.ping(
+                environments, job, notice.url, notice.signal, notice.slot, notice.output
+            )
         return messages.exact_ping(environments, job, notice.url)
 
     def _has_recipients(self, job: Job) -> bool:
-        """Return whether any of MAILTO can be mailed, and warn of what cannot."""
+        """Return whether MAILTO has a usable address, and warn of any part that is not one."""
         recipients, mistyped = mail.read_recipients(address_variable(job, "MAILTO"))
         if mistyped or not recipients:
             left_out = " ".join(mistyped) or job.variables["MAILTO"]

@@ -1,6 +1,8 @@
 """Delivering messages: a queue for each target, and a bounded number of child processes.
 
-A target has one try under way at most, so a dead one takes up one process however much waits.
+A target is a place that messages go to. It has one try under way at most, so a dead one takes up
+one process however much waits. A hook or a mailer needs a process for each message. Requests to
+URLs can share one if they have the same route, which means the same user and proxy.
 """
 
 import time
@@ -21,22 +23,23 @@ _MAX_WAITING = 10_000
 _MAX_WAITING_BYTES = 64 << 20
 
 _MAX_REQUESTS_PER_PROCESS = 100
-_GATHER_SECONDS = 0.1
+_BATCHING_SECONDS = 0.1
 # When pycron's own program cannot run, as in an upgrade, a message gets about four minutes.
 _TRIES_WITHOUT_PROGRAM = 8
 
 
 class _Pool:
-    """The queues and processes of one kind of message, which no other kind can crowd out."""
+    """Holds the queues and processes of one kind of message, so no other kind crowds it out."""
 
     def __init__(self) -> None:
         self.queues: defaultdict[Hashable, Queue] = defaultdict(Queue)
         self.senders: list[Sender] = []
 
     def forget_finished(self) -> None:
+        """Drop the processes that have ended, and the queues that have nothing left to send."""
         self.senders = [sender for sender in self.senders if sender.is_running]
         for target, queue in list(self.queues.items()):
-            if not (len(queue) or queue.under_way):
+            if len(queue) == 0 and not queue.under_way:
                 del self.queues[target]
 
     def drop_excess(self) -> list[Message]:
@@ -47,7 +50,10 @@ class _Pool:
         if count <= _MAX_WAITING and not is_too_big:
             return []
         dropped = []
-        fullness = (lambda queue: queue.size) if is_too_big else len
+
+        def fullness(queue: Queue) -> int:
+            return queue.size if is_too_big else len(queue)
+
         for queue in sorted(self.queues.values(), key=fullness, reverse=True):
             while len(queue) and (count > _MAX_WAITING or size > _MAX_WAITING_BYTES):
                 message = queue.drop_oldest()
@@ -78,23 +84,26 @@ class _Pool:
         a few processes, where they would otherwise trickle in and fill the pool.
         """
         starts = [sender.started_at for sender in self.senders if sender.route == route]
-        return starts[-1] + _GATHER_SECONDS * len(starts) if starts else 0.0
+        return starts[-1] + _BATCHING_SECONDS * len(starts) if starts else 0.0
 
 
 class Outbox(Part):
     """Owns every message that waits or is under way, and logs those that fail."""
 
     def __init__(self, helpers: Helpers, capacity: int, warn: Callable[[str, str], None]) -> None:
+        """`warn` takes a key and a text, and logs each key at most once a minute."""
         self.warn = warn
         self._helpers = helpers
         # Under a low limit on descriptors, most are left for jobs.
         self._max_processes = max(4, min(_MAX_PROCESSES, capacity // 8))
+        # By the kind of message, and by whether it is a request or needs a process of its own.
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
-        self._wake_at = NEVER
+        self._wake_at = NEVER  # when there is work other than a retry; 0 means at once
         self._retry_at = NEVER
-        self._is_quiescing = False
+        self._is_quiescing = False  # a restart is near, so no process may start
 
     def send(self, message: Message) -> None:
+        """Queue a message. Its first try starts at the loop's next turn."""
         is_request = bool(message.delivery.request)
         self._pools[message.kind, is_request].queues[message.target].add(message)
         self._wake_at = 0
@@ -110,6 +119,7 @@ class Outbox(Part):
         self._wake_at = 0
 
     def is_settled(self) -> bool:
+        """Return whether no try is under way, so that a restart would cut none short."""
         senders = (sender for pool in self._pools.values() for sender in pool.senders)
         return not any(sender.is_running for sender in senders)
 
@@ -120,6 +130,7 @@ class Outbox(Part):
                 yield from queue
 
     def close(self, deadline: float) -> None:
+        """Log how many messages of each kind are left undelivered."""
         left: Counter[str] = Counter()
         for (kind, _), pool in self._pools.items():
             for queue in pool.queues.values():
@@ -129,18 +140,21 @@ class Outbox(Part):
                 self.warn(f"{kind} left", f"stopping with {plural(count, kind)} undelivered")
 
     def work(self, now: Now) -> None:
+        """Enforce the limits, start the tries that are due, and plan when to look again."""
         self._wake_at = NEVER
         for pool in list(self._pools.values()):
             for message in pool.drop_excess():
                 self._report_dropped(message)
             pool.forget_finished()
             self._start_senders(pool, now.monotonic)
-        # A queue that is due, and has not started, waits for a place among the processes.
         queues = (queue for pool in self._pools.values() for queue in pool.queues.values())
         soonest = min((each.retry_at for each in queues if len(each)), default=NEVER)
-        self._retry_at = max(soonest, now.monotonic // 1 + 1)
+        # A queue that is already due waits for a free process, and must not make the loop spin.
+        next_second = now.monotonic // 1 + 1
+        self._retry_at = max(soonest, next_second)
 
     def _start_senders(self, pool: _Pool, now: float) -> None:
+        """Start a process for each batch of queues that is due, as far as the limits allow."""
         for queues in pool.due_batches(now):
             if self._is_quiescing or len(pool.senders) >= self._max_processes:
                 return
@@ -150,10 +164,11 @@ class Outbox(Part):
                 self._wake_at = min(self._wake_at, start_at)
                 continue
             deliveries = [queue.take().delivery for queue in queues]
-            on_result = partial(self._record, queues)
+            on_result = partial(self._record_result, queues)
             pool.senders.append(Sender(self._helpers, deliveries, on_result, now))
 
-    def _record(self, queues: list[Queue], index: int, result: Result) -> None:
+    def _record_result(self, queues: list[Queue], index: int, result: Result) -> None:
+        """Tell one queue and its message how a try ended, and log a failure."""
         self._wake_at = 0
         queue = queues[index]
         message = queue.under_way
@@ -163,11 +178,14 @@ class Outbox(Part):
             message.on_done(None)
             return
         message.on_failed_try(result.failure)
-        kind, job = message.kind, message.job
+        kind = message.kind
+        job = message.job
         max_tries = message.max_tries
-        if max_tries > 1 and not result.was_tried:
+        allows_retries = max_tries > 1
+        if allows_retries and not result.was_tried:
             max_tries = max(max_tries, _TRIES_WITHOUT_PROGRAM)
-        if queue.record_failure(time.monotonic(), max_tries):
+        will_retry = queue.record_failure(time.monotonic(), max_tries)
+        if will_retry:
             text = f"{kind} for {job} not delivered, and will be retried: {result.failure}"
             self.warn(f"{kind} {job} retried", text)
         else:
@@ -175,6 +193,7 @@ class Outbox(Part):
             message.on_done(result.failure)
 
     def _report_dropped(self, message: Message) -> None:
-        kind, job = message.kind, message.job
+        kind = message.kind
+        job = message.job
         self.warn(f"{kind} {job} dropped", f"too many {kind}s wait: dropping {job}'s oldest")
         message.on_done("too many were waiting")

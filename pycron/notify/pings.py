@@ -1,4 +1,4 @@
-"""Sending one ping, in the delivering child.
+"""Sending one ping, which tells an outside monitor about a run. This runs in a child process.
 
 It uses requests, as Apprise does, so that pings and alerts obey the same proxy variables.
 """
@@ -28,15 +28,15 @@ _REFUSALS = {
 }
 
 
-class _SystemTrust(HTTPAdapter):
-    """Trusts the system's certificates too, which is where a private monitor's authority is."""
+class _SystemCertificates(HTTPAdapter):
+    """Trusts the system's certificates too, since a private monitor's authority is among them."""
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
         return host, {**pool, "ssl_context": ssl.create_default_context()}
 
 
-class _Login(requests.auth.AuthBase):
+class _UrlLogin(requests.auth.AuthBase):
     """Sends the login that is in the ping's URL, if any, and never one from ~/.netrc."""
 
     def __init__(self, url: str) -> None:
@@ -50,11 +50,11 @@ class _Login(requests.auth.AuthBase):
 
 def send(ping: Mapping[str, str]) -> str | None:
     """Send the ping, and return why the monitor did not take it, or None if it did."""
-    method, url, body = _describe(ping)
+    method, url, body = _build_request(ping)
     with requests.Session() as session:
-        session.mount("https://", _SystemTrust())
+        session.mount("https://", _SystemCertificates())
         session.headers.update(_HEADERS)
-        session.auth = _Login(url)
+        session.auth = _UrlLogin(url)
         # requests would follow a redirect to any host, and would drop the body on the way.
         for _ in range(1 + _MAX_REDIRECTS):
             with session.request(
@@ -69,12 +69,13 @@ def send(ping: Mapping[str, str]) -> str | None:
     return "the service redirected it too many times"
 
 
-def _describe(ping: Mapping[str, str]) -> tuple[str, str, bytes | None]:
-    """Return a POST below the URL if the ping has a signal, or else a GET of the URL itself."""
+def _build_request(ping: Mapping[str, str]) -> tuple[str, str, bytes | None]:
+    """Return the method, URL and body: a POST to URL/SIGNAL, or with no signal a GET of the URL."""
     if "signal" not in ping:
         return "GET", ping["target"], None
     url = urlsplit(ping["target"])
     path = f"{url.path.rstrip('/')}/{ping['signal']}"
+    # The monitor pairs a slot's start with its end by this run id.
     rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(ping["slot"]))
     query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
     return "POST", url._replace(path=path, query=query).geturl(), ping["body"].encode()
@@ -92,7 +93,11 @@ def _is_same_site(url: str, target: str) -> bool:
 
 
 def _why_refused(answer: requests.Response) -> str | None:
+    """Return why the monitor did not take the ping, or None if it did."""
     if not 200 <= answer.status_code < 300:
         return f"the service answered {answer.status_code}"
     start = next(answer.iter_content(_ANSWER_BYTES), b"")
-    return next((why for words, why in _REFUSALS.items() if re.match(words, start)), None)
+    for pattern, why in _REFUSALS.items():
+        if re.match(pattern, start):
+            return why
+    return None

@@ -9,8 +9,8 @@ from pycron.model.notice import Notice
 from pycron.model.process import Process
 
 _MAX_RETRY_DELAY = 600
-_TRIES_BEFORE_PASSING = 3
-_TRIES_AFTER_BEING_PASSED = 8  # more than one, since it may only have met a rate limit
+_TRIES_BEFORE_OVERTAKING = 3
+_TRIES_AFTER_BEING_OVERTAKEN = 8  # more than one, since it may only have met a rate limit
 
 
 class Delivery(NamedTuple):
@@ -19,7 +19,7 @@ class Delivery(NamedTuple):
     describe_process: Callable[[], Process]  # called anew for each try
     size: int
     request: bytes = b""  # a line of JSON, or nothing for a hook or a mailer
-    route: Hashable = None  # requests with the same route can share a process
+    route: Hashable = None  # the user and proxy; requests with the same route can share a process
 
 
 class Message(NamedTuple):
@@ -42,20 +42,20 @@ class Queue:
 
     The oldest is retried while the others wait, so that a recovery does not overtake its failure.
     But a target may refuse one message for good, and that must not silence it for days. So once
-    the oldest has failed three times, each failure of it lets one other message try to pass: a new
-    one, or else the next in rotation. A new message does not wait for the oldest's retry.
+    the oldest has failed three times, each failure of it lets one other message try to overtake:
+    a new one, or else the next in rotation. A new message does not wait for the oldest's retry.
     """
 
     def __init__(self) -> None:
         self._waiting: deque[Message] = deque()  # oldest first
-        self.under_way: Message | None = None  # it is not among those
+        self.under_way: Message | None = None  # it is out of `_waiting` while it is tried
         self.size = 0  # in bytes, of those that wait
         self._untried = 0  # how many of the newest have yet to get a try
-        self._turn = 0  # the place of the message that goes next, or that is under way
-        self._rotation = 0  # the place of the last one that had its turn by rotation
+        self._next_index = 0  # of the message that goes next, or that is under way; 0 is the oldest
+        self._rotation_index = 0  # of the last message that was picked by rotation
         self.tries = 0  # this and the next two are about the oldest message
         self.retry_at = 0.0
-        self._last_try: int | None = None  # set once a later message has been delivered
+        self._reduced_max_tries: int | None = None  # set once a later message has been delivered
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -69,78 +69,90 @@ class Queue:
         self.size += message.delivery.size
 
     def is_due(self, now: float) -> bool:
+        """Return whether a message should be tried now."""
         if self.under_way or not self._waiting:
             return False
-        has_news = self._untried > 0 and self.tries >= _TRIES_BEFORE_PASSING
-        return now >= self.retry_at or has_news or self._turn > 0
+        is_retry_due = now >= self.retry_at
+        new_one_may_overtake = self._untried > 0 and self.tries >= _TRIES_BEFORE_OVERTAKING
+        is_overtaker_picked = self._next_index > 0
+        return is_retry_due or new_one_may_overtake or is_overtaker_picked
 
     def peek(self) -> Message:
-        return self._waiting[self._turn]
+        """Return the message that `take` would, and leave it in the queue."""
+        return self._waiting[self._next_index]
 
     def take(self) -> Message:
         """Return the message whose turn it is, which is under way until its result is recorded."""
-        if self._turn >= len(self._waiting) - self._untried:
+        is_first_try = self._next_index >= len(self._waiting) - self._untried
+        if is_first_try:
             self._untried -= 1
-        self.under_way = self._remove(self._turn)
+        self.under_way = self._remove(self._next_index)
         return self.under_way
 
     def record_success(self) -> None:
+        """Note that the message under way was delivered."""
         self.under_way = None
-        if self._turn:
+        has_overtaken = self._next_index > 0
+        if has_overtaken:
             # The target works, so the fault is with the oldest, and all the others may try again.
-            self._last_try = self._last_try or self.tries + _TRIES_AFTER_BEING_PASSED
+            if self._reduced_max_tries is None:
+                self._reduced_max_tries = self.tries + _TRIES_AFTER_BEING_OVERTAKEN
             self._untried = max(0, len(self._waiting) - 1)
-            self._turn = 0
+            self._next_index = 0
         else:
-            self._start_afresh()
+            self._reset_for_new_oldest()
 
     def record_failure(self, now: float, max_tries: int) -> bool:
         """Put the message back and return True, unless it has had its last try."""
-        message, self.under_way = self.under_way, None
+        message = self.under_way
         assert message
-        is_oldest = self._turn == 0
-        # An early try for a new message's sake does not count, or a burst would use up all.
-        counts = is_oldest and now >= self.retry_at
-        if counts:
+        self.under_way = None
+        is_oldest = self._next_index == 0
+        # An early try for a new message's sake does not count, or a burst would use up every try.
+        is_counted = is_oldest and now >= self.retry_at
+        if is_counted:
             self.tries += 1
             self.retry_at = now + min(2**self.tries, _MAX_RETRY_DELAY)
-        if is_oldest and self.tries >= min(max_tries, self._last_try or max_tries):
-            self._start_afresh()
+        if self._reduced_max_tries is not None:
+            max_tries = min(max_tries, self._reduced_max_tries)
+        if is_oldest and self.tries >= max_tries:
+            self._reset_for_new_oldest()
             return False
-        self._waiting.insert(self._turn, message)
+        self._waiting.insert(self._next_index, message)
         self.size += message.delivery.size
-        self._turn = self._next_to_pass(may_rotate=counts)
+        self._next_index = self._pick_overtaker(may_rotate=is_counted)
         return True
 
     def drop_oldest(self) -> Message:
+        """Remove and return the oldest waiting message, to make room."""
         message = self._remove(0)
         self._untried = min(self._untried, len(self._waiting))
-        self._turn = max(0, self._turn - 1)
+        self._next_index = max(0, self._next_index - 1)
         if not self.under_way:
-            self._start_afresh()
+            self._reset_for_new_oldest()
         return message
 
-    def _remove(self, place: int) -> Message:
-        message = self._waiting[place]
-        del self._waiting[place]
+    def _remove(self, index: int) -> Message:
+        message = self._waiting[index]
+        del self._waiting[index]
         self.size -= message.delivery.size
         return message
 
-    def _next_to_pass(self, *, may_rotate: bool) -> int:
-        """Return the place of the message that may now try to pass the oldest, or 0 if none may."""
+    def _pick_overtaker(self, *, may_rotate: bool) -> int:
+        """Return the index of the message that may now try to overtake the oldest, or else 0."""
         others = len(self._waiting) - 1
-        if self.tries < _TRIES_BEFORE_PASSING or not others:
+        if self.tries < _TRIES_BEFORE_OVERTAKING or not others:
             return 0
         if self._untried:
             return len(self._waiting) - self._untried
         if not may_rotate:
             return 0
-        self._rotation = self._rotation % others + 1
-        return self._rotation
+        self._rotation_index = self._rotation_index % others + 1
+        return self._rotation_index
 
-    def _start_afresh(self) -> None:
+    def _reset_for_new_oldest(self) -> None:
         """Reset what is known about the oldest message, for the one that takes its place."""
-        self._turn = 0
+        self._next_index = 0
         self.tries = 0
         self.retry_at = 0.0
-        self._last_try = None
+        self._reduced_max_tries = None

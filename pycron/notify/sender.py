@@ -1,4 +1,8 @@
-"""The child process that makes one try at a message, or at several requests side by side."""
+"""Running the child process that makes one try at a message, or at several side by side.
+
+A hook or a mailer is a process of its own, and its exit status is the result. Requests to URLs go
+to pycron's own program, which prints a result for each.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -24,7 +28,7 @@ class Result(NamedTuple):
 class Sender:
     """Runs one process, and reports exactly one result for each delivery, by its index.
 
-    The deliveries are a single hook or mail, or else requests that all have the same route.
+    The deliveries are a single hook or mail, or else requests that share a user and a proxy.
     """
 
     def __init__(
@@ -44,22 +48,24 @@ class Sender:
         self._start(helpers, deliveries)
 
     def _start(self, helpers: Helpers, deliveries: Sequence[Delivery]) -> None:
+        """Start the process. If that is not possible, report every delivery as failed."""
         requests = b"".join(delivery.request for delivery in deliveries)
         try:
             process = deliveries[0].describe_process()
             process = process._replace(stdin=process.stdin + requests, nice=_NICE)
             on_stdout = self._read_answers if self._is_for_requests else None
-            helpers.start(process, self._ended, timeout=_TIMEOUT, on_stdout=on_stdout)
+            helpers.start(process, self._on_exit, timeout=_TIMEOUT, on_stdout=on_stdout)
             self.is_running = True
         except Exception as error:  # whatever it is, the queue must get its result
-            if not isinstance(error, OSError | PycronError | ImportError | ValueError):
+            is_expected = isinstance(error, OSError | PycronError | ImportError | ValueError)
+            if not is_expected:
                 report_failure(error)
             if isinstance(error, ImportError):
                 # During an upgrade, Python would remember the library's folders as missing.
                 # `invalidate_caches` cannot be used, since it has imports of its own.
                 sys.path_importer_cache.clear()
             cause = getattr(error, "strerror", None) or error
-            self._report_the_rest(Result(f"it could not be started: {cause}", was_tried=False))
+            self._report_unanswered(Result(f"it could not be started: {cause}", was_tried=False))
 
     def _read_answers(self, data: bytes) -> None:
         """Read the answers to requests. Each is a line: the index, and any reason for failure."""
@@ -70,14 +76,19 @@ class Sender:
                 self._unanswered.remove(int(index))
                 self._on_result(int(index), Result(failure or None))
 
-    def _ended(self, ending: HelperEnding) -> None:
+    def _on_exit(self, ending: HelperEnding) -> None:
+        """Report a result for each delivery that has none yet, now that the process is gone."""
         self.is_running = False
         if self._is_for_requests and not ending.timed_out:
-            self._report_the_rest(Result(ending.failure or "there was no answer", was_tried=False))
+            # Our own program answers every request, so it must itself have broken.
+            self._report_unanswered(
+                Result(ending.failure or "there was no answer", was_tried=False)
+            )
         else:
-            self._report_the_rest(Result(ending.failure))
+            self._report_unanswered(Result(ending.failure))
 
-    def _report_the_rest(self, result: Result) -> None:
-        unanswered, self._unanswered = self._unanswered, []
+    def _report_unanswered(self, result: Result) -> None:
+        unanswered = self._unanswered
+        self._unanswered = []
         for index in unanswered:
             self._on_result(index, result)

@@ -1,6 +1,7 @@
-"""Sending one request, in the delivering child. Each function returns why it failed, or None.
+"""Sending one alert, ping or Sentry event. This runs in a child process.
 
-A reason never quotes a library's message, since those can hold the URL.
+Each `_send` function returns why it failed, or None. A reason never quotes a library's message,
+since those can hold the URL.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ from pycron.notify.fitting import fit
 Request = dict[str, Any]
 
 _UNREACHABLE = "the service could not be reached"
-# What the libraries would import in the middle of a request.
+# What the libraries would import in the middle of a request, when the process may have become a
+# user who cannot read them.
 _LATE_IMPORTS = (
     "encodings.idna",
     "encodings.ascii",
@@ -36,14 +38,14 @@ def load(kind: str) -> Callable[[Request], str | None]:
 
         from pycron.notify import redirects
 
-        redirects.refuse_those_that_drop_the_body()
+        redirects.install_check()
         apprise.Apprise().add("json://localhost")  # the first URL imports every plugin
         logging.getLogger("apprise").addHandler(_apprise_log)
     elif kind == "ping":
         importlib.import_module("pycron.notify.pings")
     elif kind == "sentry":
         importlib.import_module("sentry_sdk")
-    return {"notify": _apprise, "ping": _ping, "sentry": _sentry}[kind]
+    return {"notify": _send_alert, "ping": _send_ping, "sentry": _send_to_sentry}[kind]
 
 
 class _AppriseLog(logging.Handler):
@@ -64,26 +66,29 @@ class _AppriseLog(logging.Handler):
 _apprise_log = _AppriseLog()
 
 
-def _apprise(request: Request) -> str | None:
+def _send_alert(request: Request) -> str | None:
+    """Send an alert through Apprise, cut to the length that its service takes."""
     import apprise
 
     from pycron.notify import redirects
 
     # With a deadline, Apprise 2 sends from a small pool of threads, which dead servers would fill.
-    inline: dict[str, Any] = {"async_mode": False}
+    on_this_thread: dict[str, Any] = {"async_mode": False}
     if hasattr(apprise.AppriseAsset, "_service_timeout"):
-        inline["service_timeout"] = 0
+        on_this_thread["service_timeout"] = 0
     alert = request["alert"]
-    sender = apprise.Apprise(asset=apprise.AppriseAsset(**inline))
+    sender = apprise.Apprise(asset=apprise.AppriseAsset(**on_this_thread))
     if not sender.add(request["target"]):
         return "Apprise cannot use the URL"
-    if "parse=" not in request["target"].lower():
+    # What the user has set in the URL is left as it is.
+    lowercase_url = request["target"].lower()
+    if "parse=" not in lowercase_url:
         for service in sender:
             if "parse" in service.template_args:
                 # Otherwise Discord would notify anyone whom a job's output mentions.
                 service.parse = False  # type: ignore[attr-defined]
     message = alert["message"]
-    if "overflow=" not in request["target"].lower():
+    if "overflow=" not in lowercase_url:
         for service in sender:
             message = fit(message, alert["title"], service)
             service.overflow_mode = apprise.OverflowMode.TRUNCATE  # if even the facts are too long
@@ -96,10 +101,12 @@ def _apprise(request: Request) -> str | None:
     if sender.notify(message, alert["title"], kind, body_format=text):
         return None
     status = re.search(r"error=(\d{3})\b", _apprise_log.text)
-    return f"the service answered {status[1]}" if status else redirects.refusal() or _UNREACHABLE
+    if status:
+        return f"the service answered {status[1]}"
+    return redirects.refusal() or _UNREACHABLE
 
 
-def _ping(request: Request) -> str | None:
+def _send_ping(request: Request) -> str | None:
     from pycron.notify import pings
 
     try:
@@ -108,14 +115,15 @@ def _ping(request: Request) -> str | None:
         return _UNREACHABLE
 
 
-def _sentry(request: Request) -> str | None:
+def _send_to_sentry(request: Request) -> str | None:
+    """Send one event. Sentry's client raises no error, so its dropped events are watched."""
     import sentry_sdk
 
-    losses: list[str] = []
+    drop_reasons: list[str] = []
 
     class Transport(sentry_sdk.HttpTransport):
         def on_dropped_event(self, reason: str) -> None:
-            losses.append(reason)
+            drop_reasons.append(reason)
 
     client = sentry_sdk.Client(
         **request["target"],
@@ -124,8 +132,9 @@ def _sentry(request: Request) -> str | None:
         send_client_reports=False,
     )
     client.capture_event(request["event"])
-    client.close(timeout=3600)  # a flush that times out says nothing, so the scheduler ends this
-    if not losses:
+    # A flush that timed out would look like a success, so the scheduler's timeout must come first.
+    client.close(timeout=3600)
+    if not drop_reasons:
         return None
-    status = losses[0].removeprefix("status_")
+    status = drop_reasons[0].removeprefix("status_")
     return f"the service answered {status}" if status.isdecimal() else _UNREACHABLE

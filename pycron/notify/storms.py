@@ -1,4 +1,4 @@
-"""Gathering a storm of alerts, so that each URL gets the first at once and then one a minute."""
+"""Limiting a storm of alerts, so that a URL gets the first at once and then one batch a minute."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -16,19 +16,21 @@ class PendingAlert(NamedTuple):
 
     key: str  # in the journal
     job: Job  # whose target it is
-    channel: int
+    channel: int  # which of that job's targets
     body: Body
     on_try: Callable[[bool], None] = lambda is_delivered: None
 
 
 class _Storm(NamedTuple):
+    """One target's current minute, with the alerts that are held back until it is over."""
+
     until: float
     held: list[PendingAlert]
-    # The alert that began it, for as long as its recovery need not wait.
+    # The alert that began it. It is None once a recovery would have to wait like any other alert.
     first: PendingAlert | None = None
 
-    def is_ended_by(self, alert: PendingAlert) -> bool:
-        """Return whether this is the recovery of a lone alert. Those two make no storm."""
+    def is_lone_recovery(self, alert: PendingAlert) -> bool:
+        """Return whether this is the recovery from the only alert so far, which need not wait."""
         if self.held or not self.first:
             return False
         is_recovery = alert.body["event"] == AlertEvent.RECOVERY
@@ -41,15 +43,16 @@ class Storms:
     def __init__(self, send: Callable[[Hashable, list[PendingAlert]], None]) -> None:
         self._send = send
         self._storms: dict[Hashable, _Storm] = {}
-        self.next_end = NEVER
+        self.next_release_at = NEVER
 
     def add(self, target: Hashable, alert: PendingAlert, now: float) -> None:
+        """Send an alert now, or hold it back if its target has had one within the minute."""
         storm = self._storms.get(target)
         if storm is None:
             self._storms[target] = _Storm(now + _INTERVAL, [], first=alert)
-            self.next_end = min(self.next_end, now + _INTERVAL)
+            self.next_release_at = min(self.next_release_at, now + _INTERVAL)
             self._send(target, [alert])
-        elif storm.is_ended_by(alert):
+        elif storm.is_lone_recovery(alert):
             self._storms[target] = storm._replace(first=None)
             self._send(target, [alert])
         else:
@@ -63,4 +66,4 @@ class Storms:
                 if storm.held:
                     self._storms[target] = _Storm(now + _INTERVAL, [])
                     self._send(target, storm.held)
-        self.next_end = min((storm.until for storm in self._storms.values()), default=NEVER)
+        self.next_release_at = min((storm.until for storm in self._storms.values()), default=NEVER)

@@ -16,7 +16,7 @@ from pycron.text import mask
 
 DELIVERY_PROGRAM = own_python("pycron.notify.deliver")
 _CHECK_TIMEOUT = 60
-_MAX_VERDICTS = 10_000  # kept between reloads
+_MAX_CACHED_URLS = 10_000  # kept between reloads
 
 
 class UrlChecker:
@@ -30,34 +30,40 @@ class UrlChecker:
         self._running = running
         self._elsewhere = elsewhere
         self._slug_owners: dict[tuple[str, str], str] = {}  # the first job, by URL and slug
-        # An upgrade may take it away for a moment, and a reload must lose no job by that.
+        # An upgrade may remove Apprise for a moment, and a reload must not reject jobs for that.
         self._had_apprise = running and find_spec("apprise") is not None
         self._child: subprocess.Popen[bytes] | None = None
-        self._verdicts: dict[str, bool] = {}
+        self._is_usable_by_url: dict[str, bool] = {}
 
     def __call__(self, job: Job, report: Report, is_named: bool = True) -> None:
+        """Check each URL of a job. Raise an error for a bad one, and add warnings to `report`.
+
+        `is_named` says that the user chose the job's name.
+        """
         for key, field, *_ in URL_OPTIONS:
-            for written in getattr(job.options, field):
-                if not (self._elsewhere and _is_kept_on_the_machine(written, job)):
-                    self._check(key, written, job, report, is_named)
+            for as_written in getattr(job.options, field):
+                if self._elsewhere and _depends_on_machine(as_written, job):
+                    continue
+                self._check(key, as_written, job, report, is_named)
 
     def forget_jobs(self) -> None:
-        """Compare no later job with those that have been checked so far."""
+        """Forget the jobs checked so far, so that later ones are not said to clash with them."""
         self._slug_owners.clear()
 
     def close(self) -> None:
         """End the child. The next check starts another, if it needs one."""
         self.forget_jobs()
-        if len(self._verdicts) > _MAX_VERDICTS:
-            self._verdicts.clear()
+        if len(self._is_usable_by_url) > _MAX_CACHED_URLS:
+            self._is_usable_by_url.clear()
         if self._child:
             with self._child:  # which closes its pipes and waits for it
                 self._child = None
 
-    def _check(self, key: str, written: str, job: Job, report: Report, is_named: bool) -> None:
+    def _check(self, key: str, as_written: str, job: Job, report: Report, is_named: bool) -> None:
+        """Check one URL of the option `key`. It may be written as `env:NAME` or `file:PATH`."""
         is_alert = key == "notify"
         try:
-            url = resolve_url(written, job)
+            url = resolve_url(as_written, job)
             if is_alert and not self._had_apprise:
                 require_extra("notify", "the notify option", "apprise")
         except PycronError as error:
@@ -66,20 +72,21 @@ class UrlChecker:
             if not self._elsewhere:
                 report.warn(error.message, error.hint)
             return
-        if is_alert and not self._apprise_accepts(url, report):
-            hint = "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
-            raise PycronError(f"notify: Apprise cannot use {mask(written)}", hint)
-        if not is_alert and not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
-            raise PycronError(f"{key}: {mask(written)} is not an http or https URL")
-        if not is_alert and _has_unknown_placeholder(url):
+        if is_alert:
+            if not self._apprise_accepts(url, report):
+                hint = "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
+                raise PycronError(f"notify: Apprise cannot use {mask(as_written)}", hint)
+        elif not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+            raise PycronError(f"{key}: {mask(as_written)} is not an http or https URL")
+        elif _has_unknown_placeholder(url):
             # The placeholder is not quoted, since it may be a key that was typed between braces.
             hint = "only {job} and {node} are filled in; for a plain brace, write %7B"
-            raise PycronError(f"{key}: {mask(written)} has an unknown placeholder", hint)
-        if not is_alert and "{job}" in url:
+            raise PycronError(f"{key}: {mask(as_written)} has an unknown placeholder", hint)
+        elif "{job}" in url:
             self._check_slug(url, job, report, is_named)
 
     def _check_slug(self, url: str, job: Job, report: Report, is_named: bool) -> None:
-        """Warn if `{job}` does not give this job a lasting check of its own at the monitor."""
+        """Warn if what replaces `{job}` in a ping's URL may change, or is another job's too."""
         if not is_named:
             message = f"{{job}} in a ping's URL is {slug(job.name)}, which changes with the line"
             report.warn(message, "name the job: # pycron: name=NAME")
@@ -89,12 +96,13 @@ class UrlChecker:
             report.warn(message, "rename one, or its pings will hide the other's silence")
 
     def _apprise_accepts(self, url: str, report: Report) -> bool:
-        if url in self._verdicts:
-            return self._verdicts[url]
-        verdict = self._ask_child(url)
-        if verdict is not None:
-            self._verdicts[url] = verdict
-            return verdict
+        """Return whether Apprise can use the URL. If Apprise has gone away, assume so and warn."""
+        if url in self._is_usable_by_url:
+            return self._is_usable_by_url[url]
+        is_usable = self._ask_child(url)
+        if is_usable is not None:
+            self._is_usable_by_url[url] = is_usable
+            return is_usable
         trouble = "notify: Apprise could not be started to check the URL"
         if not self._had_apprise:
             raise PycronError(trouble)
@@ -129,7 +137,7 @@ def _has_unknown_placeholder(url: str) -> bool:
     return re.search(r"\{\w", filled_in) is not None
 
 
-def _is_kept_on_the_machine(written: str, job: Job) -> bool:
-    """Tell whether a URL comes from a file, or from a variable that the job's file does not set."""
-    kind, _, name = written.partition(":")
+def _depends_on_machine(as_written: str, job: Job) -> bool:
+    """Return whether a URL comes from a file, or from a variable that the crontab does not set."""
+    kind, _, name = as_written.partition(":")
     return kind == "file" or (kind == "env" and not job.variables.get(name))

@@ -1,4 +1,8 @@
-"""What an alert says: to a person in its title and message, and to a hook in its other keys."""
+"""What an alert says: to a person in its title and message, and to a hook in its other keys.
+
+A concern is a lasting problem that an alert raises, reminds of or declares over. It is flapping if
+it keeps clearing and coming back.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -18,7 +22,7 @@ from pycron.units import rough_duration
 
 Body = dict[str, Any]
 
-# A reminder has "still " in place of the braces.
+# By event, where None is a test. A reminder has "still " in place of the braces.
 _HEADLINES = {
     AlertEvent.FAILURE: "is {}failing",
     AlertEvent.RECOVERY: "recovered",
@@ -33,7 +37,8 @@ _HEADLINES = {
 }
 _GOOD_NEWS = (AlertEvent.RECOVERY, AlertEvent.SUCCESS)
 _MAX_SUMMARY_LINES = 200
-_COMMAND_IN_TITLE, _COMMAND_IN_MESSAGE = 40, 200
+_MAX_COMMAND_IN_TITLE = 40
+_MAX_COMMAND_IN_MESSAGE = 200
 
 
 def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
@@ -42,7 +47,10 @@ def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
     name = alert.job.name if alert.job else None
     machine = _silent_machine(alert)
     node = (run and run.node) or machine or node
-    about = f"{_subject(alert.job)} {_headline(alert)} on {node}"
+    if machine:
+        title = f"machine {machine} {_headline(alert)}"
+    else:
+        title = f"{_subject(alert.job)} {_headline(alert)} on {node}"
     zone = alert.job.zone if alert.job else get_zone("UTC")
     output = printable(decode(alert.tail))
     url = f"{web_url}/runs/{run.id}" if web_url and run and run.id else None
@@ -62,7 +70,7 @@ def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
         "output": output,
         "concern": alert.concern and alert.concern.to_json(zone),
         "changes": list(alert.changes),
-        "title": f"machine {machine} {_headline(alert)}" if machine else about,
+        "title": title,
         "message": _message(alert, run, node, zone, output, url),
     }
 
@@ -74,17 +82,19 @@ def _silent_machine(alert: Alert) -> str | None:
 
 
 def _subject(job: Job | None) -> str:
+    """Name what the alert is about. A generated name says little, so the command is added."""
     if job and looks_generated(job.name):
-        return f"{job.name} ({shorten(one_line(job.shown_command), _COMMAND_IN_TITLE)})"
+        return f"{job.name} ({shorten(one_line(job.shown_command), _MAX_COMMAND_IN_TITLE)})"
     return job.name if job else "pycron"
 
 
-def _identity(job: Job) -> Iterator[str]:
+def _job_lines(job: Job) -> Iterator[str]:
+    """Yield the lines that identify the job, which are more if its name is generated."""
     yield f"Job: {job.name}"
     if looks_generated(job.name):
-        yield f"Command: {shorten(one_line(job.shown_command), _COMMAND_IN_MESSAGE)}"
+        yield f"Command: {shorten(one_line(job.shown_command), _MAX_COMMAND_IN_MESSAGE)}"
         if job.options.description:
-            yield f"About: {one_line(job.options.description)[:_COMMAND_IN_MESSAGE]}"
+            yield f"About: {one_line(job.options.description)[:_MAX_COMMAND_IN_MESSAGE]}"
 
 
 def summary(bodies: Sequence[Body]) -> Body:
@@ -95,16 +105,22 @@ def summary(bodies: Sequence[Body]) -> Body:
     if len(bodies) > _MAX_SUMMARY_LINES:
         lines.append(f"and {len(bodies) - _MAX_SUMMARY_LINES} more")
     worst = max(bodies, key=_severity)
-    is_of_fleet = (worst.get("concern") or {}).get("kind") == Trouble.SILENT
-    source = "about the fleet" if is_of_fleet else f"from pycron on {worst['node']}"
+    concern = worst.get("concern") or {}
+    if concern.get("kind") == Trouble.SILENT:
+        source = "about the fleet"
+        advice = "Next: pycron fleet"
+    else:
+        source = f"from pycron on {worst['node']}"
+        advice = "Next: pycron status"
     return {
         "event": worst["event"],
         "title": f"{len(bodies)} more alerts {source}",
-        "message": "\n".join([f"Next: pycron {'fleet' if is_of_fleet else 'status'}", *lines]),
+        "message": "\n".join([advice, *lines]),
     }
 
 
 def _severity(body: Body) -> int:
+    """Rank an alert: a failure is the worst, and good news the least."""
     if body["event"] in _GOOD_NEWS:
         return 0
     return 2 if body["event"] == AlertEvent.FAILURE else 1
@@ -124,14 +140,15 @@ def _summary_entry(body: Body) -> str:
 def _message(
     alert: Alert, run: Run | None, node: str, zone: Zone, output: str, url: str | None
 ) -> str:
-    lines = list(_identity(alert.job)) if alert.job else []
-    lines += _reason(alert, run)
+    """Return the alert's text: lines of facts, then any changes, then the end of the output."""
+    lines = list(_job_lines(alert.job)) if alert.job else []
+    lines += _reason_lines(alert, run)
     lines.append(f"Node: {node}")
     if run:
-        lines += _facts(alert, run, zone)
+        lines += _run_lines(alert, run, zone)
     if alert.concern and (alert.concern.reminders or not run):
         lines.append(f"Since: {zone.iso(alert.concern.since)}")
-    lines += _advice(alert, run)
+    lines += _advice_lines(alert, run)
     if url:
         lines.append(f"Link: {url}")
     message = "\n".join(lines)
@@ -143,51 +160,65 @@ def _message(
 
 
 def _headline(alert: Alert) -> str:
+    """Return what happened, as the words that follow the subject, such as "is still late"."""
     concern = alert.concern
-    if concern and concern.is_flapping and alert.event is not AlertEvent.RECOVERY:
-        return "is still flapping" if concern.reminders else "is flapping"
-    still = "still " if concern and concern.reminders else ""
-    if alert.entry and alert.event is AlertEvent.FAILURE and not still:
+    is_reminder = bool(concern and concern.reminders)
+    still = "still " if is_reminder else ""
+    if _is_about_flapping(alert):
+        return f"is {still}flapping"
+    if alert.entry and alert.event is AlertEvent.FAILURE and not is_reminder:
         return FAILURE_VERBS.get(alert.entry.run.state, "failed")
     if alert.event is AlertEvent.MISSED:
         return f"missed {plural(alert.entry.size if alert.entry else 1, 'run')}"
     return _HEADLINES[alert.event].format(still)
 
 
-def _reason(alert: Alert, run: Run | None) -> Iterator[str]:
+def _is_about_flapping(alert: Alert) -> bool:
+    is_flapping = alert.concern is not None and alert.concern.is_flapping
+    return is_flapping and alert.event is not AlertEvent.RECOVERY
+
+
+def _reason_lines(alert: Alert, run: Run | None) -> Iterator[str]:
     """Yield the line on the alert's concern. A failed run needs none: its status says it all."""
     concern = alert.concern
     if not concern:
         return
+    is_plain_failure = run and alert.event is AlertEvent.FAILURE and not concern.is_flapping
     if alert.event is AlertEvent.RECOVERY:
         yield f"Over: {one_line(str(concern.reason))}"
-    elif alert.event is not AlertEvent.FAILURE or concern.is_flapping or not run:
+    elif not is_plain_failure:
         yield f"Reason: {one_line(concern.words)}"
 
 
-def _facts(alert: Alert, run: Run, zone: Zone) -> Iterator[str]:
-    outcome = "" if alert.event is AlertEvent.SUSPECT else describe_outcome(run)  # as in Reason
+def _run_lines(alert: Alert, run: Run, zone: Zone) -> Iterator[str]:
+    """Yield the lines that describe the run."""
+    # For a suspect run, the line with the reason has already given the outcome.
+    outcome = "" if alert.event is AlertEvent.SUSPECT else describe_outcome(run)
     yield f"Status: {run.state} ({outcome})" if outcome else f"Status: {run.state}"
     if run.duration is not None:
         yield f"Duration: {rough_duration(run.duration)}"
     yield f"Scheduled: {zone.iso(run.scheduled_at)}"
-    if alert.failures > 1 or (alert.failures and alert.event is AlertEvent.RECOVERY):
+    ends_failures = alert.failures > 0 and alert.event is AlertEvent.RECOVERY
+    if alert.failures > 1 or ends_failures:
         yield f"Failures in a row: {alert.failures}"
 
 
-def _advice(alert: Alert, run: Run | None) -> Iterator[str]:
+def _advice_lines(alert: Alert, run: Run | None) -> Iterator[str]:
     """Yield the closing lines, which give the command to run next."""
-    concern, event = alert.concern, alert.event
-    if concern and concern.is_flapping and event is not AlertEvent.RECOVERY:
+    event = alert.event
+    is_about_schedule = event in (AlertEvent.LATE, AlertEvent.STALE, AlertEvent.MISSED)
+    if _is_about_flapping(alert):
         yield "Until an hour passes clean, there is only a daily reminder."
     if _silent_machine(alert):
         yield "Next: pycron fleet"
-    elif not (alert.job and event):
+    elif not alert.job or not event:  # the scheduler's own alert, or a test
         yield "Next: pycron status"
-    elif not (run and run.id) or event in (AlertEvent.LATE, AlertEvent.STALE, AlertEvent.MISSED):
+    elif not run or not run.id or is_about_schedule:  # there is no output to look at
         end_of_flags = "-- " if alert.job.name.startswith("-") else ""
         yield f"Next: pycron why {end_of_flags}{shlex.quote(alert.job.name)}"
     elif event is AlertEvent.FAILURE and run.state not in FAILURES:
-        yield f"That was a retry. What failed: pycron logs --run {run.slot + (run.shard or 0)}"
+        # A slot's first attempts have ids that count up from its own, one for each shard.
+        first_attempt = run.slot + (run.shard or 0)
+        yield f"That was a retry. What failed: pycron logs --run {first_attempt}"
     else:
         yield f"Next: pycron logs --run {run.id}"
