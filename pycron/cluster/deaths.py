@@ -1,4 +1,9 @@
-"""Keeps a node's death on record: as an event, and in Redis even if that loses its data."""
+"""Keeping a node's death on record: as an event, and in Redis even if that loses its data.
+
+A token identifies a node. A node counts as dead once its lease has run out, which is when its last
+heartbeat is too old. A pulse is Redis's answer to a heartbeat, with every node's last one. Redis is
+unsettled when it may have lost writes, until a node restores it.
+"""
 
 from pycron.cluster.members import LEASE, Member, Members, Pulse
 from pycron.cluster.store import Store
@@ -9,43 +14,44 @@ _Heartbeat = tuple[float, Member]  # when a node was last heard from, and what i
 
 
 class DeathWatch:
-    """Follows the heartbeats for one node, and notices the nodes that stop without leaving."""
+    """Follows the other nodes' heartbeats, and notices those that stop without a clean exit."""
 
     def __init__(self, store: Store, known: ClusterInfo) -> None:
         self._store = store
         self._last_heard = {node.token: _heartbeat_of(node) for node in known.dead_nodes}
         self._maybe_lost: dict[str, _Heartbeat] = {}  # as they were before Redis was unsettled
-        self._reported: set[str] = set()
+        self._reported: set[str] = set()  # the tokens of the dead nodes that have had an event
 
     def put_back_lost(self, pulse: Pulse, members: Members) -> None:
         """Write back each heartbeat that Redis has lost, once its node counts as dead.
 
-        A live node writes its own before then, and one that was leaving is not missed.
+        Otherwise a dead node would vanish from the list of nodes. A live node writes its own
+        heartbeat before then, and one that was leaving anyway needs none.
         """
         if pulse.unsettled_at:
             self._maybe_lost |= self._last_heard
             return
         self._last_heard = dict(pulse.nodes)
-        for token, (beat, member) in list(self._maybe_lost.items()):
+        for token, (heard_at, member) in list(self._maybe_lost.items()):
             if token in pulse.nodes or member.is_leaving:
                 del self._maybe_lost[token]
-            elif members.has_expired(beat):
+            elif members.has_expired(heard_at):
                 del self._maybe_lost[token]
-                self._store.put_back_heartbeat(token, beat, member)
+                self._store.put_back_heartbeat(token, heard_at, member)
 
     def new_deaths(self, members: Members) -> list[Note]:
         """Return an event for each node that has died since the last call.
 
         Every node words and dates it alike, so a journal that gets it from several keeps one.
         """
-        if not members.is_steady:  # the silence may have been Redis's own
+        if not members.is_steady:  # Redis has been away, and the nodes need time to answer
             return []
         dead = members.described(dead=True)
-        news = [node for node in dead if node.token not in self._reported]
+        newly_dead = [node for node in dead if node.token not in self._reported]
         self._reported = {node.token for node in dead}
         return [
             Note(node.seen_at + LEASE, "warning", _describe_death(node), Topic.NODE)
-            for node in news
+            for node in newly_dead
         ]
 
 
@@ -54,7 +60,7 @@ def _describe_death(node: NodeInfo) -> str:
 
 
 def _heartbeat_of(node: NodeInfo) -> _Heartbeat:
-    """Rebuild a dead node's heartbeat from the journal, which has all that readers are shown."""
+    """Rebuild a dead node's heartbeat from the journal. Fields that nobody is shown get zeros."""
     member = Member(
         name=node.name,
         max_parallel=0,

@@ -137,7 +137,7 @@ class Store:
         return None
 
     def ask(self, node: str, request: str, timeout: int) -> str | None:
-        """Send an encoded request to a node, and return its reply, or None after `timeout` s."""
+        """Send an encoded request to a node, and return its reply, or None if it times out."""
         ticket = os.urandom(8).hex()
         self.append("request", "", json.dumps({"to": node, "ticket": ticket, "request": request}))
         for _ in range(timeout):

@@ -1,4 +1,8 @@
-"""What the old layouts' keys hold, read as today's records."""
+"""Reading the keys that older releases keep in Redis, and presenting them as today's records.
+
+A layout is one release's format for those keys, and has a number. When a node imports an old
+layout's state, it overwrites the old keys with a mark, which keeps old nodes from using them.
+"""
 
 import contextlib
 import importlib
@@ -7,7 +11,15 @@ from enum import StrEnum
 from typing import Any, Protocol
 
 from pycron.cluster import records
-from pycron.cluster.connection import PAGE, Connection, LogEntry, Position, as_dict, parse_position
+from pycron.cluster.connection import (
+    LOG_START,
+    PAGE,
+    Connection,
+    LogEntry,
+    Position,
+    as_dict,
+    parse_position,
+)
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import scripts
 from pycron.cluster.members import LEASE, Member, Members, Pulse
@@ -32,14 +44,17 @@ class Layout(Protocol):
     def read_state(self, fields: Mapping[str, str]) -> Change:
         """Return the state, with no version if there is none."""
 
-    def read_member(self, report: str) -> Member | None: ...
+    def read_member(self, report: str) -> Member | None:
+        """Return the node that a heartbeat describes, or None if it is no real node."""
 
-    def read_task(self, text: str) -> Task: ...
+    def read_task(self, text: str) -> Task:
+        """Return the task that a member of the old queue stands for."""
 
     def read_history(self, entry: LogEntry) -> LogEntry | None:
         """Return the entry as it would be written today, if it is part of the history."""
 
-    def read_jobs(self, text: str) -> Sequence[Listing]: ...
+    def read_jobs(self, text: str) -> Sequence[Listing]:
+        """Return the list of jobs that the old nodes published for readers."""
 
 
 LAYOUTS: Mapping[int, Layout] = {
@@ -57,14 +72,17 @@ class Stage(StrEnum):
 
 
 class AlreadyImportedError(PycronError):
+    """Says that another node imported the old keys while they were being read."""
+
     def __init__(self) -> None:
         super().__init__("the cluster was upgraded just now", "try again")
 
 
 class OldCluster(Store):
-    """One look at the old keys. A reader's replica can follow it in place of today's store.
+    """Surveys the old keys once, when it is made, and reads them as today's `Store` would.
 
-    Its reads raise `AlreadyImportedError` if a node has marked the keys since.
+    So a command that reads the cluster works before the upgrade too. Its reads raise
+    `AlreadyImportedError` if a node has marked the keys since the survey.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -72,28 +90,30 @@ class OldCluster(Store):
         self._all_keys = [self._key(name) for name in scripts.KEYS]
         for number in LAYOUTS:
             self._all_keys += [self._old_key(number, name) for name in scripts.OLD_KEYS]
-        stage, now, server, fingerprint, found, waiters = self.run(scripts.SURVEY)
+        stage, now, server, fingerprint, found, waiting_heartbeats = self.run(scripts.SURVEY)
         self.stage = Stage(stage)
-        self.time = float(now)
-        self.server: str = server
-        self.fingerprint: str = fingerprint
+        self.time = float(now)  # by Redis's clock
+        self.server: str = server  # an id that a restart or a failover changes
+        self.fingerprint: str = fingerprint  # changes whenever an old node writes
         self.layouts: list[int] = []  # that have not been emptied, oldest first
         self._nodes: dict[str, tuple[float, Member]] = {}
         self._has_history = False
         self._task_count = 0
-        for number, heartbeats, newest, task_count in found:
+        for number, heartbeats, log_end, task_count in found:
             self.layouts.append(number)
             self._note_nodes(LAYOUTS[number], as_dict(heartbeats))
-            self._has_history |= any(parse_position(newest))
+            self._has_history |= parse_position(log_end) != LOG_START
             self._task_count += task_count
-        self._waiters = as_dict(waiters)
+        self._waiting_heartbeats = as_dict(waiting_heartbeats)
 
     def _note_nodes(self, layout: Layout, heartbeats: Mapping[str, str]) -> None:
+        """Remember the old nodes, from heartbeats of the form "TIME REPORT" by token."""
         for token, heartbeat in heartbeats.items():
             beat, report = heartbeat.split(" ", 1)
             member = layout.read_member(report)
-            # A live node renews its beat, so one that stays ahead of Redis's clock is dead.
-            if member and float(beat) < self.time + LEASE:
+            # A live node renews its heartbeat, so one that is dated far ahead is a dead node's.
+            is_in_future = float(beat) >= self.time + LEASE
+            if member and not is_in_future:
                 self._nodes[token] = float(beat), member
 
     def run(self, script: str, *arguments: Any) -> Any:
@@ -110,12 +130,16 @@ class OldCluster(Store):
         return is_in_use and self.stage is Stage.OLD
 
     def old_nodes(self, *, dead: bool = False) -> list[NodeInfo]:
-        return self._described(self._nodes, "old", dead)
+        """Return the live nodes of older releases, or else the dead ones."""
+        return self._describe_nodes(self._nodes, "old", dead)
 
     def waiting_nodes(self) -> list[NodeInfo]:
-        return self._described(records.decode_heartbeats(self._waiters), "waiting", dead=False)
+        """Return the new nodes that are waiting for the old ones to go."""
+        return self._describe_nodes(
+            records.decode_heartbeats(self._waiting_heartbeats), "waiting", dead=False
+        )
 
-    def _described(
+    def _describe_nodes(
         self, nodes: Mapping[str, tuple[float, Member]], state: str, dead: bool
     ) -> list[NodeInfo]:
         """Describe the nodes as `pycron nodes` does, with that state for those that are up."""
@@ -125,19 +149,21 @@ class OldCluster(Store):
         return [node._replace(state=state) if node.state == "up" else node for node in described]
 
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
+        """Return the old nodes' heartbeats as of the survey. This sends none of its own."""
         waiting_tasks = self._task_count + self.queue.count()
         return Pulse(self.time, self._nodes, version="", waiting_tasks=waiting_tasks)
 
     def snapshot(self, *, is_node: bool = False) -> tuple[Change, Position]:
         """Return the state of the latest layout that has one, and the end of the history."""
         latest_first = self.layouts[::-1]
-        with _unless_imported():
+        with _detecting_import():
             found = self.run(scripts.SNAPSHOT, *latest_first)
-        newest = max((parse_position(end) for _, end in found), default=(0, 0))
-        for number, (flat, _) in zip(latest_first, found, strict=True):
-            fields = as_dict(flat)
+        newest = max((parse_position(end) for _, end in found), default=LOG_START)
+        for number, (flat_fields, _) in zip(latest_first, found, strict=True):
+            fields = as_dict(flat_fields)
             state = LAYOUTS[number].read_state(fields)
             if state.head.version:
+                # On another server than the one that stored it, the state may have lost writes.
                 is_same_server = fields.get("server", self.server) == self.server
                 return state._replace(is_settled=state.is_settled and is_same_server), newest
         return Change(parent="", head=Head(), records=Records()), newest
@@ -146,7 +172,7 @@ class OldCluster(Store):
         """Return a page of all the old logs, merged. An entry that is not history has no kind."""
         entries: dict[Position, LogEntry] = {}
         for number in self.layouts:
-            with _unless_imported():
+            with _detecting_import():
                 page = self._connection.read(self._old_key(number, "log"), after)
             for entry in page:
                 blank = LogEntry(entry.id, kind="", author="", body="")
@@ -154,24 +180,28 @@ class OldCluster(Store):
         return sorted(entries.values())[:PAGE]
 
     def jobs(self) -> Sequence[Listing]:
+        """Return the list of jobs from the latest layout that has one."""
         for number in reversed(self.layouts):
-            if text := self._call("GET", self._old_key(number, "jobs")):
+            text = self._call("GET", self._old_key(number, "jobs"))
+            if text:
                 return LAYOUTS[number].read_jobs(text)
         return []
 
     def first_tasks(self, limit: int) -> list[Task]:
+        """Return up to `limit` waiting tasks: those in the old queues, and then today's."""
         old = [task for number in self.layouts for task in self.tasks(number, limit).values()]
         return [*old, *self.queue.first(limit)][:limit]
 
     def tasks(self, number: int, limit: int) -> dict[str, Task]:
-        """Return the first tasks of one layout, by their stored texts. Those that are due lead."""
+        """Return the first tasks of one layout, by their stored texts, with the due ones first."""
         texts = self._call("ZRANGE", self._old_key(number, "inbox"), 0, limit - 1)
         texts += self._call("ZRANGE", self._old_key(number, "later"), 0, limit - 1)
         return {text: LAYOUTS[number].read_task(text) for text in texts[:limit]}
 
 
 @contextlib.contextmanager
-def _unless_imported() -> Iterator[None]:
+def _detecting_import() -> Iterator[None]:
+    """Raise `AlreadyImportedError` if Redis finds a mark where an old key used to be."""
     try:
         yield
     except RedisAwayError as error:

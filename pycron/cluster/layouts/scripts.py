@@ -1,4 +1,8 @@
-"""The atomic steps of an upgrade."""
+"""The Lua scripts of an upgrade. Redis runs each one atomically.
+
+A layout is one release's format for the keys. Each has a `state` hash, a `log` stream, the `nodes`'
+heartbeats, and the one-off tasks that are due (`inbox`) or not yet due (`later`).
+"""
 
 from pycron.cluster import scripts
 
@@ -27,13 +31,16 @@ local function is_marked(key) return type(redis.pcall('GET', key)) == 'string' e
 
 local function version_of(key) return redis.call('HGET', key, 'version') or '' end
 
+-- Returns the id of a log's last entry.
 local function end_of(key)
   local last = redis.call('XREVRANGE', key, '+', '-', 'COUNT', 1)[1]
   return last and last[1] or '0-0'
 end
 
+-- Returns how far the upgrade has got, as the value of a `Stage`.
 local function stage()
-  -- Should Redis go back to the middle of an import, the nodes' restoration ends that import.
+  -- If Redis loses writes and is back in the middle of an import, the nodes restore their state.
+  -- That changes the version, and so ends the import.
   if redis.call('HGET', state, 'importing') == version_of(state) then return 'moving' end
   if version_of(state) ~= '' then return 'done' end
   for _, layout in ipairs(layouts) do
@@ -42,7 +49,7 @@ local function stage()
   return 'done'
 end
 
--- It changes with any old node's heartbeat or commit, and with the server.
+-- Returns a text that changes with any old node's heartbeat or commit, and with the server.
 local function fingerprint()
   local parts = {server_id()}
   for _, layout in ipairs(layouts) do
@@ -55,17 +62,19 @@ end
 """
 )
 
-# For each old layout that has not been emptied: its place, nodes, log's end and number of tasks.
+# Returns the stage, the time, the server's id, the fingerprint, a list of the old layouts that are
+# not yet emptied, and the waiting nodes. A layout is listed as its number, its nodes, the end of
+# its log and its count of tasks.
 SURVEY = (
     _PRELUDE
     + """
 local current, found = stage(), {}
 if current == 'done' then return {current, tostring(now()), '', '', found, {}} end
-for place, layout in ipairs(layouts) do
+for number, layout in ipairs(layouts) do
   if not is_marked(layout.log) then
     local members = current == 'old' and redis.call('HGETALL', layout.nodes) or {}
     local tasks = redis.call('ZCARD', layout.inbox) + redis.call('ZCARD', layout.later)
-    found[#found + 1] = {place, members, end_of(layout.log), tasks}
+    found[#found + 1] = {number, members, end_of(layout.log), tasks}
   end
 end
 local waiters = redis.call('HGETALL', waiting)
@@ -73,8 +82,8 @@ return {current, tostring(now()), server_id(), fingerprint(), found, waiters}
 """
 )
 
-# Takes the places of old layouts, and returns each one's state and its log's end. They are read in
-# one step, since a state that is ahead of its log looks like a log that has been trimmed.
+# Takes the numbers of old layouts, and returns each one's state and its log's end. They are read
+# in one step, since a state that is ahead of its log looks like a log that has been trimmed.
 SNAPSHOT = (
     _PRELUDE
     + """
@@ -87,7 +96,7 @@ return found
 """
 )
 
-# A waiting node's heartbeat, which only readers look at. An empty report is its goodbye.
+# Stores a waiting node's heartbeat, which only readers look at. An empty report removes it.
 REPORT_WAITING = (
     _PRELUDE
     + """
@@ -98,7 +107,7 @@ redis.call('EXPIRE', waiting, 60)
 """
 )
 
-# Stops old nodes and stores their state, unless one of them or another importer has stirred since
+# Stops old nodes and stores their state, unless one of them or another importer has written since
 # the survey. This script and the next three delete before they add, which a full Redis allows.
 IMPORT_STATE = (
     _PRELUDE
@@ -119,6 +128,7 @@ return 1
 """
 )
 
+# Moves entries from the old logs to today's.
 # Takes an id, a kind, an author and a body for each entry. One with no kind is only deleted.
 # Entries keep their ids, so a journal that has read part of the old log goes on from there.
 MOVE_HISTORY = (
@@ -143,7 +153,7 @@ end
 """
 )
 
-# Takes the old text, the due time and today's text of each task of one old layout.
+# Moves tasks from one old layout's queue. Takes each one's old text, due time and new text.
 MOVE_TASKS = (
     _PRELUDE
     + """
@@ -158,6 +168,7 @@ keep_alive()
 """
 )
 
+# Ends the import, and marks the old logs to say that nothing is left to move.
 FINISH_IMPORT = (
     _PRELUDE
     + """
@@ -168,6 +179,7 @@ for _, layout in ipairs(layouts) do mark(layout.log) end
 """
 )
 
+# Writes the marks again, since they expire and Redis may lose them.
 RENEW_MARKS = (
     _PRELUDE
     + """

@@ -1,4 +1,8 @@
-"""What a node does before it joins: it waits for the old nodes to go, and imports their state."""
+"""What a node does before it joins: it waits for the old nodes to go, and imports their state.
+
+An old node is one of an earlier release, whose keys in Redis have another layout. It counts as
+alive while it has a lease, which its heartbeats renew. An `OldCluster` is one survey of those keys.
+"""
 
 import contextlib
 import time
@@ -16,55 +20,65 @@ from pycron.model.scheduler import ClusterInfo, NodeInfo
 from pycron.text import listing, plural
 from pycron.units import HOUR, rough_duration
 
-_LOOK_SECONDS = 0.2
+_SURVEY_SECONDS = 0.2
 _REPORT_SECONDS = 1.0
 _CHECK_SECONDS = 5.0  # a check reads the whole state
-_MOST_OVERDUE = 60  # as for `health`
+_MOST_OVERDUE = 60  # seconds, as for `pycron health`
 ORDERS_HINT = "until then, give orders through an old node, or with the old pycron"
 
 
 class OldNodes:
-    """Tells which old nodes may still be at work, from one look at Redis after another."""
+    """Tracks which old nodes may still be at work, from one survey of Redis to the next."""
 
     def __init__(self, remembered: Sequence[NodeInfo]) -> None:
         self._present = list(remembered)
-        self._last_look: OldCluster | None = None
+        self._last_survey: OldCluster | None = None
         self._is_interrupted = False
         # The nodes that have not been heard since Redis came back, and when that was.
         self._unheard: dict[str, NodeInfo] = {}
         self._resumed_at = 0.0
 
     def interrupt(self) -> None:
+        """Note that Redis did not answer, so the old nodes may not have reached it either."""
         self._is_interrupted = True
 
     def update(self, old: OldCluster) -> list[NodeInfo]:
-        """Return those with a lease. If Redis was away or lost them, each gets a whole new one."""
-        alive, dead = old.old_nodes(), old.old_nodes(dead=True)
-        if self._is_interrupted or self._has_changed(old):
+        """Return the old nodes that may still be at work.
+
+        If Redis was away or lost its data, a missing heartbeat proves nothing. So every known node
+        then counts as present for the length of a lease.
+        """
+        alive = old.old_nodes()
+        dead = old.old_nodes(dead=True)
+        if self._is_interrupted or self._may_have_lost_heartbeats(old):
             self._unheard = {node.token: node for node in (*dead, *self._present, *alive)}
             self._resumed_at = old.time
         self._is_interrupted = False
-        self._last_look = old
+        self._last_survey = old
         if old.time >= self._resumed_at + LEASE:
             self._unheard.clear()
         for node in alive:
             if node.seen_at >= self._resumed_at:
                 self._unheard.pop(node.token, None)
-        self._present = list((self._unheard | {node.token: node for node in alive}).values())
+        alive_by_token = {node.token: node for node in alive}
+        self._present = list((self._unheard | alive_by_token).values())
         return self._present
 
-    def _has_changed(self, old: OldCluster) -> bool:
-        last = self._last_look
-        is_emptied = not old.is_in_force and (last is None or last.is_in_force)
-        if last is None or is_emptied:
-            return is_emptied
-        return old.server != last.server or abs(old.time - last.time) > LONGEST_NORMAL_SILENCE
+    def _may_have_lost_heartbeats(self, old: OldCluster) -> bool:
+        """Return whether Redis was emptied, replaced or away since the last survey."""
+        last = self._last_survey
+        if last is None:
+            return not old.is_in_force
+        is_emptied = last.is_in_force and not old.is_in_force
+        is_new_server = old.server != last.server
+        has_time_jumped = abs(old.time - last.time) > LONGEST_NORMAL_SILENCE
+        return is_emptied or is_new_server or has_time_jumped
 
 
 class Upgrade:
     """Takes a node from its start until its cluster is in today's layout, and says what it awaits.
 
-    For a cluster that is there already, that is one look. Any call may raise `RedisAwayError`.
+    If the cluster already is, that takes one step. Any call may raise `RedisAwayError`.
     """
 
     def __init__(
@@ -78,28 +92,30 @@ class Upgrade:
         self._connection = connection
         self._token = node.token
         self._known = known
-        self._introduce = introduce
+        self._describe_self = introduce
         self._emit = emit
-        self._old_nodes = OldNodes(_old_company(known, node.name))
+        self._old_nodes = OldNodes(_remembered_old_nodes(known, node.name))
         self._old: OldCluster | None = None
         self._waiting_since: float | None = None
-        self._report_at = 0.0
-        self._check_at = 0.0
+        self._next_report_at = 0.0
+        self._next_check_at = 0.0
         self.is_done = False
-        self.sees_old_nodes = False  # with leases, rather than only the time to renew them
-        self.waiting: str | None = None  # for whom, in a sentence
+        self.sees_old_nodes = False  # whether any has a lease, and is not just given time to renew
+        self.waiting: str | None = None  # a sentence that says which nodes it is waiting for
         self.fault: str | None = None  # why the wait is no longer harmless
 
     def step(self) -> float:
         """Look at the old keys, do what they call for, and return the pause until the next step."""
-        old = self._old = OldCluster(self._connection)
+        old = OldCluster(self._connection)
+        self._old = old
         present = self._old_nodes.update(old) if old.stage is Stage.OLD else []
         self.sees_old_nodes = bool(old.old_nodes())
-        with contextlib.suppress(AlreadyImportedError):  # by another node, as the next look shows
+        with contextlib.suppress(AlreadyImportedError):  # by another node, as the next step shows
             if present:
                 self._wait(old, present)
-                return _LOOK_SECONDS
-            self.waiting = self.fault = None
+                return _SURVEY_SECONDS
+            self.waiting = None
+            self.fault = None
             self._import(old)
         return 0
 
@@ -108,15 +124,20 @@ class Upgrade:
         self._old_nodes.interrupt()
 
     def leave(self) -> None:
+        """Remove this node from the list of those that wait."""
         if self._old:
             self._old.run(scripts.REPORT_WAITING, self._token, "")
 
     def renew_marks(self) -> None:
-        """Put the marks back, since they expire and Redis may lose them. Call it once done."""
+        """Rewrite the marks that keep old nodes out, since they expire and Redis may lose them.
+
+        Call it only once the upgrade is done.
+        """
         if self._old:
             self._old.run(scripts.RENEW_MARKS)
 
     def _import(self, old: OldCluster) -> None:
+        """Take the next step of the import, or note that it is done."""
         if old.stage is Stage.DONE:
             self.is_done = True
         elif old.stage is Stage.MOVING:
@@ -125,19 +146,21 @@ class Upgrade:
             self._announce("the old nodes have gone, and this node has imported their state")
 
     def _wait(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
+        """Log whom this node waits for, and from time to time check for harm and report itself."""
         now = time.monotonic()
         if self._waiting_since is None:
             self._waiting_since = now
         waiting = describe_wait(present)
         if waiting != self.waiting:
             self.waiting = waiting
-            self._report_at = self._check_at = now
+            self._next_report_at = now
+            self._next_check_at = now
             self._announce(waiting)
-        if now >= self._check_at:
-            self._check_at = now + _CHECK_SECONDS
+        if now >= self._next_check_at:
+            self._next_check_at = now + _CHECK_SECONDS
             self.fault = self._find_fault(old, now - self._waiting_since)
-        if now >= self._report_at:
-            self._report_at = now + _REPORT_SECONDS
+        if now >= self._next_report_at:
+            self._next_report_at = now + _REPORT_SECONDS
             self._report(old, present)
 
     def _find_fault(self, old: OldCluster, waited: float) -> str | None:
@@ -148,14 +171,14 @@ class Upgrade:
         due, job = min(due_times, default=(now, ""))
         if now - due > _MOST_OVERDUE:
             return f"{job} is overdue by {rough_duration(now - due)}, and {self.waiting}"
-        # Its tags, its new jobs and the tasks that were given to it have had no one all this time.
+        # Work that only this node can do has waited too: jobs with its tags, new jobs, its tasks.
         if waited > HOUR:
             return f"this node has been idle for over an hour, since {self.waiting}"
         return None
 
     def _report(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
         """Tell the cluster that this node waits, and the journal who is there."""
-        old.run(scripts.REPORT_WAITING, self._token, named.dumps(self._introduce()))
+        old.run(scripts.REPORT_WAITING, self._token, named.dumps(self._describe_self()))
         info = self._known._replace(
             nodes=[*present, *OldCluster(self._connection).waiting_nodes()],
             dead_nodes=[node for node in old.old_nodes(dead=True) if node not in present],
@@ -186,7 +209,7 @@ def describe_wait(old_nodes: Sequence[NodeInfo]) -> str:
     return f"the upgrade is waiting for {count} of an older pycron to stop: {listing(names)}"
 
 
-def _old_company(known: ClusterInfo, own_name: str) -> list[NodeInfo]:
+def _remembered_old_nodes(known: ClusterInfo, own_name: str) -> list[NodeInfo]:
     """Return the other nodes that the journal last heard of, if they were of an old layout."""
     if known.layout == records.FORMAT:
         return []

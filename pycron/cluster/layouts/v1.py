@@ -1,7 +1,10 @@
-"""Layout 1, of pycron 0.1. Its records are lists of values, and it has runs but no slots.
+"""Reading layout 1, the keys that pycron 0.1 keeps in Redis, as today's records.
 
-Nodes of 0.2 took these keys over while nodes of 0.1 still ran, and left traces that are passed
-over here: a member that never dies, a note in the state, and a flag on the runs that they took.
+Its records are lists of values. It has runs but no slots (the times at which jobs were due), so
+slots are made up from the runs. `old_cluster.Layout` describes the public functions.
+
+Nodes of 0.2 took these keys over while nodes of 0.1 still ran, and left traces that are ignored
+here: a member that never dies, a note in the state, and a flag on the runs that they took.
 """
 
 import binascii
@@ -26,7 +29,7 @@ from pycron.model.task import Task
 
 PREFIX = ""
 
-_Old = dict[str, Any]
+_OldRecord = dict[str, Any]
 # The names of each record's values, in their order.
 _RUN = """id job state scheduled_at cause attempt priority lock shard task digest pinned owner node
     not_before waited stop_requested pid started_at ended_at exit_code signal cpu_seconds max_rss
@@ -47,12 +50,14 @@ _TAKEOVER_MEMBER = "(upgraded nodes)"
 
 
 def read_state(fields: Mapping[str, str]) -> Change:
+    """Convert the state hash. One that 0.2 has taken over counts as empty."""
     if "head" not in fields or _TAKEOVER_FIELD in fields:
         return Change(parent="", head=Head(), records=Records())
-    slots, open_runs = _with_slots(_stored(fields, "run:", _RUN))
-    last_runs = [_as_run(run) for run in _stored(fields, "last:", _RUN)]
-    jobs = _stored(fields, "job:", _JOB)
-    # Where a failure has come since, only the time at which the last success ended is known.
+    slots, open_runs = _with_slots(_records_with_prefix(fields, "run:", _RUN))
+    last_runs = [_as_run(run) for run in _records_with_prefix(fields, "last:", _RUN)]
+    jobs = _records_with_prefix(fields, "job:", _JOB)
+    # Find each job's last successful slot. If a failure has come since, only the time at which
+    # that success ended is known.
     done = {job["job"]: job["last_success"] or 0 for job in jobs}
     done |= {run.job: run.scheduled_at for run in last_runs if run.state is SUCCEEDED}
     old = OldState(jobs, [], last_runs + open_runs, done, has_concerns=False)
@@ -75,14 +80,17 @@ def read_task(text: str) -> Task:
 
 
 def read_history(entry: LogEntry) -> LogEntry | None:
-    """Keep output and the runs that have ended. Open runs come with the state."""
+    """Convert output and the runs that have ended. Open runs come with the state instead."""
     if entry.kind == "output":
         return entry._replace(body=records.encode_output(map(_as_output, json.loads(entry.body))))
-    ended = _ended_runs(entry.body) if entry.kind == "change" else []
+    if entry.kind != "change":
+        return None
+    ended = _ended_runs(entry.body)
     if not ended:
         return None
-    slots = [convert_slot(_as_slot(run), [_as_run(run)]) for run in ended if not run["retry_at"]]
-    runs = [_as_run(run) for run in ended if not _is_passed_over(run)]
+    last_attempts = [run for run in ended if not run["retry_at"]]  # these end their slots
+    slots = [convert_slot(_as_slot(run), [_as_run(run)]) for run in last_attempts]
+    runs = [_as_run(run) for run in ended if not _never_ran(run)]
     change = Change(parent="", head=Head(), records=Records(slots=slots, runs=runs))
     return entry._replace(body=records.encode_change(change))
 
@@ -91,25 +99,29 @@ def read_jobs(text: str) -> Sequence[Listing]:
     return [Listing(**_by_name(_LISTING, values)) for values in json.loads(text)]
 
 
-def _by_name(names: str, values: Sequence[Any]) -> _Old:
+def _by_name(names: str, values: Sequence[Any]) -> _OldRecord:
+    """Pair a record's values with their names, which are given as one text."""
     return dict(zip(names.split(), values, strict=True))
 
 
-def _stored(fields: Mapping[str, str], prefix: str, names: str) -> list[_Old]:
+def _records_with_prefix(fields: Mapping[str, str], prefix: str, names: str) -> list[_OldRecord]:
+    """Return the records in the state hash whose fields start with `prefix`, sorted."""
     found = (json.loads(text) for field, text in fields.items() if field.startswith(prefix))
     return [_by_name(names, values) for values in sorted(found)]
 
 
-def _ended_runs(body: str) -> list[_Old]:
+def _ended_runs(body: str) -> list[_OldRecord]:
+    """Return the runs that a commit in the log ended, except those that 0.2 took over."""
     change = json.loads(body)
-    fields = zip(change["set"][::2], change["set"][1::2], strict=True)  # a name may repeat
+    # Names and values alternate. A dict would not do, since a name may repeat.
+    fields = zip(change["set"][::2], change["set"][1::2], strict=True)
     texts = [text for field, text in fields if field.startswith("last:")] + change["others"]
     runs = (_by_name(_RUN, json.loads(text)) for text in texts)
     return [run for run in runs if run["spoiled"] != _TAKEN_OVER]
 
 
-def _with_slots(open_runs: Sequence[_Old]) -> tuple[list[Slot], list[Run]]:
-    """Give the runs of one job and one time, such as its shards, a slot to share."""
+def _with_slots(open_runs: Sequence[_OldRecord]) -> tuple[list[Slot], list[Run]]:
+    """Convert the open runs, and make one slot for those with the same job and time."""
     slots: dict[tuple[str, float], Slot] = {}
     runs = []
     for run in open_runs:
@@ -118,12 +130,13 @@ def _with_slots(open_runs: Sequence[_Old]) -> tuple[list[Slot], list[Run]]:
     return [convert_slot(slot, runs) for slot in slots.values()], runs
 
 
-def _is_passed_over(run: _Old) -> bool:
+def _never_ran(run: _OldRecord) -> bool:
     """Return whether this record stands for slots that never ran."""
     return run["last_slot"] is not None
 
 
-def _as_slot(run: _Old) -> Slot:
+def _as_slot(run: _OldRecord) -> Slot:
+    """Make up the slot that an old run belongs to. It takes the id of the first attempt."""
     slot = Slot(
         id=run["first_attempt"] or run["id"],
         job=run["job"],
@@ -136,12 +149,12 @@ def _as_slot(run: _Old) -> Slot:
         size=run["slots"],
         until=run["last_slot"],
     )
-    if _is_passed_over(run):
+    if _never_ran(run):
         return slot._replace(reason=_as_reason(run["reason"]), node=run["node"])
     return slot
 
 
-def _as_run(run: _Old) -> Run:
+def _as_run(run: _OldRecord) -> Run:
     fields = {name: run[name] for name in run.keys() & Run._fields}
     fields |= {name: _as_reason(run[name]) for name in ("waited", "stop_requested", "reason")}
     fields |= {"cause": Cause(run["cause"]), "state": RunState(run["state"])}
@@ -159,6 +172,7 @@ def _as_reason(text: str | None) -> Reason | None:
 
 
 def _as_output(item: list[Any]) -> Chunk | Trim:
+    """Convert a piece of output, which has four values, or an order to trim, which has three."""
     if len(item) == 3:
         return Trim(run=item[0], start=item[1], end=item[2])
     return Chunk(run=item[0], offset=item[1], stream=item[2], data=binascii.a2b_base64(item[3]))

@@ -1,4 +1,8 @@
-"""Layout 2, of pycron 0.2. Its records are JSON by name, with pipelines in place of ledgers."""
+"""Reading layout 2, the keys that pycron 0.2 keeps in Redis, as today's records.
+
+Its records are JSON objects much like today's, but job states and slots need converting.
+`old_cluster.Layout` describes the public functions.
+"""
 
 import json
 from collections import defaultdict
@@ -35,17 +39,20 @@ def read_task(text: str) -> Task:
 
 
 def read_history(entry: LogEntry) -> LogEntry | None:
+    """Convert a commit, keep output and restorations as they are, and drop other entries."""
     if entry.kind in ("output", "restored"):
         return entry
     if entry.kind != "change":
         return None
     body = json.loads(entry.body)
+    # A job's last run is left out, since it is under "closed" too.
     stored = [(name, text) for name, text in body["set"].items() if not name.startswith("last:")]
     change = _read_change(body["parent"], [*stored, *body["closed"].items()])
     return entry._replace(body=records.encode_change(change))
 
 
 def read_jobs(text: str) -> Sequence[Listing]:
+    """Convert the list of jobs, in which each `left_out` is an index into a list of calendars."""
     stored = json.loads(text)
     return [
         named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
@@ -54,6 +61,7 @@ def read_jobs(text: str) -> Sequence[Listing]:
 
 
 def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
+    """Convert fields named "KIND" or "KIND:KEY" into a change. Unknown kinds are ignored."""
     found: dict[str, list[Old]] = defaultdict(list)
     for name, text in fields:
         kind = name.partition(":")[0]
@@ -67,7 +75,9 @@ def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
         convert_slot(named.from_named(Slot, each), runs_of[each["id"]]) for each in found["slot"]
     ]
     open_slots = [each for each in found["slot"] if "outcome" not in each]
-    old = OldState(found["job"], open_slots, runs, _with_nothing_to_do(found["job"], runs))
+    old = OldState(
+        found["job"], open_slots, runs, _last_slots_with_nothing_to_do(found["job"], runs)
+    )
     converted = Records(
         slots=sorted(slots),
         runs=runs,
@@ -78,17 +88,23 @@ def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
     return Change(parent=parent, head=head, records=converted)
 
 
-def _with_nothing_to_do(job_states: Sequence[Old], runs: Sequence[Run]) -> dict[str, float]:
-    """Return, by job, the latest slot to start, where that had nothing to do.
+def _last_slots_with_nothing_to_do(
+    job_states: Sequence[Old], runs: Sequence[Run]
+) -> dict[str, float]:
+    """Find the jobs whose last run had nothing to do, and return that slot's time for each.
 
-    A job's last run was kept beside its state unless it was skipped, and a skipped run counted as
-    the last only if it had started.
+    0.2 did not store this, so it is inferred. It kept a job's last run beside its state unless that
+    was skipped, and it counted a skipped run as the last only if the run had started.
     """
     kept = {run.id for run in runs}
-    busy = {run.job for run in runs if run.state in OPEN and (run.started_at or run.attempt > 1)}
+    open_runs = [run for run in runs if run.state in OPEN]
+    busy = {run.job for run in open_runs if run.started_at or run.attempt > 1}
     done = {}
     for each in job_states:
-        has_skipped = each.get("recent", "").rstrip(LETTERS[MISSED]).endswith(LETTERS[SKIPPED])
-        if has_skipped and each.get("last_run") not in kept and each["job"] not in busy:
+        # `recent` has a letter for the outcome of each of the latest slots.
+        outcomes = each.get("recent", "").rstrip(LETTERS[MISSED])
+        was_last_skipped = outcomes.endswith(LETTERS[SKIPPED])
+        is_last_run_kept = each.get("last_run") in kept
+        if was_last_skipped and not is_last_run_kept and each["job"] not in busy:
             done[each["job"]] = each.get("started_through", 0) if each.get("done_at") else 0
     return done
