@@ -1,4 +1,7 @@
-"""The scheduler process. `launch.become_scheduler` starts it, and so does a restart."""
+"""The scheduler process. `launch.become_scheduler` starts it, and so does a restart.
+
+After a restart it is given a handover: the live runs and descriptors of the one that it replaces.
+"""
 
 import gc
 import os
@@ -33,19 +36,20 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
         if any(reloader.prevents_start(error) for error in first.loaded.errors):
             _refuse("\n".join(str(problem) for problem in first.loaded.problems))
             return None
-    must_detach = settings.detach and not handover
+    must_detach = settings.detach and not handover  # after a restart, it has detached already
     to_parent = detach.fork_away() if must_detach else None
     settings, ownership = _own_state(settings)
-    if ownership and settings.title:
+    if ownership and settings.title:  # which hides the state directory on our command line
         ownership.announce()
     pid_file = PidFile(settings)
-    log = _log_style(settings)(settings, reloader.loader.zone, *detach.open_log_files(settings))
+    log_class = _log_style(settings)
+    log = log_class(settings, reloader.loader.zone, *detach.open_log_files(settings))
     assembly = Assembly(settings, log, reloader, ownership, pid_file, handover)
     assembly.begin(first, handover)
     log.flush()
     if to_parent is not None:
         detach.release_parent(to_parent)
-    gc.freeze()  # what is loaded now stays, so the collector need not look at it again
+    gc.freeze()  # what is loaded now stays, so the garbage collector need not look at it again
     gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
     gc.enable()
     return assembly.loop
@@ -61,7 +65,7 @@ def _log_style(settings: Settings) -> type[Log]:
 
 def _refuse(why: str) -> None:
     """Print why the scheduler cannot start."""
-    early_signals.unblock_stops()  # nobody may be reading, and TERM must work
+    early_signals.unblock_stops()  # the print may block if nobody reads, and TERM must work then
     print(why, file=sys.stderr)
 
 
@@ -79,7 +83,7 @@ def _open_standard_descriptors() -> None:
     for descriptor in range(3):
         try:
             os.set_inheritable(descriptor, True)
-        except OSError:
+        except OSError:  # it is closed, so it is the lowest free number, which `open` takes
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
 
 
@@ -90,7 +94,7 @@ def _serve(settings: Settings, handover: Handover | None) -> int:
     _open_standard_descriptors()
     title.show(settings.program, settings.title)
     try:
-        strays.capture(settings)
+        strays.capture(settings)  # what Python itself would print, such as a warning
         loop = _start(settings, handover)
     except PycronError as error:
         _refuse(format_error(error))

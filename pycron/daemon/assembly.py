@@ -1,4 +1,9 @@
-"""Wiring together a long-lived scheduler: the engine, and all that serves and watches it."""
+"""Wiring together a long-lived scheduler: the engine, and all that serves and watches it.
+
+The engine is the parts that run jobs, around the core, which makes the decisions. A handover is
+what the last scheduler passed on in a restart. A fault is something wrong with the scheduler
+itself, which the core turns into a concern for `status` and for alerts.
+"""
 
 import os
 import signal
@@ -114,7 +119,7 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
-        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]
+        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]  # `_fleet` adds one
         self._failures = Failures(engine.recorder, log)
         self._warnings = ReloadWarnings(engine.scheduler.state)
         self._programs = self._program_watch()
@@ -156,12 +161,13 @@ class Assembly:
         self._loading.take_first(first, recovered, is_clustered=is_clustered, is_restart=is_restart)
         self._description.describe(self._loading.errors)
         if handover:
-            engine.poller.post(self._handovers.take_over(handover))
+            reply_to_caller = self._handovers.take_over(handover)
+            engine.poller.post(reply_to_caller)  # once the loop runs
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
         leftovers.take_over(engine.node, engine.live_runs, engine.survivors, engine.journal)
         engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
         engine.decisions.send(Boot(is_restart))
-        engine.alerts.resume(recovered.outbox, engine.jobs.once_named)
+        engine.alerts.resume(recovered.outbox, engine.jobs.formerly_named)
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()
@@ -203,7 +209,7 @@ class Assembly:
         self._watch.reload(then=reply)
 
     def _restate(self) -> None:
-        """Tell a journal that starts afresh all that the old one knew of the present."""
+        """Write the present state again, since the journal was replaced by an empty one."""
         self._engine.journal.batch.jobs = self._engine.jobs.current()
         self._description.describe(self._loading.errors)
         self._engine.decisions.backend.restate()
@@ -211,27 +217,30 @@ class Assembly:
         self._feed.poke()
 
     def _watched(self) -> Iterator[Watched]:
-        """Yield all that any part looks at each second. The monitor's thread calls this."""
-        here = self._settings.directory or os.getcwd()
-        yield Watched(here)
+        """Yield every path that a part polls, so that the change monitor can watch it instead.
+
+        The monitor's thread calls this.
+        """
+        directory = self._settings.directory or os.getcwd()
+        yield Watched(directory)
         for path in self._loader.files.paths_that_matter():
-            yield Watched(os.path.join(here, path), contents_matter=True)
+            yield Watched(os.path.join(directory, path), contents_matter=True)
         if folder := self._settings.state_dir:
             yield from watched_in(folder)
 
     @property
-    def _here(self) -> str:
+    def _of_node(self) -> str:
         """Return the words that name this node in a fault. Outside a cluster there are none."""
         return f" of {self._engine.node.name}" if self._settings.redis else ""
 
     def _program_watch(self) -> ProgramWatch:
         """Build the part that notices, ahead of its slot, that a job's program has gone."""
         engine = self._engine
-        environments = Environments(self._settings.keep_env)
+        environments = Environments(self._settings.keep_env)  # its own, for use on its thread
         watch = ProgramWatch(
             Survey(environments, self._settings.directory, ProgramFiles()),
             node=engine.node,
-            here=self._here,
+            here=self._of_node,
             jobs=engine.jobs.current,
             state_of=engine.scheduler.state.of,
             store=lambda job, record: engine.journal.batch.programs.update({job: record}),
@@ -243,13 +252,14 @@ class Assembly:
     def _fault_report(self) -> FaultReport:
         """Build the part that tells the core of the scheduler's own faults, from all sources."""
         engine = self._engine
-        here = self._here
+        of_node = self._of_node
         report = FaultReport(engine.decisions.send)
-        report.watch(f"journal{here}", lambda: engine.journal.fault, _JOURNAL_FAULT_SECONDS)
-        report.watch(f"failure{here}", lambda: self._failures.latest)
+        # Each has a subject, its fault if there is one, and any seconds that this must last.
+        report.watch(f"journal{of_node}", lambda: engine.journal.fault, _JOURNAL_FAULT_SECONDS)
+        report.watch(f"failure{of_node}", lambda: self._failures.latest)
         report.watch("directory", lambda: engine.directory.fault, SWAP_SECONDS)
         report.sources.append(lambda: self._loading.faults)
-        report.sources.append(lambda: engine.alerts.faults(here))
+        report.sources.append(lambda: engine.alerts.faults(of_node))
         report.sources.append(self._displacement)
         report.sources.append(lambda: self._programs.faults)
         return report
@@ -305,6 +315,7 @@ class Assembly:
     # The endpoints are imported only when they are asked for, so that they cost others no memory.
 
     def _fleet(self) -> list[Part]:
+        """Return the part that reports to the other machines of `--fleet`, if that is set."""
         if not (self._settings.fleet and self._settings.state_dir):
             return []
         from pycron.fleet.member import Member
@@ -313,7 +324,7 @@ class Assembly:
         member = Member(self._settings, engine.node, engine.poller, engine.recorder, engine.alerts)
         engine.decisions.on(Note, lambda _: member.report_soon())
         self._after_reload.append(member.report_soon)
-        self._faults.sources.append(partial(member.faults, self._here))
+        self._faults.sources.append(partial(member.faults, self._of_node))
         return [member]
 
     def _dashboard(self) -> list[Part]:

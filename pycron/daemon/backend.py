@@ -15,9 +15,9 @@ from pycron.model.output import Chunk, Trim
 
 
 class Backend(Protocol):
-    """Takes events to the core, and gives back its decisions."""
+    """Takes events to the core, which holds the scheduling rules, and gives back its decisions."""
 
-    fault: str | None
+    fault: str | None  # why jobs may not be running, such as Redis being out of reach
 
     @property
     def lease_end(self) -> float:
@@ -43,7 +43,7 @@ class Backend(Protocol):
         """Tell the other nodes of one of this scheduler's events, if it concerns them."""
 
     def restate(self) -> None:
-        """Make the next decision carry the whole state, for a journal that starts afresh."""
+        """Have the next decision carry the whole state, since the journal is new and empty."""
 
     def freeze(self, timeout: float) -> bool:
         """Decide all that has been sent, and then no more. Return whether that was done in time."""
@@ -80,7 +80,7 @@ class LocalBackend:
         actions = self._scheduler.handle([*clock_steps, *events], now)
         through = self._scheduler.claimed_through
         decisions = [Decision(records=state.changes(), actions=actions, claimed_through=through)]
-        state.commit()
+        state.commit()  # so that the next `changes` starts from here
         if self._restating:
             self._restating = False
             decisions.append(Decision(records=state.everything()))

@@ -1,4 +1,8 @@
-"""Events go to the core; its records go to the journal; then its actions go to their parts."""
+"""Events go to the core; its records go to the journal; then its actions go to their parts.
+
+The core holds the scheduling rules, and is reached through a backend. The gate holds a run's start
+back until the journal has it. An ending is the event that a run has ended.
+"""
 
 import time
 from collections import defaultdict, deque
@@ -40,10 +44,10 @@ class Decisions(Part):
         self._gate = gate
         self._progress = progress
         self._events: list[Event] = []
-        self._deferred: list[Event] = []
+        self._deferred: list[Event] = []  # endings that wait while a burst of runs is started
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
-        self._to_retry: deque[Event] = deque()
-        self._actions: deque[Action] = deque()
+        self._to_retry: deque[Event] = deque()  # those of a decision that raised an error
+        self._actions: deque[Action] = deque()  # decided, and still to be handed out
         self._drain_by: float | None = None  # None until a stop, and 0 once the core has drained
         self._is_quiescing = False
         self.on(Drained, self._drained)
@@ -51,7 +55,8 @@ class Decisions(Part):
 
     def send(self, event: Event) -> None:
         """Queue an event for the core's next decision."""
-        if type(event) in (Pause, Drain):  # starts that wait for the journal must not slip through
+        if type(event) in (Pause, Drain):
+            # The starts that the gate holds go back to the core, or they would happen after this.
             self._gate.give_back(self.send)
         elif type(event) is Ended and self._is_clustered:
             self._store_unconfirmed(event)
@@ -59,17 +64,19 @@ class Decisions(Part):
 
     def defer(self, ended: Ended) -> None:
         """Send an ending with the next decision, without causing one until `send_deferred`."""
-        if self._is_clustered:  # another thread keeps the timers, and would not see it
+        # In a cluster, another thread makes the decisions that are due, and would not see it.
+        if self._is_clustered:
             self.send(ended)
         else:
             self._deferred.append(ended)
 
     def send_deferred(self) -> None:
-        """Have the endings that were deferred decided now."""
+        """Queue the deferred endings, ahead of the other events."""
         self._events[:0] = self._deferred
         self._deferred.clear()
 
     def on(self, kind: type[A], handler: Callable[[A], None]) -> None:
+        """Have `handler` called with each action of this kind."""
         self._handlers[kind].append(handler)
 
     def save_output(self, items: Sequence[Chunk | Trim]) -> None:
@@ -110,15 +117,18 @@ class Decisions(Part):
             self.send(Drain())
 
     def is_busy(self, now: Now) -> bool:
+        """Make a stop wait for the queued events, and a little while for the core to drain."""
         is_draining = now.monotonic < (self._drain_by or 0) and not self.backend.fault
         return is_draining or bool(self._events)
 
     def quiesce(self, is_on: bool) -> None:
+        """Tell the core to start nothing while a restart is near, or to go on again."""
         if is_on != self._is_quiescing:
             self._is_quiescing = is_on
             self.send(Quiesce(is_on))
 
     def is_settled(self) -> bool:
+        """Return whether no event or action is waiting, which a restart would lose."""
         waiting = self._events, self._deferred, self._to_retry, self._actions, self._gate.held
         return not any(waiting)
 
@@ -129,7 +139,7 @@ class Decisions(Part):
 
     @property
     def _is_clustered(self) -> bool:
-        return self.backend.lease_end != NEVER
+        return self.backend.lease_end != NEVER  # only a cluster's node has a lease
 
     def _store_unconfirmed(self, ended: Ended) -> None:
         """Keep an ending in this node's journal until the cluster has confirmed it."""
@@ -146,7 +156,7 @@ class Decisions(Part):
             evidence=ended.evidence,
             outputs=ended.outputs,
         )
-        if ended.job.options.retries:  # a scheduler that missed this ending would retry the run
+        if ended.job.options.retries:  # if a crash lost this ending, the run would be retried
             self._journal.flush()
 
     def _forget_endings(self, confirmed: Confirmed) -> None:
@@ -168,7 +178,7 @@ class Decisions(Part):
         decided = [action for decision in decisions for action in decision.actions]
         admitted = self._gate.admit(decided, self.send)  # a start waits until it is on record
         self._actions += admitted
-        self._progress.note(decisions, admitted)
+        self._progress.note(decisions, admitted)  # for the bookmark, in case the journal fails
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()
             for handle in self._handlers[type(action)]:

@@ -14,7 +14,7 @@ from pycron.model.settings import Settings
 from pycron.recording.recorder import Recorder
 from pycron.runtime.part import Part
 
-# With these, a command can read the files as the scheduler does.
+# These are stored, so that another pycron command can read the crontabs as the scheduler does.
 _SETTINGS_FOR_READING = ("system", "dialect", "discover", "spool")
 
 
@@ -56,12 +56,12 @@ class Description(Part):
         )
 
     def describe(self, load_errors: list[str]) -> None:
-        """Store the description again, after a load."""
+        """Store the description again, with the errors of the crontabs' latest load."""
         self._load_errors = load_errors
         self._store(stopped_at=None)
 
     def note_stopping(self, cause: str) -> None:
-        """Store that a stop has begun. If one had already, this one has ended its grace."""
+        """Store that a stop has begun, and until when runs may go on. A second stop ends that."""
         now = time.time()
         begun = self._stopping
         if begun:

@@ -35,12 +35,16 @@ def fork_away() -> int:
 
 
 def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
-    """Open the log for jobs' output, and another for the scheduler's own lines if they go apart."""
+    """Return the log for jobs' output, and another for the scheduler's own lines if they go apart.
+
+    In the foreground, jobs' output stays on stdout, and only the scheduler's lines go to a log
+    file. In the background, that file becomes stdout, and gets both.
+    """
     path = settings.log_file
-    is_ours = False  # only a log that pycron chose for itself is rotated
+    is_default_file = False  # pycron rotates only a log that it chose for itself
     has_nowhere_to_log = settings.detach and not path and not _is_container_log()
     if has_nowhere_to_log:
-        is_ours = bool(settings.state_dir)
+        is_default_file = bool(settings.state_dir)
         path = os.path.join(settings.state_dir, "pycron.log") if settings.state_dir else os.devnull
     if path in (None, "/dev/stdout"):
         return LogFile(1), None
@@ -52,7 +56,7 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     if not settings.detach:
         return LogFile(1), LogFile(descriptor, path_to_reopen)
     os.dup2(descriptor, 1)
-    return LogFile(1, path_to_reopen, rotates=is_ours), None
+    return LogFile(1, path_to_reopen, rotates=is_default_file), None
 
 
 def _kept_log(path: str) -> int:
@@ -82,6 +86,6 @@ def _is_container_log() -> bool:
     """Return whether stdout is that of process 1, which is what `docker logs` shows."""
     with contextlib.suppress(OSError):
         ours = os.fstat(1)
-        is_null = stat.S_ISCHR(ours.st_mode) and not os.isatty(1)
+        is_null = stat.S_ISCHR(ours.st_mode) and not os.isatty(1)  # a device such as /dev/null
         return os.path.samestat(ours, os.stat("/proc/1/fd/1")) and not is_null
     return False

@@ -1,4 +1,4 @@
-"""The scheduler's working directory is a path, and not the folder that was there at the start."""
+"""Keeps the scheduler in the directory at a path, even when a deploy puts a new folder there."""
 
 import os
 from collections.abc import Callable
@@ -13,13 +13,13 @@ class WorkingDirectory:
     """Enters the path again and again, so that all that is relative follows a deploy."""
 
     def __init__(self, path: str | None, note: Callable[[str, str], None]) -> None:
-        self._path = path
-        self._note = note
-        self.fault: str | None = None
-        self._probes = Probes()
+        self._path = path  # None if no path led to the directory, which then is never left
+        self._note = note  # takes a level and a text
+        self.fault: str | None = None  # why the path cannot be entered
+        self._probes = Probes()  # makes calls with a timeout, since a mount may hang
 
     def require(self, directory: str | None) -> None:
-        """Raise an error if no process could start in this directory.
+        """Raise an error if a process's directory hangs, or is relative to ours while that is gone.
 
         A child that was stuck on a hung mount before its `exec` would hold up the loop too.
         """
@@ -42,8 +42,12 @@ class WorkingDirectory:
         return os.path.join(base, directory) if directory else base
 
     def anchor(self, process: Process) -> Process:
-        """Give a process an absolute directory, which a deploy may have swapped since `follow`."""
-        if not self._path or process.identity:  # another user may have no way there
+        """Make a process's directory absolute, so that it starts in the folder that is there now.
+
+        Ours may have been swapped since the last `follow`. Another user's process is left as it is,
+        since that user may lack the rights to walk the whole path.
+        """
+        if not self._path or process.identity:
             return process
         path = os.path.join(self._path, process.directory) if process.directory else self._path
         return process._replace(directory=path)

@@ -1,4 +1,4 @@
-"""What a reload changed in the jobs, in words for `events`."""
+"""What a reload changed in the jobs, in words for `pycron events`."""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -15,7 +15,7 @@ _all_but_variables = attrgetter(
 
 
 def describe_removed(job: Job) -> str:
-    """Quote a removed job's command if it had no name, since the journal may know nothing of it."""
+    """Quote a removed job's command if its name was generated, and so tells people nothing."""
     if not looks_generated(job.name):
         return ""
     return f"its command was `{shorten(one_line(job.shown_command), _LONGEST_COMMAND)}`"
@@ -29,8 +29,8 @@ class Edits:
 
     def __init__(self, versions: Iterable[tuple[Job, Job]]) -> None:
         self._edited: dict[str, tuple[Job, Job]] = {}  # by the new name
-        self._variables: dict[str, set[str]] = {}
-        self._jobs_with_other_variables: list[str] = []
+        self._variables: dict[str, set[str]] = {}  # the changed ones' names, by how they changed
+        self._jobs_with_changed_variables: list[str] = []
         # Jobs share their sets of variables, so each pair of sets is compared only once.
         differs: dict[tuple[int, int], bool] = {}
         for old, new in versions:
@@ -40,7 +40,7 @@ class Edits:
             if pair not in differs:
                 differs[pair] = self._gather_variables(old, new)
             if differs[pair]:
-                self._jobs_with_other_variables.append(new.name)
+                self._jobs_with_changed_variables.append(new.name)
 
     def _gather_variables(self, old: Job, new: Job) -> bool:
         """Keep the names of the variables that differ, and return whether there are any."""
@@ -58,8 +58,11 @@ class Edits:
         return "; ".join(describe_edit(*self._edited[name])) if name in self._edited else ""
 
     def of_variables(self) -> tuple[str, str] | None:
-        """Return the event for all changed variables, and its job if only one sees them."""
-        jobs = self._jobs_with_other_variables
+        """Return one text for all changed variables and the job that it is about, or None.
+
+        The job's name is empty if the change reaches several.
+        """
+        jobs = self._jobs_with_changed_variables
         if not jobs:
             return None
         what = "; ".join(describe_variables(self._variables))

@@ -1,4 +1,8 @@
-"""The last stage of a run: from its exit until the core's verdict has been logged and mailed."""
+"""The last stage of a run: from its exit until the core's verdict has been logged and mailed.
+
+The core judges a run by its exit and by its evidence: any signs, in its output and files, that it
+did not work. A run's values are what it wrote to PYCRON_OUTPUT for the jobs that follow it.
+"""
 
 import time
 from collections.abc import Callable
@@ -46,7 +50,7 @@ class Endings:
         self._is_in_burst = is_in_burst
         self._awaiting_verdict: dict[int, RunOutput] = {}  # by run, for its mail
         self.count = 0  # of the runs that are being inspected
-        self.has_reported = False  # since the runner last cleared this
+        self.has_reported = False  # a run of ours got its verdict since `Runner` last cleared this
 
     def inspect(self, output: RunOutput, ended: Ended, values: ValuesFile | None) -> None:
         """Have a run's output and files inspected, and then tell the core how the run ended."""
@@ -68,7 +72,7 @@ class Endings:
         """Log the core's verdict on a run, and send the mail that was waiting for it."""
         self._log.finished(report.entry, report.job)
         output = self._awaiting_verdict.pop(report.entry.run.id, None)
-        if output:
+        if output:  # there is none for a run that never came through here
             self.has_reported = True
             self._notifier.ended(report.entry.run, output.job, output.for_mail())
 
@@ -84,7 +88,7 @@ class Endings:
         self.count -= 1
         if evidence is not NO_EVIDENCE:
             ended = ended._replace(evidence=evidence)
-        if logged:
+        if logged:  # it joins the stored output, and `printed_tail` keeps the tail without it
             self._output.add_from_log_files(output, logged)
             status = ended.exit._replace(output_bytes=output.stored.total)
             ended = ended._replace(exit=status, tail=output.stored.tail, printed_tail=ended.tail)
@@ -94,7 +98,8 @@ class Endings:
         was_taken_over = ended.reason is not None and ended.reason.why is Why.TAKEN_OVER
         if not was_taken_over:
             self._awaiting_verdict[ended.run] = output
-        # In a burst, starts go first. But after a crash, an ending that was lost would be retried.
+        # In a burst, endings wait so that starts go first. Not those of a job with retries: if a
+        # crash lost the ending, its run would be retried.
         if self._is_in_burst() and not output.job.options.retries:
             self._decisions.defer(ended)
         else:
@@ -110,7 +115,7 @@ def _with_values(ended: Ended, file: ValuesFile, output: RunOutput) -> Ended:
         return ended._replace(outputs=values or None)
     except PycronError as error:
         state, _ = judge(options, ended)
-        if state is not SUCCEEDED:  # its own reason says more
+        if state is not SUCCEEDED:  # it did not succeed anyway, and that reason says more
             return ended
         return ended._replace(verdict=FAILED, reason=Why.BAD_OUTPUT(error=str(error)))
     finally:

@@ -1,4 +1,8 @@
-"""Wiring together the parts that run jobs. `assembly.py` adds those of a long-lived scheduler."""
+"""Wiring together the parts that run jobs. `assembly.py` adds those of a long-lived scheduler.
+
+The core is `Scheduler`, which only decides. It answers events with actions, for these parts to
+carry out.
+"""
 
 import os
 import signal
@@ -51,6 +55,7 @@ class Engine:
     """Builds the parts that run jobs, and subscribes each to the core's actions.
 
     It has no behaviour of its own, and no part is ever given it: each gets what it uses.
+    `ownership` is the lock on the state directory. `token` is the id to keep after a restart.
     """
 
     def __init__(
@@ -153,7 +158,7 @@ class Engine:
             collector=collector,
             notifier=self.notifier,
             log=self.log,
-            is_in_burst=lambda: starter.has_ready_runs,
+            is_in_burst=lambda: starter.has_ready_runs,  # it is built below, and needs `endings`
         )
         self.live_runs = LiveRuns(
             decisions=self.decisions,
@@ -191,8 +196,9 @@ class Engine:
         )
 
     def _subscribe(self, settings: Settings) -> None:
+        """Send each kind of action to its part. Those that subscribe by themselves are not here."""
         on = self.decisions.on
-        on(actions.Alert, self._changes.alert)
+        on(actions.Alert, self._changes.alert)  # adds what has changed since the last success
         on(actions.Report, self._changes.ended)
         on(actions.Ping, self.notifier.ping)
         on(actions.Announce, lambda news: self.recorder.note(news.level, news.text, news.topic))
@@ -204,17 +210,18 @@ class Engine:
         recovered = self.recorder.recovered
         if not settings.redis:
             return LocalBackend(self.scheduler, recovered)
-        from pycron.cluster.backend import RedisBackend  # it needs the extra
+        from pycron.cluster.backend import RedisBackend  # it needs the optional `redis` package
 
         return RedisBackend(self.scheduler, recovered, settings, self.poller.post)
 
 
 def _this_node(settings: Settings, capacity: int, token: str | None) -> Node:
+    """Describe this scheduler to the core. `capacity` is how many children it can have at once."""
     return Node(
         token=token or os.urandom(8).hex(),
         name=settings.node_name,
         max_parallel=min(settings.max_parallel or capacity, capacity),
         max_tasks=settings.max_tasks or usable_cpus(),
         tags=frozenset(settings.tags),
-        accepts_tasks=settings.accept_tasks or not settings.redis,
+        accepts_tasks=settings.accept_tasks or not settings.redis,  # a cluster's node must opt in
     )

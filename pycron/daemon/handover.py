@@ -21,11 +21,11 @@ from pycron.notify.notifier import Notifier
 from pycron.process.supervisor import Supervisor
 from pycron.runtime import descriptor_store
 
-_CALLER = "caller of restart"
+_CALLER = "caller of restart"  # names the connection on which `pycron restart` awaits its reply
 
 
 class Handovers:
-    """Gathers a `Handover` from the parts that have something to save, and shares one out."""
+    """Gathers a `Handover` from the parts before a restart, and gives it back to them after one."""
 
     def __init__(
         self,
@@ -49,13 +49,14 @@ class Handovers:
         self._notifier = notifier
 
     def rehearsal(self) -> Rehearsal:
-        """Return the settings and formats that the installed pycron must be able to take over."""
+        """Return what to ask the installed pycron before a restart: could it take all this over?"""
         if pipes := self._reloader.loader.files.read_from_pipes:
             message = f"cannot restart: its jobs came through a pipe ({pipes[0]})"
             raise PycronError(message, "a pipe cannot be read again; keep the jobs in a file")
-        layout = None
+        layout = None  # of the cluster's keys in Redis
         if self._settings.redis:
-            from pycron.cluster.records import FORMAT  # loaded since the start
+            # It was imported at the start, so this is our version, whatever is installed now.
+            from pycron.cluster.records import FORMAT
 
             layout = FORMAT
         settings = named.dumps(self._settings)
@@ -63,8 +64,8 @@ class Handovers:
 
     def hand_over(self, asked_by: str, caller: Caller) -> Handover:
         """Gather all that the next scheduler needs and the journal lacks."""
-        notices = self._notifier.undelivered()
-        texts = self._reloader.loader.files.last_good()
+        notices = self._notifier.undelivered()  # mails and pings
+        texts = self._reloader.loader.files.last_good()  # of the crontabs
         return Handover(
             format=VERSION,
             version=__version__,
@@ -103,9 +104,11 @@ def receive(text: str) -> Handover:
 
 
 def last_good_texts(handover: Handover) -> dict[Source, str]:
+    """Return each crontab's text as it last loaded, to fall back on if it is broken now."""
     return {named.loads(Source, source): text for source, text in handover.texts}
 
 
 def set_inheritable(handover: Handover, is_inheritable: bool) -> None:
+    """Choose whether a handover's descriptors stay open across an `exec`."""
     for descriptor in handover.all_descriptors:
         os.set_inheritable(descriptor, is_inheritable)

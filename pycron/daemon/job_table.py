@@ -42,13 +42,18 @@ class JobTable:
         return self._jobs
 
     def named(self, name: str, task: str | None) -> Job:
-        """Return a loaded job, a task by its spec, or else a stand-in for a job that is gone."""
-        spec = task if self._node.accepts_tasks else None  # or it would run the task's hook
+        """Return the loaded job of this name, or else a job that is made up for it.
+
+        A one-off task is never loaded, so its job is built from `task`, which is its JSON. Without
+        that, the result is an empty placeholder, as for a job that has been removed.
+        """
+        # A node that refuses tasks must not run a command from a task's options either.
+        spec = task if self._node.accepts_tasks else None
         return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
 
-    def once_named(self, name: str, task: str | None) -> Job:
+    def formerly_named(self, name: str, task: str | None) -> Job:
         """Return the job that had this name under an earlier scheduler, following any renames."""
-        seen = set()
+        seen = set()  # renames may go round in a circle
         while name in self.new_names and name not in self._jobs and name not in seen:
             seen.add(name)
             name = self.new_names[name]
@@ -65,7 +70,11 @@ class JobTable:
         )
 
     def load(self, load: Load, others: Iterable[Job]) -> None:
-        """Replace the jobs. The `others` do not run here, but their secrets are kept from all."""
+        """Replace the jobs with those of `load`.
+
+        `others` may add jobs that do not run here. The variables that hold their alerts' URLs are
+        withheld from every run too.
+        """
         self._jobs = load.jobs
         self._journal.batch.jobs = load.jobs
         self._alerts.load(load.jobs)
@@ -74,5 +83,6 @@ class JobTable:
 
 
 def save_job(job: Job) -> SavedJob:
+    """Describe a job for a restart, so that a run keeps the version that it began with."""
     options = json.dumps(write_options(job.options))
     return SavedJob(job.name, job.trigger, job.command, options, job.origin, dict(job.variables))

@@ -18,13 +18,13 @@ from pycron.process.interpreter import own_command, own_python
 from pycron.runtime import early_signals
 
 _LONGEST_ANNOUNCED = 90  # bytes of a folder that fit in a socket's name, after the pid
-_PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go
+_PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go of its port
 
 
-def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None]) -> NoReturn:
+def become_scheduler(settings: Settings, before_exec: Callable[[Settings], None]) -> NoReturn:
     """Check the settings, choose the state directory, and `exec` the scheduler.
 
-    `once_checked` is called with the final settings, just before the `exec`.
+    `before_exec` is called with the final settings.
     """
     check_settings(settings)
     _check_ports([address for address in (settings.metrics, settings.web) if address])
@@ -40,9 +40,9 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
         )
     settings = settings._replace(state_dir=folder, state_warning=warning, directory=directory)
     settings = settings._replace(title=settings.title or _default_title(settings))
-    settings = settings._replace(command=own_command(directory))
-    once_checked(settings)
-    # A scheduler that waits for its crontab on standard input must stay stoppable.
+    settings = settings._replace(command=own_command(directory))  # for `pycron restart` to run
+    before_exec(settings)
+    # TERM waits for the scheduler's handlers, unless its start may block on standard input.
     if "-" not in settings.paths:
         early_signals.block_stops()
     sys.stdout.flush()
@@ -50,7 +50,7 @@ def become_scheduler(settings: Settings, once_checked: Callable[[Settings], None
 
 
 def check_settings(settings: Settings) -> None:
-    """Refuse settings that contradict each other, or lack an extra."""
+    """Refuse settings that contradict each other, or need packages that are not installed."""
     if settings.redis:
         check_cluster(settings.cluster)
         if settings.shard:
@@ -69,12 +69,13 @@ def check_settings(settings: Settings) -> None:
 def _default_title(settings: Settings) -> list[str]:
     """Return the command line for `ps` to show. It has no flags, since they may hold secrets.
 
-    A scheduler with a title announces its state directory in a socket's name. One whose directory
-    is too long for that gets no title, and its real command line names the directory instead.
+    Other commands find a scheduler's state directory on its real command line, which a title
+    hides. So one with a title announces it in a socket's name, and if it is too long for that,
+    there is no title.
     """
     if len(os.fsencode(settings.state_dir or "")) > _LONGEST_ANNOUNCED:
         return []
-    typed_paths = [path for path in settings.paths if path in sys.argv]
+    typed_paths = [path for path in settings.paths if path in sys.argv]  # and not the implied ones
     return ["pycron", "run", *typed_paths]
 
 

@@ -1,4 +1,8 @@
-"""The runs that the last scheduler left: watched if their processes live on, and else ended."""
+"""The runs that the last scheduler left: watched if their processes live on, and else ended.
+
+Each scheduler has a token, which it keeps through `pycron restart`. A run's owner is the token of
+the scheduler that started it. To evict an owner is to tell the core that it is gone.
+"""
 
 import time
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ from pycron.model.run import INTERRUPTED, RUNNING, Run
 
 
 class Leftovers:
-    """Settles the runs that were open when the last scheduler ended."""
+    """Decides what becomes of the runs that had not ended when the last scheduler did."""
 
     def __init__(
         self, recovered: Recovered, jobs: JobTable, decisions: Decisions, *, is_clustered: bool
@@ -34,16 +38,18 @@ class Leftovers:
         The earlier schedulers are then evicted, which interrupts the rest of their runs.
         """
         recovered = self._recovered
-        seen_at = recovered.bookmark.seen_at
+        seen_at = recovered.bookmark.seen_at  # when the last scheduler was last known to be alive
         owners = self._former_owners(node)
         # First, or the eviction would take these runs for interrupted, and retry them.
         ended = self._report_endings(journal)
         running = self._running(owners, ended)
+        # Those that a restart has handed over are being watched already.
         not_handed_over = [(run, job) for run, job in running if not live.is_watching(run.id)]
         survivors.adopt(not_handed_over, seen_at)
         # A restart keeps the token, so no eviction would end a run that was lost in it.
         for run, job in not_handed_over:
-            if run.owner == node.token and not live.is_watching(run.id):
+            was_adopted = live.is_watching(run.id)
+            if run.owner == node.token and not was_adopted:
                 self._report_gone(run, job)
         reason = Why.STOPPED() if recovered.scheduler.stopped_at else Why.DIED()
         for owner in sorted(owners - {node.token}):
@@ -60,14 +66,15 @@ class Leftovers:
         owners = {run.owner for run in self._recovered.records.runs if run.owner}
         if not self._is_clustered:
             return owners
-        # The journal also mirrors other nodes' runs, and may have been copied from one.
+        # The journal also mirrors other nodes' runs, so only its last scheduler counts. Not even
+        # that one does if it had another name: the journal was then copied from another node.
         previous = self._recovered.scheduler
         return owners & {previous.token} if previous.node == node.name else set()
 
     def _running(self, owners: set[str], ended: set[int]) -> Iterator[tuple[Run, Job]]:
         """Yield the runs that these owners left running, each with its job, except the `ended`."""
         records = self._recovered.records
-        tasks = {slot.id: slot.task for slot in records.slots}
+        tasks = {slot.id: slot.task for slot in records.slots}  # None unless it is a one-off task's
         for run in records.runs:
             if run.state is RUNNING and run.owner in owners and run.id not in ended:
                 job = self._jobs.named(run.job, tasks.get(run.slot))
@@ -91,7 +98,7 @@ class Leftovers:
             )
             self._decisions.backend.share(output)
             self._decisions.send(events.Reclaim(run, slot, ended=ended))
-            if not self._is_clustered:  # no confirmation will come
+            if not self._is_clustered:  # no confirmation will come, so delete the stored ending now
                 journal.batch.endings[run.id] = None
         return {each.run.id for each in self._recovered.unreported}
 

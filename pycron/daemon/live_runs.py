@@ -1,4 +1,8 @@
-"""The second stage of a run: while it has a process."""
+"""The second stage of a run: while it has a process.
+
+In a cluster, a node's lease is the time until which the others take it to be alive. A run's values
+are in the file that PYCRON_OUTPUT names, for the jobs that follow it.
+"""
 
 import time
 from collections.abc import Callable
@@ -24,7 +28,7 @@ from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile, remove_leftover
 from pycron.process.supervisor import Child, Supervisor
 
-# The core hears of a pid this much later, and so a short run needs one decision less.
+# The core hears of a pid this much later. A shorter run then sends it with its ending, in one go.
 _PID_DELAY = 0.02
 
 
@@ -106,6 +110,7 @@ class LiveRuns:
         self._send(Survived(run.id, pid))
 
     def report_new_pids_soon(self) -> None:
+        """Start the timer for `report_new_pids`, unless it is running."""
         self._report_pids_at = min(self._report_pids_at, time.monotonic() + _PID_DELAY)
 
     def report_new_pids(self, now: float) -> None:
@@ -144,6 +149,7 @@ class LiveRuns:
         """Describe each run that has a process or a pipe, for a restart."""
         lingering = [each for each in self._lingering if each.child.pipes]
         runs = [*self._runs.values(), *lingering]
+        # The next scheduler finds the adopted ones afresh, as this one did.
         return [self._save(each) for each in runs if not each.child.is_adopted]
 
     def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
@@ -188,7 +194,7 @@ class LiveRuns:
         )
 
     def _watch(self, live: _LiveRun, timeout_from: float | None) -> None:
-        """Keep a run, and count its job's timeout from this monotonic time."""
+        """Keep a run, and count its job's timeout from this monotonic time, if one is given."""
         run, options = live.output.run.id, live.output.job.options
         self._runs[run] = live
         if timeout_from is not None:
@@ -200,14 +206,14 @@ class LiveRuns:
         """End an adopted run as interrupted, since only its parent could learn its exit status."""
         live = self._runs[output.run.id]
         live.stop = live.stop or Stop(output.run.id, INTERRUPTED, Why.SURVIVED())
-        remove_leftover(output.run.marker)
+        remove_leftover(output.run.marker)  # its file of values, which nobody will read
         self._exited(output, status)
 
     def _exited(self, output: RunOutput, status: Exit) -> None:
         """Stop watching a run whose process has exited, and pass it on to `Endings`."""
         run = output.run.id
         live = self._runs.pop(run)
-        if live.child.pipes:
+        if live.child.pipes:  # a background child holds them, so a restart must hand them over
             self._lingering = [each for each in self._lingering if each.child.pipes]
             self._lingering.append(_LiveRun(live.child, output))
         self._timeouts.end(run)
@@ -231,7 +237,7 @@ class LiveRuns:
 
 
 def _as_stored(status: Exit, output: RunOutput) -> Exit:
-    """Return an exit with its output counted, and its result masked, as they are stored."""
+    """Return an exit as it is stored: with the size of its masked output, and its result masked."""
     if status.output_bytes:  # readers compare this with the offsets of what is stored
         status = status._replace(output_bytes=output.stored.total)
     if status.result and output.job.options.mask:

@@ -1,4 +1,9 @@
-"""Putting a load of the files into effect, and saying what it found and what it changed."""
+"""Putting a load of the files into effect, and saying what it found and what it changed.
+
+A load is one reading of all the crontabs. It is refused if a file is so broken that its last good
+version stays in use. A job with no name of its own may get a new one when its line is edited, so an
+edit can be a rename.
+"""
 
 import time
 from collections import Counter
@@ -43,8 +48,8 @@ class Loading:
         self._recorder = recorder
         self._log = log
         self._zone = loader.zone
-        self._skipped: set[Skipped] = set()
-        self._had_jobs = False
+        self._skipped: set[Skipped] = set()  # the files that were warned of at the last load
+        self._had_jobs = False  # having none is a fault only after having had some
         self.errors: list[str] = []
         self.faults: dict[str, Fault] = {}
 
@@ -52,10 +57,11 @@ class Loading:
         self, result: LoadResult, recovered: Recovered, *, is_clustered: bool, is_restart: bool
     ) -> None:
         """Take the load that a scheduler starts with, and compare it with the last scheduler's."""
-        self._had_jobs = _was_emptied(recovered)
+        self._had_jobs = _was_emptied(recovered)  # so that this fault lasts into a new scheduler
         self._report_problems(result)
         self._note_errors(result.loaded)
         jobs = result.jobs or {}
+        # This is what the last scheduler did that its journal lacks. In a cluster, Redis has that.
         unrecorded = None if is_clustered else recovered.unrecorded
         load = Load(
             jobs,
@@ -67,7 +73,8 @@ class Loading:
         self._jobs.load(load, result.loaded.jobs.values())
         is_first_ever = not recovered.scheduler.started_at
         changes = [] if is_first_ever else self._changes_since_last_scheduler(recovered, jobs)
-        self._announce(Topic.LOADED, changes, "since the last scheduler", Edits(()))
+        no_details = Edits(())  # of the old jobs, only fingerprints are known
+        self._announce(Topic.LOADED, changes, "since the last scheduler", no_details)
 
     def take_reload(self, result: LoadResult) -> None:
         """Put a reload's jobs into effect unless it was refused, and record what it changed."""
@@ -78,13 +85,13 @@ class Loading:
             self._note_refusal(result.loaded)
         else:
             self._note_errors(result.loaded)
-        if result.jobs is None:
+        if result.jobs is None:  # the jobs stay as they are
             return
         before = self._jobs.current()
         self._jobs.load(Load(result.jobs, after_downtime=False), result.loaded.jobs.values())
         renamed = pair_jobs(before, result.jobs)
-        kept = {renamed.get(name, name): job for name, job in before.items()}
-        edits = Edits((kept[name], job) for name, job in result.jobs.items() if name in kept)
+        old_of = {renamed.get(name, name): job for name, job in before.items()}  # by its new name
+        edits = Edits((old_of[name], job) for name, job in result.jobs.items() if name in old_of)
         changes = _changes(before, result.jobs, renamed, edits.is_unchanged)
         has_changes = changes or edits.of_variables()  # other files may load though one is refused
         if has_changes or not is_refused:
@@ -94,14 +101,14 @@ class Loading:
         self, recovered: Recovered, jobs: Mapping[str, Job]
     ) -> list[Change]:
         """List the jobs that were edited while no scheduler ran, and note their new names."""
-        known = recovered.fingerprints
+        known = recovered.fingerprints  # of the jobs that the last scheduler had, by name
         states = {each.job: each for each in recovered.records.job_states}
         renamed = find_pairs(states, jobs)
-        earlier = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
-        self._jobs.new_names = earlier | renamed
-        # In a cluster, another node may have loaded the edit first.
+        on_record = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
+        self._jobs.new_names = on_record | renamed
+        # In a cluster, another node may have recorded a rename that is still news to this one.
         new_here = jobs.keys() - known.keys()
-        renamed |= {old: earlier[old] for old in known if earlier.get(old) in new_here}
+        renamed |= {old: on_record[old] for old in known if on_record.get(old) in new_here}
         return _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
 
     def _follow_zone(self) -> None:
@@ -125,16 +132,18 @@ class Loading:
         self.faults = faults_of_files(loaded)
         self._had_jobs |= bool(loaded.jobs)
         is_emptied = self._had_jobs and result.jobs is not None and not loaded.jobs
-        if is_emptied and not self.faults:
+        if is_emptied and not self.faults:  # a file's fault would say more
+            # It must last a moment, since a deploy may only be swapping the folder.
             self.faults[_NO_JOBS] = Fault("a reload has left no job at all", SWAP_SECONDS)
 
     def _is_refused(self, loaded: Loaded) -> bool:
         """Return whether a file was turned down as a whole, and not just its bad lines."""
         if self._loader.dialect.survives_bad_lines:
-            return any(not error.line for error in loaded.errors)
+            return any(not error.line for error in loaded.errors)  # with no line, it is the file's
         return bool(loaded.errors)
 
     def _note_refusal(self, loaded: Loaded) -> None:
+        """Record that a reload was refused, with the first error that `_report_problems` kept."""
         more = len(loaded.errors) - 1
         cause = self.errors[0]
         if more:
@@ -155,7 +164,10 @@ class Loading:
         edits: Edits,
         before: Mapping[str, Job] = {},
     ) -> None:
-        """Note the load as a whole, and then each job that it added, changed or removed."""
+        """Note the load as a whole, and then each job that it added, changed or removed.
+
+        A topic reads as a word, such as "loaded" or "removed". `when` follows it in a job's note.
+        """
         jobs = self._jobs.current()
         text = f"{topic} {plural(len(jobs), 'job')}"
         if changes:
@@ -165,7 +177,7 @@ class Loading:
             text += f" (the first {_MOST_JOBS_NAMED} are named)"
         self._recorder.note("info", text, topic)
         now = time.time()
-        notes = self._recorder.journal.batch.notes
+        notes = self._recorder.journal.batch.notes  # these are stored, and not logged
         for change, name in changes[:_MOST_JOBS_NAMED]:
             gone = before.get(name) if change is Topic.REMOVED else None
             detail = describe_removed(gone) if gone else edits.of_job(name)
@@ -180,6 +192,7 @@ class Loading:
 
 def _was_emptied(recovered: Recovered) -> bool:
     """Return whether a reload left the last scheduler with no job. A restart does not mend that."""
+    # The scheduler's own concerns are stored under `TASKS`, a name that no job can have.
     states = (state for state in recovered.records.job_states if state.job == TASKS)
     concerns = (concern for state in states for concern in state.concerns)
     return any(concern.subject == _NO_JOBS and concern.is_open for concern in concerns)

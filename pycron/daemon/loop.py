@@ -9,11 +9,13 @@ from pycron.runtime.poller import Poller
 
 # epoll rounds up to milliseconds and may add a thousandth of the wait, so the end is slept exactly.
 _FINE_WAIT = 0.003
-_SLACK_SHARE, _MOST_SLACK = 0.006, 0.11  # more is added for a process with a nice value
+# How late epoll may be, as a share of the wait and at most. It is later for a nice process.
+_SLACK_SHARE, _MOST_SLACK = 0.006, 0.11
 _SHORTEST_SLEEP = 0.25  # a shorter wait is no sleep: the loop is still busy
 _LONGEST_SLEEP = 86400
 # With the default grace and kill-after, everything is over within Docker's ten seconds.
-_LATEST_CLOSE, _LONGEST_CLOSE, _SHORTEST_CLOSE = 9.2, 3.0, 0.2
+_LATEST_CLOSE = 9.2  # seconds after the stop began
+_LONGEST_CLOSE, _SHORTEST_CLOSE = 3.0, 0.2  # seconds that the closing itself gets
 # What has just failed is probably still due, and must not spin.
 _REST_AFTER_FAILURE = 0.02
 
@@ -28,7 +30,7 @@ class Loop:
         self._poller = poller
         self._on_failure = on_failure
         self._stopping_since = NEVER
-        self._has_warned_of_sleep = False
+        self._has_called_before_sleep = False
 
     def run(self) -> None:
         """Turn until a stop, then until no part is busy, and then close the parts."""
@@ -39,6 +41,7 @@ class Loop:
         self._close()
 
     def stop(self) -> None:
+        """Tell every part to begin to stop. `run` returns once they have."""
         now = read_clocks()
         self._stopping_since = min(self._stopping_since, now.monotonic)
         for part in self.parts:
@@ -58,6 +61,7 @@ class Loop:
                 self._on_failure(error)
 
     def _turn(self, longest_wait: float) -> None:
+        """Wait, and then let each part that is due work."""
         try:
             self._wait(read_clocks(), longest_wait)
         except Exception as error:
@@ -87,15 +91,18 @@ class Loop:
         wait = rough - now.monotonic
         until_exact = exact - now.monotonic
         is_about_to_sleep = min(wait, until_exact) > _SHORTEST_SLEEP
-        if is_about_to_sleep and not self._has_warned_of_sleep:
-            self._has_warned_of_sleep = True
+        if is_about_to_sleep and not self._has_called_before_sleep:
+            self._has_called_before_sleep = True
             for part in self.parts:
                 part.before_sleep()
             return  # which may have set a deadline
-        self._has_warned_of_sleep = False
-        if wait > 0 and 0 < until_exact < _FINE_WAIT:
+        self._has_called_before_sleep = False
+        is_last_stretch = 0 < until_exact < _FINE_WAIT
+        if is_last_stretch and wait > 0:
             sleep_briefly(until_exact)
-        early = max(_FINE_WAIT * 0.8, min(until_exact * _SLACK_SHARE, _MOST_SLACK))
+        # Wake early for an exact deadline: by what epoll may add, and within the last stretch.
+        slack = min(until_exact * _SLACK_SHARE, _MOST_SLACK)
+        early = max(slack, _FINE_WAIT * 0.8)
         self._poller.poll(max(0, min(wait, until_exact - early)))
 
     def _failed(self, error: Exception) -> None:

@@ -9,8 +9,8 @@ from pycron.clock import NEVER, Now
 from pycron.runtime.part import Part
 
 _SECONDS_BETWEEN_LOOKS = 10
-_SHARE_OF_TIME = 0.002  # with a huge crontab, collecting holds up the loop
-_SLACK = 4 << 20
+_SHARE_OF_TIME = 0.002  # the most that trimming may take; with a huge crontab it holds up the loop
+_SLACK = 4 << 20  # bytes of growth that are not worth giving back
 _CPU_OF_A_BURST = 0.02  # seconds; with less work since the last look, there is nothing to give back
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the settings of glibc's `mallopt`
 
@@ -22,9 +22,10 @@ class MemoryTrimmer(Part):
         self._due = 0.0
         self._first_size = 0
         self._cpu_at_last_look = 0.0
-        self._is_needed = True
+        self._is_needed = True  # there has been work, so the next look is worth a wake-up
 
     def deadline(self, now: Now) -> float:
+        """Wake the loop only if a look is needed, but take a due turn whenever it is awake."""
         return self._due if self._is_needed or now.monotonic >= self._due else NEVER
 
     def before_sleep(self) -> None:
@@ -44,6 +45,7 @@ class MemoryTrimmer(Part):
         return time.process_time() > self._cpu_at_last_look + _CPU_OF_A_BURST
 
     def _trim_if_grown(self) -> None:
+        """Give memory back if the process is larger than at the first look, by over `_SLACK`."""
         # Only Linux with glibc can do all of this, and descriptors may have run out.
         with contextlib.suppress(OSError, ImportError, AttributeError):
             size = _resident_size()
@@ -66,6 +68,7 @@ def _give_back() -> None:
     libc = ctypes.CDLL(None)
     # By itself glibc returns only the top of a heap, which one small allocation can pin.
     libc.malloc_trim(0)
-    # That leaves the top of each thread's heap, whose allowance a flood raises to 64 MiB.
+    # That leaves the top of each thread's heap. glibc raises how much may stay there to 64 MiB
+    # after a flood, so set its thresholds to small values, which also stops it raising them.
     libc.mallopt(_M_TRIM_THRESHOLD, _SLACK)
     libc.mallopt(_M_MMAP_THRESHOLD, _SLACK // 2)

@@ -28,11 +28,13 @@ OnOutput = Callable[[Run, int, bytes], None]
 
 
 class _Relay(Log):
-    """Hands output over as it comes, masked, and leaves the telling of endings to the caller."""
+    """A log that gives runs' output to a callback, masked, and says nothing when they end."""
 
     def __init__(self, job: Job, on_output: OnOutput) -> None:
         super().__init__(_SETTINGS, job.zone, LogFile(2), None)
         self._on_output = on_output
+        # `passthrough` in the settings makes output come as it is printed, and not line by line.
+        # It would also make it come unmasked, which this undoes.
         self.passes_through = False
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
@@ -52,22 +54,25 @@ def run_once(
     on_output: OnOutput,
     on_end: Callable[[Run], None],
 ) -> None:
-    """Run one slot, with its shards and retries. The user is watching, so nobody is alerted."""
+    """Run a job once, with its shards and retries. The user is watching, so nobody is alerted.
+
+    The `others` are the jobs of its crontab. None of them runs.
+    """
     engine = Engine(_SETTINGS, _Relay(job, on_output), job.options)
     loop = engine.loop([], _raise)
     send = engine.decisions.send
-    unfinished = job.options.shards
+    unfinished_shards = job.options.shards
     jobs = {other.name: other for other in others}
 
     def reported(report: Report) -> None:
         """Pass on each ended run, and stop once every shard has had its last attempt."""
-        nonlocal unfinished
+        nonlocal unfinished_shards
         if report.entry.run.job != job.name:
             return
         on_end(report.entry.run)
         if report.entry.run.retry_at is None:
-            unfinished -= 1
-        if not unfinished:
+            unfinished_shards -= 1
+        if not unfinished_shards:
             loop.stop()
 
     def kill(number: signal.Signals) -> None:
@@ -83,8 +88,9 @@ def run_once(
 def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
     """Return what to load in order to run one job as it would run among the others.
 
-    The job gets its pipeline's schedule, for PYCRON_PREVIOUS_AT. One follower is loaded too, so
-    that the job gets PYCRON_OUTPUT. Both are disabled, so that nothing starts by itself.
+    The job gets the schedule at the head of its `@after` chain, for PYCRON_PREVIOUS_AT. One job
+    that follows it is loaded too, so that it gets PYCRON_OUTPUT. Both are disabled, so that nothing
+    starts by itself.
     """
     graph = Graph.of_jobs(jobs)
     schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])
@@ -97,7 +103,10 @@ def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
 
 
 def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:
-    """Make one try at one of a job's alerts. Return why it was not delivered, if it was not."""
+    """Try once to send an alert, and return why it was not delivered, or None if it was.
+
+    `channel` picks the target: one of the job's URLs, or its hook.
+    """
     engine = Engine(_SETTINGS, _Relay(job, lambda *_: None), job.options)
     loop = engine.loop([], _raise)
     outcome: str | None = "it was interrupted"
@@ -108,7 +117,7 @@ def deliver_once(job: Job, channel: int, body: dict[str, Any]) -> str | None:
         loop.stop()
 
     engine.signals.on(signals.STOP, lambda _: loop.stop())
-    engine.jobs.load(Load({}, after_downtime=True), [job])
+    engine.jobs.load(Load({}, after_downtime=True), others=[job])  # so the job itself never runs
     delivery = messages.alert(engine.environments, job, channel, body)
     engine.outbox.send(Message("alert", job.name, channel, delivery, max_tries=1, on_done=done))
     loop.run()

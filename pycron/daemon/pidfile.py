@@ -1,4 +1,4 @@
-"""`/var/run/crond.pid`, locked for as long as the stand-in runs."""
+"""`/var/run/crond.pid`, locked for as long as pycron runs under the name `cron` or `crond`."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ DAEMONS = ("cron", "crond")
 
 
 def path() -> str:
-    return rooted("/var/run/crond.pid")
+    return rooted("/var/run/crond.pid")  # below PYCRON_ROOT, if that is set
 
 
 def holder(lock: str) -> int | None:
@@ -40,11 +40,13 @@ class PidFile:
         if settings.program not in DAEMONS:
             return
         with contextlib.suppress(OSError):
-            self._descriptor = descriptor_store.take("pid file") or _take()
+            from_before_restart = descriptor_store.take("pid file")
+            self._descriptor = from_before_restart or _lock_and_write()
         if self._descriptor is not None:
             descriptor_store.keep("pid file", self._descriptor)
             return
-        # With another state directory, or as another user, a second would run the same jobs again.
+        # The lock could not be had. A second cron would run the same jobs again, unless it has
+        # crontabs of its own or divides the work with the first.
         may_share = settings.spool or settings.redis or settings.shard
         other = None if may_share else holder(path())
         if other:
@@ -52,12 +54,15 @@ class PidFile:
 
     def remove(self) -> None:
         """Delete the file, unless another has taken its place."""
-        if self._descriptor is not None and identity(path()) == identity(self._descriptor):
+        if self._descriptor is None:
+            return
+        is_same_inode = identity(path()) == identity(self._descriptor)
+        if is_same_inode:
             with contextlib.suppress(OSError):
                 os.unlink(path())
 
 
-def _take() -> int | None:
+def _lock_and_write() -> int | None:
     """Lock the file and write our pid in it. Return its descriptor, or None if it is locked."""
     os.makedirs(os.path.realpath(os.path.dirname(path())), exist_ok=True)
     descriptor = os.open(path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)

@@ -29,7 +29,7 @@ _LAYOUT_STEPS = (
 
 def main() -> None:
     """Read the running scheduler's question on stdin, and print the answer."""
-    gc.disable()
+    gc.disable()  # loading makes many objects, and this process soon ends
     try:
         _rehearse(named.loads(Rehearsal, sys.stdin.read()))
         answer = Successor(__version__, own_python(location.SCHEDULER_MODULE))
@@ -47,7 +47,7 @@ def _rehearse(asked: Rehearsal) -> None:
     check_settings(settings)
     _load_optional_parts(settings)
     if settings.web:
-        given_credential("PYCRON_WEB_TOKEN")  # its file may have gone since the start
+        given_credential("PYCRON_WEB_TOKEN")  # raises if its file has gone since the start
     if settings.redis:
         _check_cluster(settings, asked.layout)
     if settings.fleet:
@@ -56,7 +56,7 @@ def _rehearse(asked: Rehearsal) -> None:
         Store(settings.fleet)  # checks the URL and its files
     _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))
     for error in Reloader(settings).first_load().loaded.errors:
-        if error.place not in asked.known_errors:
+        if error.place not in asked.known_errors:  # which the running scheduler lives with already
             raise PycronError(str(error).partition("\n")[0], "`pycron check` shows each problem")
 
 
@@ -75,6 +75,7 @@ def _load_optional_parts(settings: Settings) -> None:
 
 
 def _check_cluster(settings: Settings, layout: int | None) -> None:
+    """Raise an error if the Redis URL is unusable, or our keys' layout is not the running one's."""
     from pycron.cluster.connection import Connection
     from pycron.cluster.records import FORMAT
 

@@ -1,4 +1,7 @@
-"""Noticing that files have changed, and reading them again, all off the loop."""
+"""Noticing that crontabs have changed, and reading them again, all off the loop.
+
+A look only notes the files' status. A load reads and parses them.
+"""
 
 import contextlib
 import errno
@@ -43,16 +46,16 @@ class Reloader:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._urls = UrlChecker(running=True)
+        self._urls = UrlChecker(running=True)  # checks alerts' URLs; each load closes it when done
         self.loader = Loader(settings, running=True, check_alerts=self._urls)
-        self._seen: list[Found] = []
-        self._errors: list[Problem] = []
+        self._seen: list[Found] = []  # at the last look; `loader.last_seen` is of the last load
+        self._errors: list[Problem] = []  # of the last load
 
     def first_load(self) -> LoadResult:
         with contextlib.closing(self._urls):
             loaded = self.loader.load(int(time.time()))
         self._errors = loaded.errors
-        return LoadResult(self._share(loaded.jobs), loaded)
+        return LoadResult(self._share_of_this_node(loaded.jobs), loaded)
 
     def load_after_restart(self, last_good: Mapping[Source, str]) -> LoadResult:
         """Load as a reload does, since it is too late to refuse a file that has just broken."""
@@ -60,14 +63,19 @@ class Reloader:
         with contextlib.closing(self._urls):
             jobs, loaded = self.loader.reload(int(time.time()))
         self._errors = loaded.errors
-        return LoadResult(self._share(loaded.jobs if jobs is None else jobs), loaded)
+        if jobs is None:  # that means to keep the present jobs, but this process has none yet
+            jobs = loaded.jobs
+        return LoadResult(self._share_of_this_node(jobs), loaded)
 
     def tolerated_errors(self) -> list[str]:
         """Return the places of the known errors that a start would pass over."""
         return [error.place for error in self._errors if not self.prevents_start(error)]
 
     def prevents_start(self, error: Problem) -> bool:
-        """Return whether an error is fatal. Even a tolerant dialect needs the files it is given."""
+        """Return whether an error is fatal. All are, unless the dialect passes over bad lines.
+
+        Even then, one is fatal if it is about the whole of a file that was named as an argument.
+        """
         is_named_file = error.file in self._settings.paths and not error.line
         return is_named_file or not self.loader.dialect.survives_bad_lines
 
@@ -81,15 +89,16 @@ class Reloader:
                 return None
             with contextlib.closing(self._urls):
                 jobs, loaded = self.loader.reload(int(time.time()))
-            jobs = jobs and self._share(jobs)
+            jobs = jobs and self._share_of_this_node(jobs)
         except Exception as error:
+            # EAGAIN is one of the `_PASSING_FAULTS`, so the load will be tried again.
             problem = unexpected("pycron", error)._replace(errno=errno.EAGAIN)
             jobs, loaded = None, Loaded({}, [problem], [])
         self._errors = loaded.errors
         is_news = (self.loader.last_seen, self._errors) != before
         return LoadResult(jobs, loaded) if is_asked or is_news else None
 
-    def _share(self, jobs: Jobs) -> Jobs:
+    def _share_of_this_node(self, jobs: Jobs) -> Jobs:
         """Return the jobs that this node runs: all of them, unless it was given `--shard`."""
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
 
@@ -104,8 +113,8 @@ class Reloader:
             self.loader.context = self.loader.context._replace(zone=zone)
 
     @property
-    def is_unsettled(self) -> bool:
-        """Return whether another look is needed, even if nothing changes."""
+    def needs_another_look(self) -> bool:
+        """Return whether to look again soon, even if no file is reported to change."""
         # A crontab is skipped while its user does not exist, and no file of ours says when they do.
         awaits_a_user = any(isinstance(each, Skipped) and each.is_temporary for each in self._seen)
         return awaits_a_user or self._is_out_of_date
@@ -131,14 +140,15 @@ class FileWatch(EverySecond):
     def __init__(
         self, reloader: Reloader, poller: Poller, on_reload: OnReload, must_poll: Callable[[], bool]
     ) -> None:
-        super().__init__(self._keep_watching, lambda: self._is_asleep and must_poll())
+        # The thread times its own looks. The loop only wakes it when polling must begin again.
+        super().__init__(self._keep_watching, is_needed=lambda: self._is_asleep and must_poll())
         self._must_poll = must_poll
-        self._is_asleep = True  # the thread has no timer of its own
+        self._is_asleep = True  # the thread is waiting to be woken, with no timer running
         self._reloader = reloader
         self._poller = poller
         self._on_reload = on_reload
         self._next_look_at = 0.0
-        self._askers: list[OnReload] = []  # only the worker touches it
+        self._askers: list[OnReload] = []  # who asked for a reload; only the worker touches it
         self._worker = Worker("reload", self._look)
 
     def reload(self, then: OnReload = lambda _: None) -> None:
@@ -169,8 +179,8 @@ class FileWatch(EverySecond):
             for callback in (self._on_reload, *askers):
                 self._poller.post(partial(callback, result))
         self._next_look_at = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-        if self._must_poll() or self._reloader.is_unsettled:
+        if self._must_poll() or self._reloader.needs_another_look:
             return _SECONDS_BETWEEN_LOOKS
         self._is_asleep = True
-        self._poller.post()  # in case the change monitor has spoken just now
+        self._poller.post()  # wakes the loop, in case `must_poll` has turned true just now
         return NEVER

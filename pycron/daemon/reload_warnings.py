@@ -15,7 +15,10 @@ _MOST_KEPT = 50
 
 
 class ReloadWarnings:
-    """Predicts the core's warnings about a load, since a cluster decides too late for the reply."""
+    """Works out the warnings that a load will cause, in time for the reply to `pycron reload`.
+
+    The core gives them too, but in a cluster it does so after that reply.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -28,7 +31,8 @@ class ReloadWarnings:
         running = {run.job for run in runs.values() if run.state is RUNNING}
         now = time.time()
         if may_need_remarks(states, running, jobs, now):
-            found = remarks(states, running, jobs, find_pairs(states, jobs), now)
+            renamed = find_pairs(states, jobs)
+            found = remarks(states, running, jobs, renamed, now)
             self._notes = (self._notes + found)[-_MOST_KEPT:]
 
     def take(self) -> list[str]:

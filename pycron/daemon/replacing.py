@@ -23,9 +23,10 @@ def exec_scheduler(
         file.write(f"{named.dumps(settings)}\n{handover}")
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
-        # The zeros make room for the title, which is written over these words.
+        # Leading zeros make room for the title that `ps` shows, which is written over these words.
         descriptor = str(file.fileno()).zfill(len(title.encode(settings.title)))
-        os.execve(argv[0], [*argv, descriptor, settings.state_dir or "-"], variables)
+        state_dir = settings.state_dir or "-"  # only for other commands, which read it from here
+        os.execve(argv[0], [*argv, descriptor, state_dir], variables)
 
 
 def read_given(descriptor: int) -> tuple[Settings, str]:

@@ -1,4 +1,8 @@
-"""Answering the control socket."""
+"""Answering the control socket.
+
+An order is a request that the scheduling core decides on, such as a pause or a trigger. It is given
+a ticket, which is a number that comes back with the core's reply.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -103,10 +107,11 @@ class Requests:
     def _condition(self) -> Condition:
         """Return the scheduler's present faults, and how far the journal's writing has got."""
         journal = self._journal
+        has_open_batch = bool(journal.batch)  # records that are not yet flushed to its thread
         return Condition(
             fault=self._failure() or self._directory_fault() or self._decisions.backend.fault,
             journal_fault=journal.fault,
-            batches_begun=journal.flushed + 1 if journal.batch else journal.flushed,
+            batches_begun=journal.flushed + 1 if has_open_batch else journal.flushed,
             batches_written=journal.written,
             failure=self._failure(),
         )
@@ -124,7 +129,8 @@ class Requests:
 
     def _with_warning(self, body: NamedTuple) -> NamedTuple:
         """Mark a reply as `unrecorded` while the journal lags, since a crash would undo it."""
-        is_at_risk = self._journal.is_behind and not self._is_clustered
-        if is_at_risk and "unrecorded" in body._fields:
+        is_at_risk = self._journal.is_behind and not self._is_clustered  # or Redis would have it
+        can_say_so = "unrecorded" in body._fields
+        if is_at_risk and can_say_so:
             return body._replace(unrecorded=True)
         return body

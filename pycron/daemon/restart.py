@@ -1,7 +1,7 @@
 """`pycron restart`: replacing the scheduler with the installed version, in the same process.
 
-1. The installed pycron rehearses its start, while deliveries that are under way finish.
-2. Every part is quiesced: it starts nothing new, until all that is half done has settled.
+1. The installed pycron rehearses its start, while the outbox finishes what it is delivering.
+2. Every part is quiesced, so that it starts nothing new. It is settled once nothing is half done.
 3. The journal and the log catch up, and the process becomes the new scheduler.
 
 Nothing is closed or given up on the way, so any failure only has to let the parts go on.
@@ -49,7 +49,7 @@ class _Attempt:
         self.caller = caller
         self.successor: Successor | None = None  # once the rehearsal has passed
         self.quiesced_at = NEVER
-        self.look_at = NEVER
+        self.look_at = NEVER  # when to take it a step further, which is not before the rehearsal
 
 
 class Restarter(Part):
@@ -96,6 +96,7 @@ class Restarter(Part):
         return self._attempt.look_at if self._attempt else NEVER
 
     def work(self, now: Now) -> None:
+        """Take a rehearsed restart a step further, and give it up at any error."""
         attempt = self._attempt
         assert attempt and attempt.successor
         attempt.look_at = now.monotonic + _LOOK_AGAIN_SECONDS
@@ -117,7 +118,7 @@ class Restarter(Part):
             return "the scheduler is stopping"
         if self._attempt:
             return "another restart is under way"
-        if not CAN_KEEP_OFF_DISK:
+        if not CAN_KEEP_OFF_DISK:  # what is handed over holds secrets
             return "that works only on Linux; stop the scheduler, and start it again"
         return self._recorder.journal.fault or self._backend.fault
 
@@ -131,7 +132,7 @@ class Restarter(Part):
         )
 
         def ended(ending: HelperEnding) -> None:
-            if self._attempt is attempt:
+            if self._attempt is attempt:  # unless it was given up meanwhile
                 self._take_answer(attempt, ending.failure, bytes(answer))
 
         try:
@@ -158,7 +159,7 @@ class Restarter(Part):
         """Quiesce the parts for a rehearsed restart, and `exec` once they have settled."""
         parts = self._parts()
         if attempt.quiesced_at == NEVER:
-            # A hook may take half a minute, and no slot should wait for that.
+            # A delivery may take half a minute, so jobs go on starting until the outbox is done.
             if self._outbox.is_settled():
                 attempt.quiesced_at = now
                 for part in parts:
@@ -173,7 +174,7 @@ class Restarter(Part):
             try:
                 if self._write_everything():
                     self._become(successor, attempt)
-            finally:
+            finally:  # there was no `exec`, so undo the freeze
                 self._backend.thaw()
 
     def _is_settled(self) -> bool:
@@ -187,7 +188,7 @@ class Restarter(Part):
         self._output.save_all()
         if not self._backend.freeze(_LONGEST_QUIESCE / 4):
             return False
-        self._decisions.decide()
+        self._decisions.decide()  # carries out what was decided up to the freeze
         if not (self._is_settled() and self._recorder.write_all(_LONGEST_QUIESCE)):
             return False
         self._log.drain(time.monotonic() + _LOG_TIMEOUT)
@@ -201,7 +202,7 @@ class Restarter(Part):
             try:
                 set_inheritable(handover, True)
                 exec_scheduler(successor.argv, self._settings, given_variables(), text)
-            finally:
+            finally:  # the `exec` failed, and jobs must not inherit these
                 set_inheritable(handover, False)
 
     def _give_up(self, reason: str, hint: str | None = _GOES_ON) -> None:

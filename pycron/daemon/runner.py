@@ -53,8 +53,9 @@ class Runner(Part):
         return self._starter.count + self._live.count + self._endings.count
 
     def is_settled(self) -> bool:
-        is_between_stages = self._starter.count or self._endings.count
-        return not is_between_stages and not self._live.has_unreported_pids
+        """Return whether a restart could hand over all runs: each is live, its pid reported."""
+        is_starting_or_ending = self._starter.count or self._endings.count
+        return not is_starting_or_ending and not self._live.has_unreported_pids
 
     def deadline(self, now: Now) -> float:
         if self._starter.has_ready_runs or self._has_just_gone_idle:
@@ -68,6 +69,7 @@ class Runner(Part):
             self._starter.hand_back_all()
         elif self._starter.has_ready_runs:
             self._starter.start_some(until=now.monotonic + _SLICE_SECONDS)
+        # While more runs wait to start, the core is not held up with endings and pids.
         is_in_burst = self._starter.has_ready_runs
         if not is_in_burst:
             self._decisions.send_deferred()
@@ -92,9 +94,11 @@ class Runner(Part):
 
     @property
     def _has_just_gone_idle(self) -> bool:
+        """Return whether a run was reported since the last turn, and no other is left."""
         return self._endings.has_reported and not self.live_count
 
     def _end(self, stop: Stop) -> None:
+        """End a run's process, or cancel its start if it has none yet."""
         if self._live.is_watching(stop.run):
             self._live.end(stop)
         else:

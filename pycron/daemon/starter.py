@@ -1,4 +1,7 @@
-"""The first stage of a run: from the core's `Start` until the run has a process."""
+"""The first stage of a run: from the core's `Start` until the run has a process.
+
+`Refused` hands a run back to the core unstarted, to wait in its queue.
+"""
 
 import time
 from collections import deque
@@ -33,9 +36,9 @@ from pycron.runtime.signals import Signals
 class _Launch(NamedTuple):
     """What a run's process needs in order to start."""
 
-    prepared: Prepared
+    prepared: Prepared  # its command, variables and secrets
     directory: str
-    plan: Plan
+    plan: Plan  # what to inspect when it has ended
 
 
 class Starter:
@@ -106,7 +109,7 @@ class Starter:
     def start_some(self, until: float) -> None:
         """Start ready runs until this monotonic time, or until a signal asks for a stop."""
         started = []
-        self._directory.follow()
+        self._directory.follow()  # a deploy may have swapped the working directory
         while self._ready and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._ready.popleft()
             launch = self._marked.pop(start.run.id, None)
@@ -116,7 +119,7 @@ class Starter:
             pid = self._try_to_start(start, launch)
             if pid:
                 started.append((start, pid))
-        # Everything that can wait has waited until the processes are on their way.
+        # Reporting and logging come after all the starts, so that they delay none.
         self._live.report_new_pids_soon()
         for start, pid in started:
             self._log.started(start, pid)
@@ -144,7 +147,7 @@ class Starter:
                     return None
             process = self._process_of(launch, output)
             if start.has_followers:
-                values = ValuesFile.create(run.marker, process.identity)
+                values = ValuesFile.create(run.marker, process.identity)  # for what it hands on
                 process = values.given_to(process)
             # The core decides a moment early, so that the start itself is on time.
             wait = time_to_wait(run, time.time())
@@ -157,7 +160,7 @@ class Starter:
             self._not_started(output, error)
             return None
         self._collector.started(output, process, launch.directory, launch.plan)
-        self._changes.launched(run, job, launch.prepared)
+        self._changes.launched(run, job, launch.prepared)  # so an alert can say what has changed
         return pid
 
     def _prepare(self, start: Start, output: RunOutput) -> _Launch:
@@ -195,7 +198,10 @@ class Starter:
         return self._directory.anchor(process)
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
-        """Report a run that could not start. After a shortage it waits; otherwise it has failed."""
+        """Report a run that could not start.
+
+        If descriptors, processes or memory ran short, it waits. Otherwise it has failed.
+        """
         if not isinstance(error, OSError):
             self._endings.fail_to_start(output, str(error))
         elif error.errno in SHORTAGES:

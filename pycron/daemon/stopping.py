@@ -13,7 +13,10 @@ from pycron.text import plural
 
 
 class Stopping:
-    """Stops the loop, and says why. The first stop gives runs their grace; a second ends them."""
+    """Stops the loop, and says why.
+
+    The first stop gives live runs their grace, which is some time to finish. A second ends them.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class Stopping:
             self._stop(cause)
 
     def give_way(self) -> None:
-        """Stop because another scheduler has taken the state directory."""
+        """Stop because another scheduler has taken the state directory. The caller has said so."""
         if not self.has_begun:
             self.has_begun = True
             self._stop_loop()

@@ -1,4 +1,7 @@
-"""Takes over the processes that an earlier scheduler started, after its crash or a restart."""
+"""Takes over the processes that an earlier scheduler started, after its crash or a restart.
+
+A run's marker is a text that all its processes inherit, by which they can be found again.
+"""
 
 import contextlib
 from collections.abc import Iterable
@@ -44,12 +47,12 @@ class Survivors:
 
     def adopt(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
         """Watch those of a dead scheduler's runs that live on. It was last seen at `seen_at`."""
-        table = None
+        table = None  # listing every process is slow, and usually there are no runs
         for run, job in runs:
             table = table or ProcessTable()
             process = _surviving_process(table, run, job, seen_at)
             if not process:
-                remove_leftover(run.marker)
+                remove_leftover(run.marker)  # its PYCRON_OUTPUT file
                 continue
             output = RunOutput(run, job, wants_mail=False)
             self._note_secrets_and_files(output)
@@ -58,7 +61,7 @@ class Survivors:
     def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
         """Carry on with a run that a restart has handed over."""
         self._live.resume(saved, job, saved_child)
-        if not saved_child.is_over:
+        if not saved_child.is_over:  # `Changes` missed its start, and needs that for an alert
             with contextlib.suppress(*_CANNOT_PREPARE):
                 prepared = self._environments.for_run(saved.run, job, {})
                 self._changes.resumed(saved.run, job, prepared)

@@ -21,11 +21,13 @@ class TaskFeed(Part):
         self._journal = journal
         self._poller = poller
         self._send = decisions.send
-        feeder = Feeder(max_tasks, shared=False)
+        feeder = Feeder(max_tasks, shared=False)  # decides when to read, and how many tasks
         self._feeder = feeder
-        feeder.begin_read()  # the core says when it is ready for the first
+        # Ask for a first read, but act as if one were under way. That holds it back until the core
+        # has booted, which it says with an `Admitted`.
+        feeder.begin_read()
         feeder.poke()
-        self.poke = feeder.poke
+        self.poke = feeder.poke  # for whoever knows that the queue has changed
         decisions.on(WantTasks, lambda _: feeder.want_more())
         decisions.on(Admitted, lambda _: feeder.end_read())
 
@@ -33,6 +35,7 @@ class TaskFeed(Part):
         return now.monotonic_of(self._feeder.deadline())
 
     def work(self, now: Now) -> None:
+        """Have the journal's thread read the first few waiting tasks."""
         self._feeder.begin_read()
         self._journal.peek_at_queue(self._feeder.window, self._peeked)
 

@@ -8,6 +8,7 @@ _ARGUMENTS = slice(45, 47)  # where they start and end, among the fields after t
 
 
 def encode(words: Sequence[str]) -> bytes:
+    """Return a command line as the kernel keeps it."""
     return b"".join(os.fsencode(word) + b"\0" for word in words)
 
 
@@ -24,7 +25,7 @@ def show(name: str, words: Sequence[str]) -> None:
         with open("/proc/self/stat", "rb") as status:
             start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS])
         line = encode(words)
-        fits = start and len(line) <= end - start
+        fits = start and len(line) <= end - start  # the address is 0 where the kernel hides it
         if fits:
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), line.ljust(end - start, b"\0"), start)

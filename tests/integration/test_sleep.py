@@ -172,7 +172,7 @@ def test_it_keeps_looking_for_a_user_whom_a_directory_server_has_yet_to_name(box
     reloader = Reloader(Settings(discover=True, dialect="busybox", spool=spool))
     reloader.first_load()
     assert reloader.reload(is_asked=False) is None
-    assert reloader.is_unsettled
+    assert reloader.needs_another_look
     accounts["remote"] = object()
     until(lambda: reloader.reload(is_asked=False))
-    assert not reloader.is_unsettled
+    assert not reloader.needs_another_look
