@@ -1,7 +1,8 @@
 """Changes on their way into the journal, written as one transaction.
 
 A slot is one time at which a job was due, and a run is one attempt at it. A task is a one-off
-command. A note is a line of the event log, of which the latest few of each topic are kept.
+command. A note is a line of the event log, of which the latest few of each topic are kept. A
+listing is what is stored of a loaded job.
 """
 
 import math
@@ -41,12 +42,13 @@ class Batch:
         self.notes: list[Note] = []
         self.submitted: list[Task] = []  # to the cluster's queue
         self.replaces_tasks = False  # `submitted` is the cluster's whole queue
-        self.launches: dict[int, Launch] = {}  # by run
-        self.file_changes: dict[tuple[str, int], Sequence[str]] = {}  # by job and run
+        self.launches: dict[int, Launch] = {}  # by run, the version and variables that it had
+        # By job and failed run, sentences about the files that changed since its last success.
+        self.file_changes: dict[tuple[str, int], Sequence[str]] = {}
         self.outbox: dict[str, str | None] = {}  # undelivered alerts; None removes one
         self.endings: dict[int, endings.HeldEnding | None] = {}  # likewise
         self.programs: dict[str, programs.ProgramRecord | None] = {}  # likewise
-        self.jobs: Mapping[str, Job | Listing] | None = None
+        self.jobs: Mapping[str, Job | Listing] | None = None  # all of them, or None for no change
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
         self.must_last = False  # it is forced to disk, to outlast a power cut
@@ -78,7 +80,7 @@ class Batch:
     def _rename(self, later: Sequence[Rename]) -> None:
         """Queue these renames for the stored rows, and apply them to the records in this batch."""
         self.renames += later
-        for renaming in Renaming.in_steps(later):
+        for renaming in Renaming.in_steps(later):  # in steps, since a job may be renamed twice
             self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
             self.runs = {key: renaming.run(run) for key, run in self.runs.items()}
             self.notes = list(map(renaming.note, self.notes))
@@ -87,7 +89,7 @@ class Batch:
             }
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
-        """Add output until `limit` bytes are held, and count the rest as dropped."""
+        """Add output, and trims that delete some, until `limit` bytes are held. Drop the rest."""
         for item in items:
             size = len(item.data) if isinstance(item, Chunk) else 0
             if self.output_size < limit:
@@ -113,7 +115,10 @@ class Batch:
         if newer.notes:
             self.notes = _last_of_each_topic(self.notes + newer.notes)
         self.launches.update(newer.launches)
-        self.copy_tasks(newer.submitted, whole_queue=() if newer.replaces_tasks else None)
+        if newer.replaces_tasks:
+            self.submitted = []
+            self.replaces_tasks = True
+        self.submitted += newer.submitted
         self.file_changes.update(newer.file_changes)
         self.outbox.update(newer.outbox)
         self.endings.update(newer.endings)
@@ -125,7 +130,8 @@ class Batch:
         self.must_last |= newer.must_last
         self.dropped_slots += newer.dropped_slots
         self.dropped_output += newer.dropped_output
-        if self._record_count > _MAX_HELD_RECORDS + newer._record_count:
+        # Only what was held before counts, so that one large batch is not cut down.
+        if self._record_count - newer._record_count > _MAX_HELD_RECORDS:
             self._drop_the_middle()
 
     @property
@@ -185,7 +191,7 @@ class Batch:
         if admitted:
             db.executemany("DELETE FROM inbox WHERE name = ?", [(name,) for name in admitted])
         if self.cluster:
-            shared_tasks.remove(db, admitted, self.notes)
+            shared_tasks.remove(db, admitted, self.notes)  # notes tell of tasks that were killed
 
 
 def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> None:
@@ -195,12 +201,13 @@ def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> 
     db.executemany("REPLACE INTO removals VALUES (?, ?)", gone)
     db.execute("DELETE FROM jobs")
     rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs.values()))
-    db.execute("DELETE FROM removals WHERE EXISTS (SELECT 1 FROM jobs WHERE name = job)")
+    has_come_back = "EXISTS (SELECT 1 FROM jobs WHERE name = job)"
+    db.execute(f"DELETE FROM removals WHERE {has_come_back}")
 
 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:
     """Delete a range of a run's output, shortening a chunk that reaches past its end."""
-    inside = "run = ?1 AND offset >= ?2 AND offset < ?3"
+    inside = "run = ?1 AND offset >= ?2 AND offset < ?3"  # a trim is a run, a start and an end
     shortened = "data = substr(data, ?3 - offset + 1), offset = ?3"
     db.execute(f"DELETE FROM output WHERE {inside} AND offset + length(data) <= ?3", trim)
     db.execute(f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}", trim)
@@ -208,7 +215,7 @@ def _trim(db: sqlite3.Connection, trim: Trim) -> None:
 
 def _last_of_each_topic(notes: list[Note]) -> list[Note]:
     """Return the last `NOTES_KEPT` notes of each topic, in their order."""
-    left = Counter(note.topic for note in notes)
+    left = Counter(note.topic for note in notes)  # from the current note on
     kept = []
     for note in notes:
         if left[note.topic] <= NOTES_KEPT:
@@ -220,7 +227,7 @@ def _last_of_each_topic(notes: list[Note]) -> list[Note]:
 def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
     """Store the notes, and delete all but the last `NOTES_KEPT` of their topics.
 
-    Duplicates are ignored, since each reader of a cluster's mirror brings the same notes.
+    Duplicates are ignored, since several readers may copy the same notes from a cluster.
     """
     columns = ", ".join(Note._fields)
     marks = ", ".join("?" * len(Note._fields))

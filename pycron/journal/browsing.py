@@ -1,21 +1,30 @@
 """Filtered history, a bounded step at a time, so that a rare match costs no more than a page.
 
 History has two sources, whose ids come from one counter: runs, and slots that were passed over
-(skipped or missed) and so had no run.
+(skipped or missed) and so had no run. A note is a line of the event log, and a task is a one-off
+command.
 """
 
 from typing import NamedTuple
 
 from pycron.journal import rows
-from pycron.journal.schema import IS_FAILURE, IS_FOR_EVERY_JOB, IS_PASSED_OVER, Fetch
+from pycron.journal.schema import (
+    IS_FAILURE,
+    IS_FOR_EVERY_JOB,
+    IS_OF_LOADED_JOB,
+    IS_PASSED_OVER,
+    Fetch,
+)
 from pycron.model.filters import ALWAYS, NoteFilter, RunFilter, Timing
 from pycron.model.history import Note
 from pycron.model.run import FAILURES, FOREVER, NOT_RUN, OPEN, Cause, RunState
 from pycron.model.task import is_batch_name
 
 _ROWS_A_STEP = 20_000
+_ANY_ROW = "1"  # the SQL test that is always true
 _JOB_HAS_PREFIX = "substr(job, 1, length(?1)) = ?1"
 _NOT_ENDED_BEFORE = f"coalesce(ended_at, {FOREVER}) >= ?4"
+# Tests for the period from ?4 to ?5, by what a run must have done in it.
 _IS_IN_PERIOD = {
     None: f"{_NOT_ENDED_BEFORE} AND scheduled_at < ?5",
     Timing.UNDER_WAY: (
@@ -47,34 +56,33 @@ class Browsing:
         stored as running are also given when interrupted ones are wanted, since only the reader
         knows whether they are still alive.
         """
-        values = wanted.job, wanted.cause, wanted.node, *wanted.period, below
+        values = wanted.job, wanted.cause, wanted.node, *wanted.period, below  # ?1 to ?6
         found: set[int] = set()
         for table, indexed, unindexed in _sources(wanted):
             candidates = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
             furthest = f"{candidates} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
             step_end = self._rows(furthest, *values, floor)
-            if step_end:
-                floor = step_end[0][0]
+            if step_end:  # there are more rows than one step may search
+                [(floor,)] = step_end
             matching = f"{candidates} AND {unindexed} ORDER BY id DESC LIMIT {size}"
             page = [each for (each,) in self._rows(matching, *values, floor)]
             found.update(page)
-            if len(page) == size:
+            if len(page) == size:  # nothing below its last match was searched
                 floor = page[-1]
         # A later source may have raised the floor above what an earlier one found.
         return sorted((each for each in found if each >= floor), reverse=True), floor
 
     def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
         """Return each removed job's name and time of removal, the latest first."""
-        gone = "job NOT IN (SELECT name FROM jobs WHERE name = job)"
-        return self._rows(
-            f"SELECT job, at FROM removals WHERE {gone} ORDER BY at DESC LIMIT ?", limit
-        )
+        sql = f"SELECT job, at FROM removals WHERE NOT {IS_OF_LOADED_JOB} ORDER BY at DESC LIMIT ?"
+        return self._rows(sql, limit)
 
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
         """Return a page of the event log, newest first. A job's includes pauses of all jobs."""
-        test = "at >= ?3 AND at < ?4 AND ?2 IN ('', coalesce(topic, level))"
+        # An empty job or kind matches every note. A note's kind is its topic, or else its level.
         is_of_job = _JOB_HAS_PREFIX if wanted.is_prefix else "?1 IN ('', job)"
-        test += f" AND ({is_of_job} OR {IS_FOR_EVERY_JOB})"
+        is_of_kind = "?2 IN ('', coalesce(topic, level))"
+        test = f"at >= ?3 AND at < ?4 AND {is_of_kind} AND ({is_of_job} OR {IS_FOR_EVERY_JOB})"
         if wanted.only_trouble:
             test += " AND level IN ('warning', 'error')"
         sql = f"{rows.NOTES.select} WHERE {test} ORDER BY at DESC, id DESC LIMIT ?5 OFFSET ?6"
@@ -89,10 +97,10 @@ def _sources(wanted: RunFilter) -> list[_Source]:
     """
     states = set(wanted.states)
     # A prefix is tested row by row: the index would have to sort all those jobs' history.
-    of_job = "1" if wanted.is_prefix else _job_test(wanted.job)
+    of_job = _ANY_ROW if wanted.is_prefix else _job_test(wanted.job)
     details = _details_test(wanted)
 
-    def in_wanted_state(column: str) -> str:
+    def details_and_state(column: str) -> str:
         if not states:
             return details
         listed = ", ".join(repr(state.value) for state in states)
@@ -106,14 +114,15 @@ def _sources(wanted: RunFilter) -> list[_Source]:
         indexed += " AND ended_at IS NULL"
     elif wanted.cause is Cause.TASK:
         indexed += " AND cause = 'task'"
-    sources = [_Source("runs", indexed, in_wanted_state("state"))]
-    if RunState.INTERRUPTED in states:
+    sources = [_Source("runs", indexed, details_and_state("state"))]
+    if RunState.INTERRUPTED in states:  # a dead scheduler's runs are still stored as running
         is_open = f"{of_job} AND ended_at IS NULL"
         sources.append(_Source("runs", is_open, f"state = 'running' AND {details}"))
+    # A `timing` asks what runs did in the period, which leaves out the slots that had none.
     wants_passed_slots = not wanted.timing and (not states or states & set(NOT_RUN))
     if wants_passed_slots:
         is_passed_over = f"{of_job} AND {IS_PASSED_OVER}"
-        sources.append(_Source("slots", is_passed_over, in_wanted_state("outcome")))
+        sources.append(_Source("slots", is_passed_over, details_and_state("outcome")))
     return sources
 
 
@@ -121,12 +130,12 @@ def _job_test(name: str) -> str:
     """Return an SQL test for the rows of a job or of a batch of tasks, or with no name, for all."""
     if is_batch_name(name):
         return "job >= ?1 AND job < ?1 || '/'"  # its tasks are NAME.1 and so on; "/" follows "."
-    return "job = ?1" if name else "1"
+    return "job = ?1" if name else _ANY_ROW
 
 
 def _details_test(wanted: RunFilter) -> str:
     """Return an SQL test for a filter's prefix, cause, node and period."""
-    tests = ["1"]
+    tests = [_ANY_ROW]
     if wanted.is_prefix:
         tests.append(_JOB_HAS_PREFIX)
     if wanted.cause:

@@ -1,4 +1,7 @@
-"""Endings that the cluster has not confirmed yet, kept so that a restart can still report them."""
+"""How runs ended on this node, kept until the cluster confirms that it has heard of them.
+
+A scheduler that is restarted before then can still report them.
+"""
 
 import sqlite3
 from collections.abc import Mapping
@@ -23,9 +26,9 @@ class HeldEnding(NamedTuple):
     reason: Reason | None = None
     exit: Exit = Exit()
     tail: str = ""  # the last bytes of its output, as Latin-1
-    printed_tail: str | None = None
-    evidence: Evidence = NO_EVIDENCE
-    outputs: Values | None = None
+    printed_tail: str | None = None  # where `tail` has text from a log file, the same without
+    evidence: Evidence = NO_EVIDENCE  # what was seen in its output and files
+    outputs: Values | None = None  # what it hands on to the jobs that follow it
 
 
 def write(db: sqlite3.Connection, endings: Mapping[int, HeldEnding | None]) -> None:

@@ -1,7 +1,8 @@
 """Selecting and deleting history by family: each job is one, and all tasks together are another.
 
-A task is a one-off command. A slot is one time at which a job was due, and a run is one attempt at
-it. A slot that was skipped or missed has no run, and is called passed over.
+A task is a one-off command, and their family is named `TASKS`. A slot is one time at which a job
+was due, and a run is one attempt at it. A slot that was skipped or missed has no run, and is called
+passed over.
 """
 
 import json
@@ -49,6 +50,7 @@ def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) 
     is_unused_slot = f"id {in_list} AND ended_at NOT NULL AND NOT {has_runs}"
     db.execute(f"DELETE FROM slots WHERE {is_unused_slot}", (json.dumps(ids + slots),))
 
+    # Landmarks are copies of a job's last success and next failure, which outlast their runs.
     in_landmarks = "EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND definition = digest)"
     in_runs = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"
     is_unused_definition = f"job = ?1 AND NOT {in_landmarks} AND NOT {in_runs}"

@@ -19,6 +19,7 @@ _COLUMNS = ", ".join(Task._fields)
 _INTO = f"INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
 _READY = "FROM inbox WHERE NOT delayed"
 # Its parameters are a limit (?1), the time (?2) and a text to search for (?3).
+# All that are due by now tie on the first key. The length puts NAME.9 before NAME.10.
 FIRST_TO_START = """
     WHERE ?3 = '' OR instr(lower(name || ' ' || json_extract(spec, '$.command')), lower(?3))
     ORDER BY max(due, ?2), priority DESC, due, length(name), name LIMIT ?1
@@ -41,7 +42,10 @@ class JournalQueue:
                 raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
-        """Mark the due tasks as ready, and return the first `limit` ready ones of each lock."""
+        """Mark the due tasks as ready, and return the first `limit` ready ones of each lock.
+
+        Tasks with no lock are read as one more, whose name is empty.
+        """
         next_due = self._release_due(now)
         order = "ORDER BY priority DESC, due, id LIMIT ?"
         found: list[Task] = []
@@ -70,7 +74,7 @@ class JournalQueue:
 
     def remove(self, name: str) -> int:
         """Delete a task, or all tasks of the batch with this name. Return how many went."""
-        named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"
+        named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"  # "/" follows "."
         with schema.translated("write", self._path):
             return self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
 
@@ -89,11 +93,12 @@ class JournalQueue:
 
     def add_rescued(self, old: Iterable[Task]) -> None:
         """Add tasks from a lost journal, within the caller's transaction, however many wait."""
-        self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, True) for task in old))
+        delayed = True  # the next `peek` releases those that are due
+        self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, delayed) for task in old))
 
     def has_any(self, prefix: str) -> bool:
         """Return whether any waiting task's name starts with this prefix."""
-        span = "name >= ?1 AND name < ?1 || char(1114111)"
+        span = "name >= ?1 AND name < ?1 || char(1114111)"  # the last character of Unicode
         return bool(self._rows(f"SELECT 1 FROM inbox WHERE {span} LIMIT 1", prefix))
 
     def _rows(self, sql: str, *values: Any) -> list[Any]:

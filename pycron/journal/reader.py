@@ -4,7 +4,8 @@ A slot is one time at which a job was due, and a run is one attempt at it. A slo
 or missed has no run, and is called passed over. Both take ids from one counter. A run is open until
 it has ended. A task is a one-off command, and a batch is tasks that were submitted together. A
 family is one job, or all tasks together, under the name `TASKS`. A concern is a problem that
-`status` shows. A note is a line of the event log. A trial is a run that only tries a job out.
+`status` shows. A note is a line of the event log. A trial is a run that only tries a job out. The
+WAL is SQLite's write-ahead log.
 
 In SQL, a `+` before a column keeps SQLite from using that column's index.
 """
@@ -26,7 +27,7 @@ from pycron.journal.location import JOURNAL, is_owned
 from pycron.journal.periods import Periods
 from pycron.journal.queue import FIRST_TO_START, JournalQueue
 from pycron.journal.rows import R
-from pycron.journal.schema import IS_PASSED_OVER, translated
+from pycron.journal.schema import IS_OF_LOADED_JOB, IS_PASSED_OVER, translated
 from pycron.journal.slots import Slots
 from pycron.journal.timeline import Timeline
 from pycron.model import named
@@ -54,12 +55,16 @@ from pycron.model.state import JobState, Records
 from pycron.model.task import Task, batch_of
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
+_SELECT_SHARED_TASKS = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks"
 _PAGE = 200
 _MANY_RECENT_RUNS = 5000
 
 
 def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """Open a journal to read. An older one is shown in today's shape, and is not changed."""
+    """Open a journal to read. An older one is shown in today's shape, and is not changed.
+
+    With `frozen` it takes no locks, and misses what is only in the WAL.
+    """
     db = schema.open_read_only(path, frozen=frozen)
     try:
         version = schema.version_of(db, path)
@@ -121,7 +126,7 @@ class Journal:
         return table.read(self._rows(f"{table.select} {clause}", *values))
 
     def _read_whole_table(self, table: rows.Table[R]) -> list[R]:
-        """Read a table row by row, since a list of rows would leave its memory with a scheduler."""
+        """Read a table row by row, since a scheduler would keep the memory of a list of rows."""
         with translated("read", self._path):
             return table.read(self._db.execute(table.select))
 
@@ -137,7 +142,8 @@ class Journal:
 
     def _interrupted_if_dead(self, run: Run) -> Run:
         """Return a run that is stored as running, as interrupted if its scheduler has died."""
-        if run.reason:  # it has been given up, though its end is not recorded yet
+        is_given_up = run.reason is not None  # though its end is not recorded yet
+        if is_given_up:
             return run.become(INTERRUPTED)
         if self.is_live:
             return run
@@ -231,27 +237,28 @@ class Journal:
             return {each.name: each.fingerprint for each in listings}
 
     def limit_cache(self) -> None:
-        """Shrink SQLite's cache, for a long-lived process that would never give the memory back."""
+        """Cap SQLite's cache at 128 KiB, for a long-lived process that would keep the memory."""
         self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
         """Yield this node's copy of the tasks that wait in the cluster's queue."""
         after = ""
-        query = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name > ? ORDER BY name"
+        query = f"{_SELECT_SHARED_TASKS} WHERE name > ? ORDER BY name LIMIT 10000"
         while True:
-            page = self._rows(f"{query} LIMIT 10000", after)
+            page = list(map(Task._make, self._rows(query, after)))
             if not page:
                 return
-            yield from map(Task._make, page)
-            after = page[-1][0]
+            yield from page
+            after = page[-1].name
 
     def first_shared_tasks(self, limit: int, now: float, search: str = "") -> list[Task]:
         """Return the cluster's tasks that will start first, of those with the text `search`."""
-        sql = f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks {FIRST_TO_START}"
+        sql = f"{_SELECT_SHARED_TASKS} {FIRST_TO_START}"
         return list(map(Task._make, self._rows(sql, limit, now, search)))
 
     def shared_task(self, name: str) -> Task | None:
-        found = self._rows(f"SELECT {shared_tasks.COLUMNS} FROM shared_tasks WHERE name = ?", name)
+        """Return the task of this name that waits in the cluster's queue, if there is one."""
+        found = self._rows(f"{_SELECT_SHARED_TASKS} WHERE name = ?", name)
         return Task._make(found[0]) if found else None
 
     def is_spent(self, task: str) -> bool:
@@ -274,12 +281,14 @@ class Journal:
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
         counts = dict(self._rows(sql))
         queued = counts.get(QUEUED, 0) + self.queue.count()
+        # With no scheduler, those that are stored as running count as interrupted.
         running = counts.get(RUNNING, 0) if self.is_live else 0
         return {RUNNING: running, QUEUED: queued}
 
     def state_columns(self, jobs: Sequence[str], *fields: str) -> list[tuple[Any, ...]]:
         """Return one tuple for each field, with that field of each job's state, in order.
 
+        For a job with no stored state, a field whose default is 0 gives 0, and any other None.
         Reading whole states would cost five times as much.
         """
         defaults = JobState._field_defaults
@@ -290,7 +299,8 @@ class Journal:
 
     def open_by_family(self, state: RunState) -> dict[str, int]:
         """Count each family's runs that are queued, or running and not given up for lost."""
-        test = "ended_at IS NULL AND state = ?1 AND (state = 'queued' OR reason IS NULL)"
+        is_not_given_up = "(state = 'queued' OR reason IS NULL)"
+        test = f"ended_at IS NULL AND state = ?1 AND {is_not_given_up}"
         sql = f"SELECT {FAMILY}, count(*) FROM runs WHERE {test} GROUP BY 1"
         return dict(self._rows(sql, state))
 
@@ -299,19 +309,21 @@ class Journal:
 
     def global_pause(self) -> JobState:
         """Return the state whose `paused_until` is the pause of all jobs, from `pause --all`."""
-        return self.job_state(TASKS)
+        return self.job_state(TASKS)  # it is kept in the one state that is no job's
 
     def failing(self, streak: int = 1) -> list[JobState]:
         """Return the states of the loaded jobs with at least `streak` failures in a row."""
-        loaded = "job IN (SELECT name FROM jobs WHERE name = job)"
-        return self._select(
-            rows.JOB_STATES, f"WHERE streak > 0 AND streak >= ? AND {loaded}", streak
-        )
+        # `streak > 0` lets SQLite use the index of failing jobs.
+        clause = f"WHERE streak > 0 AND streak >= ? AND {IS_OF_LOADED_JOB}"
+        return self._select(rows.JOB_STATES, clause, streak)
 
     def watched(self) -> list[JobState]:
-        """Return the states that may hold concerns, but not the stale last row of a removed job."""
-        is_loaded = f"(job = '{TASKS}' OR job IN (SELECT name FROM jobs WHERE name = job))"
-        return self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_loaded}")
+        """Return the states that have a `watch`, which is where concerns are kept.
+
+        A removed job's is out of date, and is left out. The one that tasks share is included.
+        """
+        is_current = f"(job = '{TASKS}' OR {IS_OF_LOADED_JOB})"
+        return self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_current}")
 
     def concerns(self, watched: Sequence[JobState] | None = None) -> list[Concern]:
         """Return the open concerns. A caller that has read `watched` can save reading it again."""
@@ -336,17 +348,22 @@ class Journal:
     def listed_under_others(self) -> list[JobState]:
         """Return the states of the loaded jobs whose owed slots are listed under another job.
 
-        An owed slot is one whose work is still to be done.
+        An owed slot is one whose work is still to be done. Those that a job further up the pipeline
+        has held up are shown under that job.
         """
         is_listed = "json_extract(ledger, '$.listed_under') NOT NULL"
-        return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND signature")
+        is_loaded = "signature"  # a removed job's is 0
+        return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND {is_loaded}")
 
     def overdue(self, before: float) -> list[JobState]:
         """Return the states of up to five jobs whose next slot was due before this time."""
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
     def entry(self, run: Run) -> Entry:
-        """Add to a run what only its slot knows: a task's spec, or how many slots it stands for."""
+        """Return a run as a line of history, with what only its slot knows.
+
+        That is a task's command and options, or how many passed-over slots the line stands for.
+        """
         needs_slot = run.is_task or run.state in NOT_RUN
         slot = self.slot(run.slot) if needs_slot else None
         if not slot:
@@ -389,7 +406,9 @@ class Journal:
 
         `since` and `until` are times, and `before` is an id. `page` is how many to fetch at first.
         """
+        # One job's history is narrowed by its index, and all jobs' by a lowest id.
         floor = self.first_id_since(since) if since and job is None else 0
+        # The parameters are `job` (?1), an id to stay below (?2), `floor` (?3) and `since` (?4).
         tests = ["id < ?2", "id >= ?3", f"coalesce(ended_at, {time.time()}) >= ?4"]
         if until is not None:
             tests.append(f"scheduled_at < {float(until)}")
@@ -445,6 +464,7 @@ class Journal:
 
     def around(self, job: str, start: float, end: float) -> list[Run]:
         """Return the history of the slots in [start, end), and the runs that were going on then."""
+        # The parameters are the job (?1), the period (?2 and ?3) and the lowest id to search (?4).
         going_on = "started_at < ?3 AND coalesce(ended_at, ?2) >= ?2"
         due = "scheduled_at < ?3 AND scheduled_at >= ?2"
         clause = f"WHERE job = ?1 AND id >= ?4 AND ({due} OR {going_on})"
@@ -456,14 +476,15 @@ class Journal:
 
         floor = self.first_id_since(start)
         found = search(floor)
+        # A passed-over stretch that was found covers part of the period, even if it began before.
         has_slot_of_period = any(start <= run.scheduled_at or run.state in NOT_RUN for run in found)
         if floor and not has_slot_of_period:
-            # If the clock was put back, they may have ended before `start`: search all history.
+            # If the clock was put back, a slot of the period may have ended before `start`.
             return search(0)
         return found
 
     def pruned(self, family: str, states: Sequence[RunState]) -> pruning.Pruned:
-        """Return what is gone from a family's history, summed over these states."""
+        """Return how many of a family's runs in these states are no longer stored."""
         return pruning.read(self._rows, family, states)
 
     def last_started(self, job: str, before: float) -> Run | None:
@@ -474,10 +495,14 @@ class Journal:
     def timings(
         self, family: str, limit: int, since: float = 0, until: float = FOREVER
     ) -> list[tuple[float, float]]:
-        """Return the duration and lateness of the latest runs, newest first."""
-        columns = "max(0, ended_at - started_at), "
-        columns += f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"
-        where = f"{family_filter(family)} AND ended_at - started_at IS NOT NULL"
+        """Return the duration and lateness of the latest runs, newest first.
+
+        A retry, a rerun or a backfill is late on purpose, so its lateness is None.
+        """
+        duration = "max(0, ended_at - started_at)"
+        lateness = f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"
+        has_start_and_end = "ended_at - started_at IS NOT NULL"
+        where = f"{family_filter(family)} AND {has_start_and_end}"
         where += f" AND +ended_at >= ?3 AND scheduled_at < ?4 AND {schema.IS_NO_TRIAL}"
-        sql = f"SELECT {columns} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
+        sql = f"SELECT {duration}, {lateness} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?2"
         return self._rows(sql, family, limit, since, until)

@@ -17,21 +17,24 @@ from pycron.model.task import Task
 def copy(db: sqlite3.Connection, path: str) -> None:
     """Copy an open journal into the one at `path`, keeping the tasks that wait there.
 
-    Tasks may have been submitted there meanwhile, or it may be an older copy of ours.
+    The one at `path` is either new, with any tasks that were submitted since ours was removed, or
+    an older copy of ours that somebody has restored.
     """
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
-    names = [name for (name,) in tables]
-    columns = f"{', '.join(Task._fields)}, delayed"
+    other_tables = [name for (name,) in tables]
     db.execute("ATTACH ? AS new", (path,))
     with db:
         db.execute("BEGIN")
         # An older copy may show runs as open, and tasks as waiting, that have since ended.
         db.execute("DELETE FROM new.runs WHERE ended_at IS NULL")
         db.execute("DELETE FROM new.inbox WHERE name IN (SELECT job FROM main.runs)")
-        for emptied in ("jobs", "outbox"):
-            db.execute(f"DELETE FROM new.{emptied}")
-        for table in names:
+        # Its list of jobs and its undelivered alerts are out of date too.
+        db.execute("DELETE FROM new.jobs")
+        db.execute("DELETE FROM new.outbox")
+        for table in other_tables:
             db.execute(f"REPLACE INTO new.{table} SELECT * FROM main.{table}")
+        # Our tasks are copied without their ids, which other tasks may have there.
+        columns = f"{', '.join(Task._fields)}, delayed"
         waiting = f"SELECT {columns} FROM main.inbox ORDER BY id"
         db.execute(f"REPLACE INTO new.inbox ({columns}) {waiting}")
 

@@ -26,7 +26,8 @@ from pycron.model.state import JobState
 
 R = TypeVar("R", bound=tuple[Any, ...])
 
-# The same few reasons come again and again, so their conversions are cached.
+# A reason says why a run waited or ended. The same few recur, so their conversions are cached.
+# Its details are a dict, which a cache cannot take as a key, so they are passed as pairs.
 _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
@@ -36,7 +37,7 @@ for _kind in _AS_JSON:
     sqlite3.register_adapter(_kind, named.dumps)
 sqlite3.register_adapter(dict, named.to_json)
 # sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
-sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(type(None), {None: None}.get)  # a lambda would be slower
 sqlite3.register_adapter(bool, int)
 sqlite3.register_adapter(RunState, str)
 sqlite3.register_adapter(Cause, str)
@@ -52,6 +53,7 @@ class Table(Generic[R]):
         marks = ", ".join("?" * len(columns))
         self.select = f"SELECT {names} FROM {name}"
         self._replace = f"REPLACE INTO {name} ({names}) VALUES ({marks})"
+        # The position of each column that needs converting, with the function that does it.
         readers = map(_reader_for, kind.__annotations__.values())
         self._readers = [(index, read) for index, read in enumerate(readers) if read]
 
@@ -64,7 +66,7 @@ class Table(Generic[R]):
         """Turn rows, as `select` gives them, into records."""
         return list(map(self._record if self._readers else self._kind._make, rows))
 
-    # Plain tuples bind much faster than named ones.
+    # Turns a record into a row. Plain tuples bind much faster than named ones.
     _row: Callable[[Any], tuple[Any, ...]] = tuple
 
     def _record(self, row: Sequence[Any]) -> R:
@@ -92,15 +94,16 @@ class _RunTable(Table[Run]):
 
 
 class _JobTable(Table[Listing]):
-    """Stores jobs, with each calendar (`left_out`) written only once.
+    """Stores jobs, with each calendar (`left_out`, the times not to run) written only once.
 
-    The first job that has a calendar holds it, and the others hold that job's position.
+    The first job that has a calendar holds it as JSON, and the others hold that job's position.
     """
 
     def __init__(self) -> None:
         super().__init__("jobs", Listing)
         shared = "SELECT left_out FROM jobs AS holder WHERE holder.position = jobs.left_out"
-        calendar = f"CASE WHEN left_out GLOB '[0-9]*' THEN ({shared}) ELSE left_out END"
+        is_position = "left_out GLOB '[0-9]*'"
+        calendar = f"CASE WHEN {is_position} THEN ({shared}) ELSE left_out END"
         self.select = self.select.replace("left_out", calendar)
 
     def put(self, db: sqlite3.Connection, records: Iterable[Listing]) -> None:
@@ -108,7 +111,7 @@ class _JobTable(Table[Listing]):
         holders: dict[str, int] = {}  # the position of the first job with each calendar
 
         def row(position: int, job: Listing) -> tuple[Any, ...]:
-            if job.left_out == "[]":
+            if job.left_out == "[]":  # it has no calendar
                 return tuple(job)
             holder = holders.setdefault(job.left_out, position)
             return tuple(job if holder == position else job._replace(left_out=str(holder)))
@@ -126,7 +129,7 @@ def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
     if kind in _AS_JSON:
         return partial(named.loads, kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return {member.value: member for member in kind}.__getitem__
+        return {member.value: member for member in kind}.__getitem__  # faster than `kind(value)`
     return loads if get_origin(kind) is Mapping else None
 
 

@@ -1,7 +1,8 @@
 """The journal's tables and indexes, the SQL tests that queries share, and opening the file.
 
 A slot is one time at which a job was due, and a run is one attempt at it. A slot that was skipped
-or missed has no run, and is called passed over. A replay is a rerun or a backfill.
+or missed has no run, and is called passed over. A replay is a rerun or a backfill. A trial is a run
+that only tries a job out.
 """
 
 import contextlib
@@ -15,11 +16,13 @@ from pycron.errors import JournalError, PycronError
 
 VERSION = 3
 _OLDEST_SQLITE = (3, 26)
-# With IN, SQLite would build a temporary table for each of these indexes at every write of a run.
+# Three indexes use this test. With IN, each would build a temporary table at every write of a run.
 IS_FAILURE = "(state = 'failed' OR state = 'timed_out' OR state = 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
 IS_NO_TRIAL = "cause IS NOT 'trial'"
-IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"
+IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"  # a retry or a replay
+# The inner WHERE changes no result. It makes this one look-up, and not a list of all names.
+IS_OF_LOADED_JOB = "job IN (SELECT name FROM jobs WHERE name = job)"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
 
@@ -94,7 +97,7 @@ HISTORY_INDEXES = f"""
     CREATE INDEX IF NOT EXISTS notes_by_topic ON notes (topic);
     CREATE UNIQUE INDEX IF NOT EXISTS notes_once ON notes (at, topic, job, text);
 """
-# The inbox is as it was in version 1, so a task can be submitted to a journal of any.
+# The inbox, where tasks wait, is as it was in version 1, so any version's journal can take a task.
 _OTHER_TABLES = """
     CREATE TABLE output (
         run INTEGER NOT NULL, offset INTEGER NOT NULL, stream INTEGER NOT NULL, data BLOB NOT NULL,
@@ -128,7 +131,10 @@ class NewerJournalError(PycronError):
 
 
 def add_to_pruned(source: str) -> str:
-    """Return SQL that adds the rows of a query, or of a VALUES clause, to the table `pruned`."""
+    """Return SQL that adds the rows of a query, or of a VALUES clause, to the table `pruned`.
+
+    That table counts each job's deleted runs by state, with the latest slot, end and id among them.
+    """
     return f"""
         INSERT INTO pruned {source} ON CONFLICT (job, state) DO UPDATE SET
             runs = runs + excluded.runs,
@@ -150,7 +156,7 @@ def translated(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the low byte is the primary code
         is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         cause = getattr(error, "strerror", None) or error
         raise JournalError(f"cannot {action} {path}: {cause}", is_damage) from None
@@ -169,7 +175,7 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
             _create(db, path)
         # NORMAL survives a killed process; only a power cut can lose the last commits.
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA cache_size = -512")
+        db.execute("PRAGMA cache_size = -512")  # a negative size is in KiB
         db.execute("PRAGMA secure_delete = ON")  # a finished task's command may have held a secret
         db.execute("PRAGMA temp_store = MEMORY")  # the rest of the disk may be read-only
     except BaseException:
@@ -211,7 +217,7 @@ def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) ->
     try:
         return db.execute(sql, values).fetchall()
     except sqlite3.Error:
-        with translated("read", path):
+        with translated("read", path):  # entered only on an error, to keep queries fast
             raise
 
 
@@ -244,7 +250,8 @@ def _make_file(path: str) -> None:
     folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        # Only while it is missing: closing any descriptor of a file drops SQLite's locks on it.
+        # Look again, now under the lock. An existing file must not be opened here: closing any
+        # descriptor of a file drops SQLite's locks on it.
         if not os.path.exists(path):
             for suffix in ("-wal", "-shm"):
                 with contextlib.suppress(FileNotFoundError):

@@ -17,17 +17,20 @@ def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
 
     The cluster's log may be read twice, so a task may come again after it has run.
     """
-    is_new = "NOT EXISTS (SELECT 1 FROM runs WHERE job = ?1)"
+    is_new = "NOT EXISTS (SELECT 1 FROM runs WHERE job = ?1)"  # ?1 is the task's name
     values = f"({COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5 WHERE {is_new}"
     if tasks:
         db.executemany(f"INSERT OR IGNORE INTO shared_tasks {values}", tasks)
 
 
 def remove(db: sqlite3.Connection, admitted: Sequence[str], notes: Sequence[Note]) -> None:
-    """Remove the tasks that were admitted to run, and the batches that were killed."""
+    """Remove the tasks that were admitted to run, and the batches that the notes say were killed.
+
+    A note is a line of the event log.
+    """
     killed = [note.job for note in notes if note.topic is Topic.KILL and is_batch_name(note.job)]
     names = [(name,) for name in (*admitted, *killed)]
     if names:
         db.executemany("DELETE FROM shared_tasks WHERE name = ?", names)
-    for batch in killed:
+    for batch in killed:  # "/" follows ".", so the range is the names that begin with "NAME."
         db.execute("DELETE FROM shared_tasks WHERE name > ?1 || '.' AND name < ?1 || '/'", [batch])

@@ -2,7 +2,7 @@
 
 A slot is one time at which a job was due. Slots that were skipped or missed have no run, and are
 called passed over. One record stands for a stretch of `size` of them, from `scheduled_at` to
-`until`.
+`until`. A slot with runs has the id of its first run. A trial is a run that only tries a job out.
 """
 
 import json
@@ -14,6 +14,7 @@ from pycron.journal.schema import IS_FAILURE, IS_NO_TRIAL, IS_PASSED_OVER, Fetch
 from pycron.model.reason import Why
 from pycron.model.slot import Slot
 
+# A test for the slots with runs of the job ?1, from the time ?2 to ?3.
 _WITH_RUNS = "id IN (SELECT slot FROM runs WHERE job = ?1 AND scheduled_at BETWEEN ?2 AND ?3)"
 
 
@@ -53,7 +54,8 @@ class Slots:
         There are several if the slot runs as several shards, or on several nodes.
         """
         test = "job = ?1 AND id > ?2 AND cause = 'rerun' AND attempt = 1"
-        sql = f"SELECT id FROM runs WHERE {test} AND slot = (SELECT min(id) FROM runs WHERE {test})"
+        first_slot = f"SELECT min(id) FROM runs WHERE {test}"
+        sql = f"SELECT id FROM runs WHERE {test} AND slot = ({first_slot})"
         return [run for (run,) in self._rows(sql, job, after)]
 
     def lost_to_pause(self, jobs: Sequence[str], end: float) -> list[tuple[str, int, float, float]]:
@@ -63,6 +65,7 @@ class Slots:
         from `end` on came after the pause, and are not looked at.
         """
         is_automatic = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
+        # `value` is each of `jobs` in turn, from `json_each`.
         last_run = f"SELECT scheduled_at FROM runs WHERE job = value AND {is_automatic}"
         last_run += " AND scheduled_at < ?2 ORDER BY id DESC LIMIT 1"
         columns = "job, sum(size), min(scheduled_at), max(until)"
@@ -74,6 +77,7 @@ class Slots:
     def runs_of(self, slots: Sequence[int]) -> list[int]:
         """Return the ids of these slots' runs: failures first, and then the newest."""
         listed = "IN (SELECT value FROM json_each(?1))"
+        # A slot's first run is found by its id, and the later ones by an index that has only them.
         first = f"SELECT id, state FROM runs WHERE id {listed}"
         later = f"SELECT id, state FROM runs WHERE slot {listed} AND slot != id"
         sql = f"SELECT id FROM ({first} UNION {later}) ORDER BY {IS_FAILURE} DESC, id DESC"
@@ -100,7 +104,10 @@ class Slots:
         return latest
 
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
-        """Return the time of the job's earliest run under another trigger or zone."""
+        """Return the slot time of the job's earliest run under another schedule or time zone.
+
+        `trigger` is today's schedule, as it is written. Manual runs and trials do not count.
+        """
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"
         test = f"job = ?1 AND cause IS NOT 'manual' AND {IS_NO_TRIAL} AND definition IN ({others})"
         sql = f"SELECT min(scheduled_at) FROM runs WHERE {test}"

@@ -26,6 +26,7 @@ from pycron.model.settings import Settings
 from pycron.model.task import Task
 
 _SECONDS_BETWEEN_SYNCS = 0.05
+_PAGE_SIZE = 4096
 
 
 class Store:
@@ -48,7 +49,7 @@ class Store:
         self.rescued_tasks: list[Task] = []  # from a journal that was given up
         self._next_size_check = 0.0
         self._next_sync = 0.0
-        self._owes_sync = False
+        self._needs_sync = False
         self._unchecked_bytes = 0  # written since the size was last checked
 
     @property
@@ -57,9 +58,11 @@ class Store:
         if self._db is None:
             self._db = self._open()
             self._file = identity(self.path)
-            pages = max(16, min(1000, self._retention.wal_budget // 8192))
+            # SQLite is to restart the WAL at half of its budget, but at 16 to 1000 pages.
+            half_budget = self._retention.wal_budget // 2
+            pages = max(16, min(1000, half_budget // _PAGE_SIZE))
             self._db.execute(f"PRAGMA wal_autocheckpoint = {pages}")
-            self._db.execute(f"PRAGMA journal_size_limit = {pages * 4096}")
+            self._db.execute(f"PRAGMA journal_size_limit = {pages * _PAGE_SIZE}")
         return self._db
 
     def _open(self) -> sqlite3.Connection:
@@ -82,19 +85,23 @@ class Store:
         return db
 
     def write(self, batch: Batch) -> None:
-        """Write a batch in one transaction, with any rescued tasks and new definitions."""
+        """Write a batch in one transaction, with any rescued tasks and new definitions.
+
+        The same transaction counts the runs that never reached the journal as pruned, and updates
+        each job's breakage: its last success and the failure after it.
+        """
         definitions = self._new_definitions(batch)
         with translated("write", self.path), self._syncing(batch), self.db as db:
             db.execute("BEGIN IMMEDIATE")
             if self.rescued_tasks:
                 JournalQueue(db, self.path).add_rescued(self.rescued_tasks)
-            gaps = pruning.jobs_with_gaps(db, batch)
+            jobs_with_gaps = pruning.jobs_with_gaps(db, batch)
             batch.write(db)
-            pruning.note_gaps(db, batch, gaps)
+            pruning.note_gaps(db, batch, jobs_with_gaps)
             self._breakages.write(db, batch)
             if definitions:
                 rows.DEFINITIONS.put(db, definitions)
-            if batch.jobs is not None:
+            if batch.jobs is not None:  # the list of jobs has been replaced
                 self._retention.forget_removed_jobs(db)
         self.rescued_tasks = []
         self._breakages.forget_ended(batch)
@@ -106,12 +113,12 @@ class Store:
 
     @contextlib.contextmanager
     def _syncing(self, batch: Batch) -> Iterator[None]:
-        """Force the enclosed commit to disk, if this batch or an earlier one must last.
+        """Force the enclosed commit to disk, if the batch must outlast a power cut.
 
-        In a flood, syncs are spaced out, and a later commit makes the one that is owed.
+        If the last sync was only a moment ago, this one is put off until a later commit.
         """
-        self._owes_sync |= batch.must_last
-        if not self._owes_sync or time.monotonic() < self._next_sync:
+        self._needs_sync |= batch.must_last
+        if not self._needs_sync or time.monotonic() < self._next_sync:
             yield
             return
         self.db.execute("PRAGMA synchronous = FULL")
@@ -119,7 +126,7 @@ class Store:
             yield
         finally:
             self.db.execute("PRAGMA synchronous = NORMAL")
-        self._owes_sync = False
+        self._needs_sync = False
         self._next_sync = time.monotonic() + _SECONDS_BETWEEN_SYNCS
 
     def _new_definitions(self, batch: Batch) -> list[Definition]:
@@ -130,12 +137,14 @@ class Store:
         found = []
         old_names = {new: old for old, new in batch.renames}
         for run in batch.runs.values():
-            if run.definition is None or self._stored_digests.get(run.job) == run.definition:
+            digest = run.definition
+            if digest is None or self._stored_digests.get(run.job) == digest:
                 continue
+            # The stored one is no longer the latest run's, so pruning may delete it.
             self._stored_digests.pop(run.job, None)
             names = {run.job, old_names.get(run.job, run.job)}
             for definition in self._known_definitions(names, batch):
-                if definition.digest == run.definition:
+                if definition.digest == digest:
                     found.append(definition._replace(job=run.job))
         return found
 
@@ -144,7 +153,7 @@ class Store:
         for jobs in (self._jobs, batch.jobs or {}):
             for name in names:
                 job = jobs.get(name)
-                if isinstance(job, Job):
+                if isinstance(job, Job):  # a reader's copy of a cluster has only listings
                     yield definition_of(job)
 
     def tidy(self, batch: Batch) -> None:
@@ -163,13 +172,14 @@ class Store:
                 self._next_size_check = time.monotonic() + 1
                 self._unchecked_bytes = 0
                 self._truncate_wal()
-                self.db.execute("PRAGMA shrink_memory")  # or the cache would hide a ruined file
+                # Empty SQLite's cache, or it would hide any damage that is done to the file.
+                self.db.execute("PRAGMA shrink_memory")
 
     def _is_size_check_due(self, batch: Batch) -> bool:
         """Return whether much has been written since the last check, or a second has passed."""
         if self._unchecked_bytes > self._retention.wal_budget // 4:
             return True
-        # A check would compete with the start of a process, whose pid or end will follow soon.
+        # A check would slow down processes that are about to start. Their next batch is due soon.
         return time.monotonic() >= self._next_size_check and not batch.has_only_starts
 
     def _truncate_wal(self) -> None:
@@ -187,7 +197,8 @@ class Store:
     def is_in_place(self) -> bool:
         """Return whether the journal's path still leads to the open file, if one is open.
 
-        Any thread may ask.
+        A journal that has been emptied, or has lost its WAL, is not in place. Any thread may ask,
+        so `_db` is looked at last: closing it meanwhile removes the WAL too.
         """
         try:
             status = os.stat(self.path)
@@ -200,21 +211,22 @@ class Store:
         return is_same_file and status.st_size > 0
 
     def put_back(self) -> None:
-        """Copy a removed journal back to its path from the file that is still open. Close that."""
+        """Restore the journal at its path from the open connection, and then close that."""
         with translated("put back", self.path):
-            if identity(self.path) == self._file:
+            is_same_file = identity(self.path) == self._file
+            if is_same_file:
                 if not os.path.getsize(self.path):
                     raise JournalError(f"{self.path} was emptied", is_damage=True)
                 self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only its WAL is gone
             else:
-                self._open().close()
+                self._open().close()  # creates a journal to copy into, if there is none
                 rescue.copy(self.db, self.path)
         self.close()
 
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
         """Close a lost journal, and rescue its waiting tasks for the next write.
 
-        Return whether they could be read.
+        `path` is where it is now. Return whether the tasks could be read.
         """
         waiting = rescue.waiting_tasks(self._db, path)
         self.rescued_tasks += filterfalse(has_started, waiting or ())

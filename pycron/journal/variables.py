@@ -29,10 +29,13 @@ class VariableHasher:
         self._cached = lru_cache(maxsize=64)(self._hash_all)
 
     def hashes(self, variables: Mapping[bytes, bytes], secrets: Collection[str] = ()) -> str:
-        """Return JSON with each variable's hash. Any `secrets` in the command share one more."""
+        """Return JSON with each variable's hash.
+
+        The `secrets` in the run's command are hashed together, as if they were one more variable.
+        """
         if secrets:
             variables = {**variables, SECRETS_MARK.encode(): ascii(sorted(secrets)).encode()}
-        return self._cached(tuple(variables), tuple(variables.values()))
+        return self._cached(tuple(variables), tuple(variables.values()))  # a dict is no cache key
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:
         """Return JSON with a hash for each variable, and one that identifies the key."""

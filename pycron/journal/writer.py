@@ -14,13 +14,13 @@ from typing import Protocol
 
 from pycron.clock import NEVER
 from pycron.errors import JournalError, PycronError
-from pycron.journal import rescue
+from pycron.journal import rescue, restart
 from pycron.journal.batch import MAX_HELD_OUTPUT, Batch
 from pycron.journal.bookmark import Bookmark
 from pycron.journal.location import fingerprint
 from pycron.journal.queue import JournalQueue
 from pycron.journal.reader import Journal
-from pycron.journal.restart import Recovered, recover, salvage
+from pycron.journal.restart import Recovered
 from pycron.journal.schema import NewerJournalError, translated
 from pycron.journal.store import Store
 from pycron.model.changes import Breakage
@@ -32,7 +32,7 @@ from pycron.runtime.worker import Worker, report_failure
 from pycron.text import plural
 from pycron.units import rough_size
 
-START_TIMEOUT = 0.1  # how long a start waits for its record
+START_TIMEOUT = 0.1  # how long the start of a run waits for its record to be written
 _RETRY_SECONDS = 0.5
 _REMINDER_SECONDS = 600
 _STUCK_SECONDS = 30
@@ -63,22 +63,23 @@ class Writer:
         self.stored_below = 0  # above every id that is written
         # Called when the file has been replaced, so that the current state can be written again.
         self.on_fresh_start: Callable[[], None] = lambda: None
+        # None if nothing is recorded: there is no state directory, or its journal is too new.
         self._store = Store(path, settings, partial(tell, "info")) if path else None
         self._tell = tell
         self._read_bookmark = read_bookmark
         self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
-        self._writing = Batch()
-        self._backlog = Batch()
+        self._writing = Batch()  # what the thread is writing now
+        self._backlog = Batch()  # what it will write next
         self._worker = Worker("journal", self._work)
         self._after_attempt: list[Callable[[], None]] = []  # called whether or not it succeeds
         self._after_write: list[Callable[[], None]] = []  # kept until one succeeds
-        self._retry_at = 0.0
-        self._error: str | None = None
+        self._retry_at = 0.0  # after a failed write, when to try again
+        self._error: str | None = None  # why the last write failed
         self.is_behind = False  # the last write failed, or took longer than someone would wait
         self._was_removed = False
-        self._busy_since: float | None = None
-        self._warned_at = 0.0
+        self._busy_since: float | None = None  # when the write that is under way began
+        self._warned_at = 0.0  # when `_error` was last logged
 
     @property
     def fault(self) -> str | None:
@@ -91,36 +92,45 @@ class Writer:
         return f"{cause}; jobs go on with their records held back, and tasks wait"
 
     def recover(self) -> Recovered:
-        """Return what the last scheduler left. Call it once, before anything else."""
+        """Return what the last scheduler left, and start the thread. Call it once, and first."""
         store = self._store
         if not store:
             return Recovered()
         bookmark = self._read_bookmark()
         try:
-            with translated("open", store.path):
-                recovered = recover(Journal(store.db, is_live=True), bookmark)
-            self.stored_below = recovered.stored_below
-            has_run_before = bool(bookmark.next_id)
-            is_journal_new = not recovered.scheduler.pid
-            if has_run_before and is_journal_new:
-                news = f"{store.path} had gone missing, with its history, pauses and tasks"
-                self._tell("warning", news, Topic.JOURNAL_LOST)
+            recovered = self._open_and_read(store, bookmark)
         except PycronError as error:
             recovered = self._salvage(store, error, bookmark)
-        if bookmark.backlog.runs:  # only the bookmark had these, so the journal needs them now
-            self.batch.add(recovered.records._replace(job_states=()))
-        if self._store:
+        if bookmark.backlog.runs:
+            # Some open runs had reached only the bookmark, so write them all to the journal now.
+            self.batch.add(Records(slots=recovered.records.slots, runs=recovered.records.runs))
+        is_journal_too_new = self._store is None  # `_salvage` lets go of such a one
+        if not is_journal_too_new:
             self._worker.start()
+        return recovered
+
+    def _open_and_read(self, store: Store, bookmark: Bookmark) -> Recovered:
+        """Return what the journal and the bookmark hold. Warn if only the bookmark has survived."""
+        with translated("open", store.path):
+            recovered = restart.recover(Journal(store.db, is_live=True), bookmark)
+        self.stored_below = recovered.stored_below
+        bookmark_was_used = bool(bookmark.next_id)
+        journal_was_used = bool(recovered.scheduler.pid)
+        if bookmark_was_used and not journal_was_used:
+            news = f"{store.path} had gone missing, with its history, pauses and tasks"
+            self._tell("warning", news, Topic.JOURNAL_LOST)
         return recovered
 
     def _salvage(self, store: Store, error: PycronError, bookmark: Bookmark) -> Recovered:
         """Return what can be read from a journal that did not open, and replace it if damaged."""
         if not _is_damage(error):
             self._note_failure(error)
-            recovered = salvage(store.path, bookmark)
+            recovered = restart.salvage(store.path, bookmark)
             self.stored_below = recovered.stored_below
             return recovered
-        recovered = salvage(self._replace_damaged(store), bookmark)
+        damaged_path = self._replace_damaged(store)
+        recovered = restart.salvage(damaged_path, bookmark)
+        # The new journal is empty, so it is given the salvaged records and undelivered alerts.
         self.batch.add(recovered.records)
         self.batch.outbox.update(recovered.outbox)
         return recovered
@@ -136,7 +146,8 @@ class Writer:
                 return
             self._backlog = self._merged(self._backlog, batch) if self._backlog else batch
         # Once a wait has run out, no start waits again until the journal has caught up.
-        is_futile = self.is_behind and timeout <= START_TIMEOUT
+        is_short_wait = timeout <= START_TIMEOUT
+        is_futile = self.is_behind and is_short_wait
         if not timeout or is_futile:
             self._worker.wake()
             return
@@ -155,7 +166,7 @@ class Writer:
         return Records(slots=list(slots.values()), runs=list(runs.values()))
 
     def keep_in_place(self) -> None:
-        """Put the journal back if it was removed. The caller must hold the folder's lock."""
+        """Have the thread put back a removed journal. The caller must hold the folder's lock."""
         if self._store and not self._store.is_in_place():
             self._was_removed = True
             self._worker.wake()
@@ -193,13 +204,13 @@ class Writer:
             self._worker.wake()
 
     def close(self, deadline: float) -> bool:
-        """Write what is left, and return whether that was done by this monotonic time."""
+        """Write what is left, and close. Return whether all was written by this monotonic time."""
         self.flush(timeout=0.5)
         while self._store and self.written < self.flushed and time.monotonic() < deadline:
             time.sleep(0.02)
         closed = threading.Event()
         store = self._store
-        if store:
+        if store:  # the thread may still be using the connection, so it does the closing
             self._call_after_attempt(store.close)
             self._call_after_attempt(closed.set)
             closed.wait(0.3)
@@ -208,13 +219,15 @@ class Writer:
     def _merged(self, older: Batch, newer: Batch) -> Batch:
         """Merge a newer batch into an older one, and return that.
 
-        While writes fail, little output is kept. A merely busy journal gets all that fits.
+        While writes fail, little output is kept. If they are only slow, the limit is as much as
+        the journal may hold.
         """
         older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
         return older
 
     def _call_after_attempt(self, callback: Callable[[], None]) -> None:
         """Have the thread call this after its next try at writing, whatever the result."""
+        # The thread itself adds it, so that a try which is already under way does not count.
         self._worker.submit(partial(self._after_attempt.append, callback))
 
     def _work(self) -> float:
@@ -239,10 +252,10 @@ class Writer:
         """Put back a removed journal, write the backlog, serve the waiting reads, and prune."""
         if self._was_removed:
             self._put_back(store)
-        readers = self._after_write[:]
+        reads = self._after_write[:]  # one that is asked for from now on needs the next write
         batch = self._write(store)
         _call_all(self._after_attempt)  # before pruning, which no start should wait for
-        for read in readers:
+        for read in reads:
             read()
             self._after_write.remove(read)
         if batch:
@@ -255,14 +268,15 @@ class Writer:
             self._backlog = Batch()
             flushed = self.flushed
         try:
+            # After a failure even an empty batch is written, to learn whether the journal works.
             if batch or self._error or store.rescued_tasks:
                 store.write(batch)
         except Exception:
             with self._lock:
                 self._backlog = self._merged(batch, self._backlog)
             raise
-        highest_id = max(self.stored_below - 1, 0, *batch.runs, *batch.slots)
-        self.stored_below = highest_id + 1
+        highest_id = max((*batch.runs, *batch.slots), default=0)
+        self.stored_below = max(self.stored_below, highest_id + 1)
         self._writing = Batch()
         self.written = flushed
         self.is_behind = False
@@ -285,7 +299,7 @@ class Writer:
             self._tell("warning", f"{store.path} was removed, and has been put back")
         except JournalError as error:
             if error.is_damage:
-                raise
+                raise  # `_work` then sets it aside
             self._start_afresh(store, store.path, error.message)
         self.on_fresh_start()
 
@@ -298,7 +312,7 @@ class Writer:
 
     def _start_afresh(self, store: Store, old: str, cause: str) -> None:
         """Give up the journal at `old`, keep its tasks that have not started, and warn."""
-        started = set(self._read_bookmark().tasks)
+        started = set(self._read_bookmark().tasks)  # the fingerprints of their names
         self.stored_below = 0
         could_read = store.give_up(old, lambda task: fingerprint(task.name) in started)
         more = "" if could_read else ", and may lack pauses and waiting tasks"
@@ -306,7 +320,8 @@ class Writer:
 
     def _note_failure(self, error: Exception) -> None:
         """Note that writing failed, and warn now and then. Never write again to a newer journal."""
-        if not isinstance(error, PycronError):
+        is_unexpected = not isinstance(error, PycronError)
+        if is_unexpected:
             report_failure(error)
         self.is_behind = True
         self._error = str(error)
