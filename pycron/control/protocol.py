@@ -1,7 +1,8 @@
 """Encoding and decoding requests and replies, for the control socket and for Redis alike.
 
 A request is a JSON object with its `command`, its sender (`by`) and its fields. A reply is an
-object with its fields. A field marked `LOCAL` matters only to the sender, and is not sent.
+object with its fields. A field marked `LOCAL` is filled in by the scheduler, and is not sent. A
+`Request[R_co]` is answered with an `R_co`, or with a `Refusal`, which has the field `error`.
 """
 
 import json
@@ -93,10 +94,15 @@ def _is_valid(value: Any, hint: Any) -> bool:
     if shape in (UnionType, Union):
         return any(_is_valid(value, part) for part in parts)
     if shape in (tuple, list, Sequence):
-        return isinstance(value, tuple | list) and all(_is_valid(each, parts[0]) for each in value)
+        item_type = parts[0]
+        return isinstance(value, tuple | list) and all(_is_valid(each, item_type) for each in value)
     if shape in (dict, Mapping):
-        return isinstance(value, dict) and all(_is_valid(each, parts[1]) for each in value.values())
+        if not isinstance(value, dict):
+            return False
+        _, item_type = parts  # JSON's keys are always text
+        return all(_is_valid(each, item_type) for each in value.values())
     if hint in (int, float):
+        # An int will do for a float, but a bool, which `isinstance` would pass, will not.
         return type(value) in (int, hint) and 0 <= value <= FOREVER
     if hasattr(hint, "_fields"):  # a named tuple
         return isinstance(value, hint) and all(map(_is_valid, value, hint.__annotations__.values()))

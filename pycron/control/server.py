@@ -55,10 +55,10 @@ class Server(EverySecond):
         self._poller = poller
         self._handle = handle
         self._path = os.path.join(folder, SOCKET)
-        self._pending = PendingClients(poller, _MAX_CLIENTS)
+        self._pending = PendingClients(poller, _MAX_CLIENTS)  # still sending their requests
         self._listener: Listener | None = None
-        self._file: tuple[int, int] | None = None
-        self._callers: list[Caller] = []  # among them, all who have had no reply
+        self._file: tuple[int, int] | None = None  # the device and inode of the socket's file
+        self._callers: list[Caller] = []  # those with no reply yet, and some answered since
         self._is_quiescing = False
         inherited = descriptor_store.take(_KEPT_AS)
         if inherited:
@@ -72,7 +72,7 @@ class Server(EverySecond):
             listener = on_error.enter_context(socket.socket(socket.AF_UNIX))
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(address)
-            mask = os.umask(0o177)
+            mask = os.umask(0o177)  # so that the socket is private from its first moment
             try:
                 listener.bind(address)
             finally:
@@ -91,7 +91,7 @@ class Server(EverySecond):
         self._file = identity(self._path)
 
     def close(self, deadline: float) -> None:
-        """Remove the socket's file, if it is still ours."""
+        """Remove the socket's file, if it is still ours. That is too quick to need the deadline."""
         if self._is_in_place():
             with contextlib.suppress(OSError):
                 os.unlink(self._path)
@@ -103,7 +103,7 @@ class Server(EverySecond):
     def quiesce(self, is_on: bool) -> None:
         """Stop accepting clients, as before a restart, or start again."""
         self._is_quiescing = is_on
-        if self._listener:
+        if is_on and self._listener:
             self._listener.pause()
         self._accept_unless_quiescing()
 

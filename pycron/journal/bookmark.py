@@ -4,7 +4,8 @@ After a crash, comparing this bookmark with the journal shows which work may hav
 recorded, so that it is not run twice.
 
 A slot is one time at which a job was due, and a run is one attempt at it. Both take their ids from
-one counter. A run is open until it has ended. A task is a one-off command.
+one counter. A slot is claimed once it has a run, or a reason for having none. A run is open until
+it has ended. A task is a one-off command.
 """
 
 import contextlib
@@ -77,18 +78,16 @@ class Bookmark(NamedTuple):
         if file_format != _FORMAT or data[end : end + _CHECKSUM_SIZE] != _checksum(data[:end]):
             return cls()
         backlog = named.loads(Backlog, data[tasks_end:end].decode())
-        # 0.2 wrote this format too, but did not say which slots had started or what they owed.
-        slots = [
-            slot if slot.has_started or slot.excused_shares else convert_slot(slot, backlog.runs)
-            for slot in backlog.slots
-        ]
+        if backlog.slots:
+            slots = [_as_current(slot, backlog.runs) for slot in backlog.slots]
+            backlog = backlog._replace(slots=slots)
         return cls(
             seen_at=seen_at,
             through=through,
             next_id=next_id,
             stored_below=stored_below,
             tasks=array("q", data[_HEAD.size : tasks_end]),
-            backlog=backlog._replace(slots=slots) if slots else backlog,
+            backlog=backlog,
         )
 
     @classmethod
@@ -112,21 +111,30 @@ class Bookmark(NamedTuple):
         journal_lost_records = next_id < self.stored_below
 
         def may_have_run(run: Run) -> bool:
+            """Return whether a run that is stored as open may in fact have run to its end."""
             if run.id in ended_runs:
                 return True
             if not journal_lost_records or run.id in known_open:
                 return False
             if run.is_task:
                 return fingerprint(run.job) in started_tasks
-            return run.state is RUNNING or (run.not_before or 0) <= self.through
+            was_free_to_start = (run.not_before or 0) <= self.through
+            return run.state is RUNNING or was_free_to_start
 
         runs = [run.id for run in open_runs if may_have_run(run)]
-        if not runs and next_id >= self.next_id:
+        journal_has_every_id = next_id >= self.next_id
+        if journal_has_every_id and not runs:
             return None
         tasks = []
         if journal_lost_records:
             tasks = [task for task in waiting if fingerprint(task.name) in started_tasks]
         return Unrecorded(through=self.through, seen_at=self.seen_at, runs=runs, tasks=tasks)
+
+
+def _as_current(slot: Slot, runs: Sequence[Run]) -> Slot:
+    """Fill in from its runs what a slot lacks if pycron 0.2, which had this format, wrote it."""
+    has_new_fields = slot.has_started or slot.excused_shares
+    return slot if has_new_fields else convert_slot(slot, runs)
 
 
 def _checksum(data: bytes) -> bytes:

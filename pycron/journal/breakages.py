@@ -27,7 +27,9 @@ _digest_of = lru_cache(maxsize=64)(fingerprint)
 _DETAILS = "run, slot, started_at, owner, node, definition, version, variables"
 _INTO = f"INTO landmarks (job, {_DETAILS}, is_good)"
 _VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9"
-# Runs may end out of order, and one for an earlier slot says nothing about a later one.
+# Runs may end out of order, and one for an earlier slot says nothing about a later one. So a
+# success replaces no later slot's, and a failure counts only if no later slot has succeeded.
+# An earlier bad landmark stays, until a success deletes it. ?1 is the job, and ?3 the slot.
 _MARK_GOOD = f"""
     INSERT {_INTO} VALUES ({_VALUES}, 1) ON CONFLICT (job, is_good)
     DO UPDATE SET ({_DETAILS}) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) WHERE slot <= ?3"""
@@ -54,10 +56,12 @@ class BreakageWriter:
         for run in sorted(ended, key=lambda run: run.ended_at or 0):
             slot = batch.slots.get(run.slot)
             launch = self._live.get(run.id)
+            # A slot may have a run for each shard or node, and all of them must do well.
+            has_slot_succeeded = slot and slot.outcome is SUCCEEDED
             if run.started_at and went_wrong(run):
                 _mark_success_before_upgrade(db, run)
                 db.execute(_MARK_BAD, _landmark_row(run, launch))
-            elif run.state is SUCCEEDED and slot and slot.outcome is SUCCEEDED:
+            elif run.state is SUCCEEDED and has_slot_succeeded:
                 db.execute(_MARK_GOOD, _landmark_row(run, launch))
                 db.execute(_UNMARK_BAD, (run.job, run.slot))
             if launch and launch.variables not in stored_variables:
@@ -100,9 +104,11 @@ def _mark_success_before_upgrade(db: sqlite3.Connection, failed: Run) -> None:
         return
     judged = f"job = ? AND id < ? AND {IS_NO_TRIAL} AND (state = 'succeeded' OR {IS_FAILURE})"
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
-    for run in rows.RUNS.read(db.execute(query, (failed.job, failed.slot))):
-        if not went_wrong(run):
-            db.execute(_MARK_GOOD, _landmark_row(run, None))
+    # A slot has its first run's id, so this passes over the failed slot's own attempts.
+    found = rows.RUNS.read(db.execute(query, (failed.job, failed.slot)))
+    previous = next(iter(found), None)
+    if previous and not went_wrong(previous):
+        db.execute(_MARK_GOOD, _landmark_row(previous, launch=None))
 
 
 def _store_variables(db: sqlite3.Connection, hashes: str) -> None:
@@ -123,9 +129,13 @@ def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
     found = fetch(f"SELECT {columns} FROM {tables} WHERE job = ? ORDER BY is_good DESC", job)
     if len(found) < 2:
         return None
-    good, bad = (_circumstances(fetch, job, row) for row in found)
-    files = found[1][-1]
-    return Breakage(good=good, bad=bad, files=files and json.loads(files))
+    good_row, bad_row = found
+    *_, changed_files = bad_row  # None until they have been looked at
+    return Breakage(
+        good=_circumstances(fetch, job, good_row),
+        bad=_circumstances(fetch, job, bad_row),
+        files=changed_files and json.loads(changed_files),
+    )
 
 
 def _circumstances(fetch: Fetch, job: str, row: Sequence[Any]) -> Circumstances:

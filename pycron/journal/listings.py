@@ -1,6 +1,7 @@
 """Queries about the loaded jobs: their listings, their names, and searching them.
 
-A listing is the stored description of one loaded job. A job's streak is its failures in a row.
+A listing is the stored description of one loaded job. A job's streak is its failures in a row. A
+task is a one-off command.
 """
 
 import sqlite3
@@ -42,12 +43,18 @@ class Listings:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
 
     def find(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
-        """Return the jobs that have this text in their name or command, in any case."""
+        """Return the jobs that have this text in their name or command, ignoring case.
+
+        A `limit` of -1 is none.
+        """
         clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
         return self._select(clause, search, limit, offset)
 
     def failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
-        """Return one page of the matching jobs, failing ones first, and how many match in all."""
+        """Return one page of the matching jobs, failing ones first, and how many match in all.
+
+        A job is failing if it has a streak, or a retry that is waiting or running.
+        """
         retrying = f"SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1 AND {IS_NO_TRIAL}"
         failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
         is_failing = f"name IN {failing} AND {matches(search)}"
@@ -70,9 +77,10 @@ class Listings:
         return int(self._rows(sql)[0][0])
 
     def linked(self) -> list[Listing]:
-        """Return the jobs that follow or need others, or that set `enabled` or `catch-up`.
+        """Return the jobs that the graph of pipelines is built from.
 
-        The graph of pipelines is built from these. The test is by text, so a few more may match.
+        Those are the ones that run `@after` others, or that set `needs`, `enabled` or `catch-up`.
+        The test is by text, so a few more may match.
         """
         test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
         test += """ OR instr(options, '"enabled"') OR instr(options, '"catch-up"')"""
@@ -85,6 +93,7 @@ class Listings:
     def names_starting(self, prefix: str, limit: int) -> list[str]:
         """Return the loaded jobs with this prefix, or if there are none, removed jobs and tasks."""
         for column, table in _NAMES:
+            # 1114111 is the last character of Unicode. Unlike LIKE, a range can use the index.
             span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
             sql = f"SELECT DISTINCT {column} FROM {table} WHERE {span} ORDER BY 1 LIMIT ?2"
             names = self._rows(sql, prefix, limit)
@@ -103,9 +112,10 @@ class Listings:
         seen = {name}
         while True:
             found = self._rows(sql, name)
-            if not found or found[0][0] in seen:  # renames can go round in a circle
+            renamed_to = found[0][0] if found else None
+            if renamed_to is None or renamed_to in seen:  # renames can go round in a circle
                 return name
-            name = found[0][0]
+            name = renamed_to
             seen.add(name)
 
     def former_names(self, name: str) -> list[str]:
@@ -124,18 +134,19 @@ class Listings:
     def removed_but_running(self) -> list[str]:
         """Return the names of the jobs that are no longer loaded, but have a live run."""
         live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
+        # A removed job keeps its state, with a signature of 0.
         is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
         found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
         return sorted({job for (job,) in found})
 
 
 def matches(search: str) -> str:
-    """Return an SQL test for the jobs whose name or command has the text ?1, in any case.
+    """Return an SQL test for the jobs whose name or command has the text ?1, ignoring case.
 
     SQLite's `lower` is faster than our `fold`, but knows only ASCII.
     """
     if not search:
-        return "?1 = ''"
+        return "?1 = ''"  # true of every job, and it still takes the parameter
     if search.isascii():
         return "instr(lower(name || ' ' || command), lower(?1))"
     return "instr(fold(CAST(name || ' ' || command AS BLOB)), fold(CAST(?1 AS BLOB)))"

@@ -86,7 +86,7 @@ def prepare(named: str | None) -> tuple[str | None, str | None]:
 
 
 def own_folder(folder: str) -> str:
-    """Return this folder if this user owns it, or else the private temporary one.
+    """Return a folder that is safe to write in: this one if ours, or else the temporary one.
 
     Another user could plant links in their folder for root to follow.
     """
@@ -109,11 +109,12 @@ def locate(named: str | None) -> str | None:
     was_chosen = bool(named) or "PYCRON_STATE_DIR" in os.environ or "XDG_STATE_HOME" in os.environ
     is_writable = _could_write(preferred)
     folders = [preferred] if preferred else []
+    # The fallback is looked at too, unless the user chose a folder that a scheduler could use.
     if _is_private(fallback) and not (was_chosen and is_writable):
         folders.append(fallback)
     with_journal = [folder for folder in folders if os.path.exists(os.path.join(folder, JOURNAL))]
     if with_journal:
-        return max(with_journal, key=is_owned)
+        return next(filter(is_owned, with_journal), with_journal[0])
     is_root = os.geteuid() == 0
     if not was_chosen and (is_root or not is_writable):
         live = _folders_of_running_schedulers(include_own=not is_writable)
@@ -148,13 +149,15 @@ def _folders_of_running_schedulers(include_own: bool) -> list[str]:
         uids = process.info["uids"]
         if not uids:
             continue
-        is_wanted = include_own if uids.effective == my_uid else my_uid == 0
+        is_own = uids.effective == my_uid
+        is_wanted = include_own if is_own else my_uid == 0
         if not is_wanted:
             continue
         folders = [folder for pid, folder in stand_ins if pid == process.pid]
         words = process.info["cmdline"] or []
+        # A scheduler's command ends with its module, perhaps a descriptor, and its state directory.
         if SCHEDULER_MODULE in words[-3:-1]:
-            folders.append(words[-1])  # a scheduler's last argument is its state directory
+            folders.append(words[-1])
         for folder in folders:
             # Any process can name a folder, so believe it only if its user owns the lock there.
             with contextlib.suppress(OSError):

@@ -40,6 +40,7 @@ class Ownership:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._path = os.path.join(folder, LOCK)
+        # A rival may come by the same path, or through another link to the same folder.
         claims = [_kept_claim(name) for name in {folder, os.path.realpath(folder)}]
         self._claims = [claim for claim in claims if claim]
         lock = descriptor_store.take("lock") or self._lock_or_raise(_TRIES)
@@ -49,10 +50,9 @@ class Ownership:
 
     def announce(self) -> None:
         """Say where the state is in a socket's name, since a stand-in's command line cannot."""
-        with contextlib.suppress(OSError):  # after a restart, it is bound already
-            self._announcement = socket.socket(
-                socket.AF_UNIX, fileno=descriptor_store.take("announcement")
-            )
+        inherited = descriptor_store.take("announcement")  # with None, a new socket is made
+        with contextlib.suppress(OSError):  # an inherited one is bound already
+            self._announcement = socket.socket(socket.AF_UNIX, fileno=inherited)
             descriptor_store.keep("announcement", self._announcement.fileno())
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
@@ -133,6 +133,8 @@ def _claim_name(folder: str) -> socket.socket | None:
 
     Raise `TakenError` if a process of this user has the name. Return None for any other failure.
     """
+    # Containers can share these names, though the same path is another folder in each. The root
+    # and the mount namespace tell them apart.
     place = repr((folder, os.geteuid(), identity("/"), identity("/proc/self/ns/mnt")))
     name = f"\0pycron-{fingerprint(place):x}"
     claim = socket.socket(socket.AF_UNIX)

@@ -2,7 +2,8 @@
 
 A family is one job, or all one-off tasks together. A slot is one time at which a job was due; one
 that was skipped or missed has no run, and is called passed over. A setback is a slot that failed,
-needed a retry or was missed. A note is a line of the event log.
+needed a retry or was missed. A note is a line of the event log, of which the last `NOTES_KEPT` of
+each topic are kept.
 """
 
 from bisect import bisect_left, bisect_right
@@ -23,6 +24,7 @@ from pycron.journal.schema import (
 from pycron.model.filters import Period
 from pycron.model.history import NOTES_KEPT, Note, Topic
 
+# Tests for the three kinds of setback since the time ?1. A failure is final if it has no retry.
 _IS_SETBACK = f"{IS_FAILURE} AND {IS_NO_TRIAL}"
 _FAILED = f"{_IS_SETBACK} AND retry_at IS NULL AND ended_at >= ?1"
 _RETRIED = f"{_IS_SETBACK} AND retry_at NOT NULL AND ended_at >= ?1"
@@ -58,8 +60,9 @@ class Periods:
 
     def pruned_kinds(self, period: Period) -> list[str]:
         """Return the topics whose notes from the start of the period may have been pruned."""
+        is_full_and_begins_later = "count(*) >= ? AND min(at) > ?"
         sql = "SELECT coalesce(topic, 'other') FROM notes GROUP BY topic"
-        found = self._rows(f"{sql} HAVING count(*) >= ? AND min(at) > ?", NOTES_KEPT, period.since)
+        found = self._rows(f"{sql} HAVING {is_full_and_begins_later}", NOTES_KEPT, period.since)
         return [kind for (kind,) in found]
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
@@ -67,17 +70,18 @@ class Periods:
         test = f"ended_at >= ?2 AND scheduled_at < ?3 AND {IS_NO_TRIAL} AND "
         test += "?1 IS NULL" if family is None else family_filter(family)
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
-        passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots WHERE {IS_PASSED_OVER} AND {test}"
+        passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots"
+        passed += f" WHERE {IS_PASSED_OVER} AND {test} GROUP BY 1, 2"
         totals: dict[str, dict[str, Any]] = defaultdict(dict)
-        sql = f"{runs} UNION ALL {passed} GROUP BY 1, 2"
-        for name, state, count in self._rows(sql, family, *period):
+        for name, state, count in self._rows(f"{runs} UNION ALL {passed}", family, *period):
             totals[name][state] = totals[name].get(state, 0) + count
         return totals
 
     def setbacks(self, since: float) -> list[tuple[int, int]]:
         """Return a row for each family's failures, its retries and its misses since then.
 
-        A row has the id of the latest such record, and the number of such slots.
+        A row has the id of the latest such record, and the number of such slots. A slot that was
+        retried and failed in the end counts only as a failure.
         """
         failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
         retried = f"count(DISTINCT slot) FROM runs WHERE {_RETRIED}"
@@ -100,12 +104,14 @@ class Periods:
             # One missed record stands for all the slots from `first` to `last`.
             for kind, setback_id, first, last in self._rows(setbacks, since, job):
                 replayed = times[bisect_left(times, first) : bisect_right(times, last or first)]
+                # Ids only grow, so a replay with a higher one came after the setback.
                 counts[kind, job] += sum(replay_ids[at] > setback_id for at in replayed)
         return counts
 
     def _successful_replays(self, since: float) -> dict[str, dict[float, int]]:
         """Return the id of the latest rerun or backfill that succeeded, by job and slot time."""
         test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded'"
+        # The + keeps SQLite to the index of replays.
         sql = f"SELECT job, scheduled_at, id FROM slots WHERE {test} ORDER BY +id"
         replay_ids: dict[str, dict[float, int]] = defaultdict(dict)
         for job, at, slot_id in self._rows(sql, since):

@@ -12,7 +12,7 @@ PREFIX = "programs:"  # begins their names in the table `facts`
 class Loss(NamedTuple):
     """Describes a program that two checks have failed to find."""
 
-    position: str  # where in the job's command it is named
+    position: str  # where the job names it: "COMMAND.WORD", as two indexes
     program: str  # as it is shown
     problem: str
     since: float

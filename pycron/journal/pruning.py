@@ -37,10 +37,11 @@ _IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
         WHERE {IS_PASSED_OVER} AND job = totals.job AND outcome = '{state}' AND {IS_NO_TRIAL})"""
     for state in NOT_RUN
 }
+# SQL for a JSON object that has, for each ending, a job's total less what is still stored.
 _DIFFERENCES = ", ".join(f"'{each}', totals.{each} - ({_IN_HISTORY[each]})" for each in _ENDINGS)
 _BY_STATE = f"SELECT json_object({_DIFFERENCES}) FROM runs WHERE {IS_NO_TRIAL}"
-# For each job and state, how many of those that its totals count are not in the journal.
-# Going through JSON makes that one pass over a job's runs.
+# For each job and state, how many of those that its totals count are not in the journal, and the
+# time that its schedule has `reached`. Going through JSON makes that one pass over a job's runs.
 ABSENT = f"""
     SELECT job, key AS state, CAST(value AS INTEGER) AS runs, max(mark, ended_through) AS reached
     FROM job_states AS totals CROSS JOIN json_each(CASE totals.job
@@ -59,7 +60,7 @@ class Pruned(NamedTuple):
 
     @property
     def before(self) -> float:
-        """Return the slot time from which history is whole."""
+        """Return the time before which slots may be gone. From it on, history is whole."""
         return math.nextafter(self.through, math.inf) if self.runs else 0
 
 
@@ -78,6 +79,7 @@ def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> No
     runs = f"""
         SELECT ?1, state, count(*), max(scheduled_at), max(ended_at), max(id)
         FROM runs WHERE {chosen} GROUP BY state"""
+    # A slot with a `reason` had no run. The + makes SQLite go by the ids, and not by an index.
     passed = f"""
         SELECT ?1, outcome, sum(size), max(coalesce(until, scheduled_at)), max(ended_at), max(id)
         FROM slots WHERE {chosen} AND +reason NOT NULL GROUP BY outcome"""
@@ -99,10 +101,10 @@ def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
     if not new_totals:
         return []
     stored = db.execute(_TOTALS, (json.dumps(list(new_totals)),))
-    expected = {job: totals for job, *totals in stored}
+    expected = {job: totals for job, *totals in stored}  # the batch's endings are added below
 
     def expect(job: str, state: RunState | None, number: int) -> None:
-        if state in _COLUMN_OF:
+        if state in _COLUMN_OF:  # an open run counts for nothing yet
             totals = expected.setdefault(job, list(_NO_TOTALS))
             totals[_COLUMN_OF[state]] += number
 
@@ -114,7 +116,7 @@ def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
     return [
         job
         for job, totals in new_totals.items()
-        if any(map(gt, totals, expected.get(job, _NO_TOTALS)))
+        if any(map(gt, totals, expected.get(job, _NO_TOTALS)))  # any total is above the expected
     ]
 
 
@@ -129,12 +131,13 @@ def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> No
     for job in jobs:
         for state, uncounted, reached in db.execute(query, (job,)).fetchall():
             if uncounted > 0:
+                # If the gap's end is unknown, it is taken to reach as far as the job has got.
                 at, last_id = gap_ends.get(job, (reached, batch.job_states[job].last_run))
                 db.execute(add_row, (job, state, uncounted, at, at, last_id))
 
 
 def _gap_ends(batch: "Batch") -> dict[str, tuple[float, int]]:
-    """Return the time and id at which each family's gap ends: just before its first run here.
+    """Return the time and id at which each family's gap ends: just before the batch's first ending.
 
     If the batch has dropped records from its own middle, that is not so, and none is returned.
     """

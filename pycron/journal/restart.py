@@ -5,7 +5,6 @@ and slots that the journal had been given, and had not written. A slot is one ti
 was due, and a run is one attempt at it. A run is open until it has ended.
 """
 
-import contextlib
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
@@ -41,10 +40,10 @@ class Recovered(NamedTuple):
 
     records: Records = Records()
     next_id: int = 1
-    outbox: Sequence[tuple[str, str]] = ()
+    outbox: Sequence[tuple[str, str]] = ()  # undelivered alerts
     scheduler: SchedulerInfo = SchedulerInfo()
     cluster: ClusterInfo = ClusterInfo()
-    unrecorded: Unrecorded | None = None
+    unrecorded: Unrecorded | None = None  # what may have run without the journal knowing
     bookmark: Bookmark = Bookmark()
     options: Mapping[str, Options] = {}  # those that each running job was started with
     stored_below: int = 0  # the next id by the journal alone
@@ -54,14 +53,17 @@ class Recovered(NamedTuple):
 
     @property
     def stopping_through(self) -> int:
-        """Return the last second that the last scheduler spent stopping, or 0 if it never began."""
+        """Return the last second that the last scheduler spent stopping, or 0 if it never began.
+
+        If it died while stopping, that is when the bookmark last saw it alive.
+        """
         if not self.scheduler.stopping:
             return 0
         return int(self.scheduler.stopped_at or self.bookmark.seen_at)
 
 
 def time_based_id() -> int:
-    """Return an id above any that counting could have reached, for when the last is unknown."""
+    """Return an id to go on from when the last is unknown, as if 100 a second had been used."""
     return max(1, int((time.time() - _START_OF_2026) * _IDS_A_SECOND))
 
 
@@ -90,7 +92,7 @@ def _unreported(journal: Journal) -> list[Unreported]:
     """Return the endings that the cluster has not confirmed, with their runs and output."""
     endings = {ending.run: ending for ending in journal.held_endings()}
     unreported = []
-    for run in journal.runs_by_id(endings):
+    for run in journal.runs_by_id(endings.keys()):
         slot = journal.slot(run.slot)
         if slot:
             unreported.append(Unreported(run, slot, endings[run.id], journal.output(run.id)))
@@ -124,13 +126,17 @@ def salvage(path: str, bookmark: Bookmark) -> Recovered:
     Its pauses, its waiting runs and how far each job had got still count. If it can be read only
     without locks (`frozen`), or not at all, the last id is in doubt, so the next is from the clock.
     """
-    recovered = Recovered(next_id=bookmark.next_id, bookmark=bookmark)
-    for frozen in (False, True):
-        with (
-            contextlib.suppress(sqlite3.Error, PycronError),
-            Journal(open_for_reading(path, frozen=frozen), is_live=True) as journal,
-        ):
-            recovered = recover(journal, bookmark)
-            if not frozen:
-                return recovered
+    recovered = _recover_if_readable(path, bookmark, frozen=False)
+    if recovered:
+        return recovered
+    from_bookmark = Recovered(next_id=bookmark.next_id, bookmark=bookmark)
+    recovered = _recover_if_readable(path, bookmark, frozen=True) or from_bookmark
     return recovered._replace(next_id=max(recovered.next_id, time_based_id()))
+
+
+def _recover_if_readable(path: str, bookmark: Bookmark, *, frozen: bool) -> Recovered | None:
+    try:
+        with Journal(open_for_reading(path, frozen=frozen), is_live=True) as journal:
+            return recover(journal, bookmark)
+    except (sqlite3.Error, PycronError):
+        return None

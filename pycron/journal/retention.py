@@ -31,13 +31,16 @@ class Retention:
         self._keeps_a_day = settings.keep is None
         self._next_sweep = 0.0
         self.wal_budget = min(16 << 20, settings.max_journal_size // 8)
-        self._budget = settings.max_journal_size - 2 * self.wal_budget
+        self._budget = settings.max_journal_size - 2 * self.wal_budget  # for the main file
         # Finding the thousandth newest run is too slow to do after every run.
         self._prune_every = max(1, self._keep // 20)
         self._ended_counts: Counter[str] = Counter()
 
     def due_for_pruning(self, batch: Batch) -> set[str]:
-        """Count the batch's endings, and return the families whose turn it is to be pruned."""
+        """Count the batch's endings, and return the families whose turn it is to be pruned.
+
+        A family has a turn at its first ending, and then after each `_prune_every` more.
+        """
         ended = [run.family for run in batch.runs.values() if run.ended_at is not None]
         skipped_or_missed = [slot.job for slot in batch.slots.values() if slot.reason]
         due = set()
@@ -49,7 +52,8 @@ class Retention:
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
         """Delete all trace of the removed jobs, but for the latest `MAX_REMOVED_JOBS`."""
-        self._ended_counts.clear()
+        self._ended_counts.clear()  # or it would keep the removed names for good
+        # Only a loaded job has a signature. Its `mark` is how far its schedule had got.
         is_removed = f"signature = 0 AND job != '{TASKS}'"
         oldest = f"SELECT job FROM job_states WHERE {is_removed}"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {MAX_REMOVED_JOBS}"
@@ -66,7 +70,7 @@ class Retention:
         failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
         is_kept_failure = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
         first_of_day = self._start_of_a_busy_day(db, family)
-        if first_of_day:
+        if first_of_day:  # the last day holds more than the count would keep, so keep that day
             older = f"SELECT id FROM ({ended}) WHERE id < ?2 AND NOT {is_kept_failure}"
             delete(db, family, older, first_of_day, self._keep_failures)
             return
@@ -78,7 +82,7 @@ class Retention:
         delete(db, family, old, self._keep, self._keep_failures)
 
     def _start_of_a_busy_day(self, db: sqlite3.Connection, family: str) -> int | None:
-        """Return the first id of the last day, if that day holds at least `keep` records.
+        """Return the first id of the last 24 hours, if they hold at least `keep` records.
 
         Both queries walk an index from one end, so a long day costs no more than a short one.
         """
@@ -87,6 +91,7 @@ class Retention:
         ended = ended_of(family)
         now = time.time()
         recent = f"SELECT id FROM ({ended}) WHERE ended_at BETWEEN ?2 AND ?3 ORDER BY id LIMIT 1"
+        # An end that is far ahead was stored by a wrong clock, and must not count as recent.
         first_of_day = db.execute(recent, (family, now - DAY, now + DAY)).fetchone()
         counted = f"{ended} ORDER BY id DESC LIMIT 1 OFFSET ?2"
         first_by_count = db.execute(counted, (family, self._keep - 1)).fetchone()

@@ -1,7 +1,8 @@
 """Keeping the journal within its size, at the cost of the family that has the most in it.
 
 A family is one job, or all one-off tasks together. It loses its old output first, and then its old
-records. Sizes are estimates in bytes. A family's share is how many bytes it must give up.
+records. A record is a run, or a slot that was skipped or missed. Sizes are estimates in bytes. A
+family's share is how many bytes it must give up.
 """
 
 import json
@@ -16,8 +17,8 @@ from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
 
 TYPICAL_RECORD = 250  # bytes
 _MAX_ROUNDS = 20
-# SQL for the size of a run's output, and of its record.
-# A task's slot holds its command, and its name is in two indexes.
+# SQL for the size of a run's output, and of its record. The 30 and the 100 are overheads.
+# A task's record is larger: its slot holds its command (`_SPEC`), and its name is in two indexes.
 _OUTPUT = "(SELECT coalesce(sum(length(data) + 30), 0) FROM output WHERE run = runs.id)"
 _SPEC = "(SELECT total(length(task)) + 100 FROM slots WHERE id = runs.slot)"
 _RECORD = f"{TYPICAL_RECORD} + CASE cause WHEN 'task' THEN {_SPEC} ELSE 0 END"
@@ -68,7 +69,7 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
     orphaned_output = db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)")
     if orphaned_output.rowcount:
         return True
-    excess += budget // 10  # finding the largest family is a scan, so do it rarely
+    excess += budget // 10  # the margin: finding the largest family is a scan, so do it rarely
     changes_before = db.total_changes
     failures = _latest_of_each_family(db, IS_FAILURE)
     successes = _latest_of_each_family(db, "state = 'succeeded'")
@@ -95,7 +96,10 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
 
 
 def _deletable_sizes(db: sqlite3.Connection) -> Counter[str]:
-    """Return the size of each family's output and ended records, less the two that it keeps."""
+    """Return the size of each family's output and ended records, less the two that it keeps.
+
+    Those are its latest success and its latest failure.
+    """
     sizes = _sizes(db, f"{_OUTPUT} + (ended_at NOT NULL) * ({_RECORD})")
     skipped_or_missed = f"SELECT job, count(*) FROM slots WHERE {IS_PASSED_OVER} GROUP BY 1"
     for job, count in db.execute(skipped_or_missed):
@@ -129,9 +133,10 @@ def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
     heap = [(-size, family) for family, size in sizes.items() if size > 0]
     heapify(heap)
     shares: Counter[str] = Counter()
-    step = max(1, excess // max(200, 4 * len(heap)))
+    step_count = max(200, 4 * len(heap))  # enough to level the largest families evenly
+    step = max(1, excess // step_count)
     while heap and excess > 0 and heap[0][0] < 0:
-        negated_size, family = heap[0]
+        negated_size, family = heap[0]  # the largest, which has something left
         taken = min(step, -negated_size)
         shares[family] += taken
         excess -= taken
@@ -160,10 +165,12 @@ def _delete_records(
     weight = f"coalesce((SELECT {_RECORD} FROM runs WHERE id = ended.id), {TYPICAL_RECORD})"
     history = f"SELECT id, {weight} FROM ({ended_of(family)}) AS ended ORDER BY id"
     doomed = []
-    for (record, size), _ in pairwise(db.execute(history, (family,))):  # the last always stays
+    # Taking the first of each pair leaves out the newest.
+    for (record, size), _ in pairwise(db.execute(history, (family,))):
         if share <= 0:
             break
         if record not in spared:
             doomed.append(record)
             share -= size
+    # `delete` always passes the family as ?1, which this query has no other use for.
     delete(db, family, "SELECT value FROM json_each(?2) WHERE ?1 = ?1", json.dumps(doomed))

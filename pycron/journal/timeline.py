@@ -1,4 +1,8 @@
-"""The timeline's queries, which count history in buckets of time."""
+"""The queries of the dashboard's timeline, which count history in buckets of time.
+
+A slot is one time at which a job is due. One that was skipped or missed has no run, and is called
+passed over. A job's streak is its failures in a row.
+"""
 
 import json
 from collections import defaultdict
@@ -52,7 +56,7 @@ class Timeline:
 
     def count_ends(self, buckets: Buckets, *, only_failures: bool = False) -> list[int]:
         """Return how many runs ended in each bucket."""
-        where = "ended_at >= value AND ended_at < value + ?2"
+        where = "ended_at >= value AND ended_at < value + ?2"  # `value` is each bucket's start
         if only_failures:
             where += f" AND {IS_FAILURE}"
         sql = f"SELECT (SELECT count(*) FROM runs WHERE {where}) FROM json_each(?1)"
@@ -96,7 +100,11 @@ class Timeline:
     def troubled_first(
         self, since: float, also_failing: Iterable[str], search: str, offset: int, limit: int
     ) -> list[str]:
-        """Return a page of jobs: the failing, then any that failed or missed a slot since then."""
+        """Return a page of the names of the jobs that match `search`, the most troubled first.
+
+        First come those with a streak or in `also_failing`, then those that have failed or missed a
+        slot since that time, and then the rest.
+        """
         sql = f"""
             SELECT name FROM jobs WHERE {matches(search)}
             ORDER BY CASE

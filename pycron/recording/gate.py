@@ -27,7 +27,7 @@ class Gate:
 
     def __init__(self, journal: Writer, is_alone: bool) -> None:
         self._journal = journal
-        self._is_alone = is_alone  # in a cluster, Redis has every start before it is made
+        self._is_alone = is_alone  # not in a cluster, where Redis has every start before it is made
         self.held: dict[int, tuple[int, Start]] = {}  # by run, with the flush that has its start
 
     def admit(self, actions: Sequence[Action], send: Callable[[Event], None]) -> list[Action]:
@@ -42,7 +42,8 @@ class Gate:
             journal.batch.must_last = self._is_alone and any(map(_could_repeat, actions))
             journal.flush(START_TIMEOUT)
         admitted = self._release_recorded() if self.held else []
-        must_hold = self._is_alone and journal.written < journal.flushed
+        is_journal_behind = journal.written < journal.flushed
+        must_hold = self._is_alone and is_journal_behind
         for action in actions:
             if must_hold and type(action) is Start and action.run.is_task:
                 self.held[action.run.id] = journal.flushed, action
@@ -72,15 +73,18 @@ class Gate:
         return 0 if is_recorded else now.monotonic + _LOOK_AGAIN_SECONDS
 
     def give_back(self, send: Callable[[Event], None]) -> None:
-        """Refuse every held start, so that the core decides on it again."""
+        """Drop every held start, and tell the core that it was not made, so it decides again."""
         while self.held:
             run_id, _ = self.held.popitem()
             send(Refused(run_id, Why.UNTIL_RECORDED()))
 
     def _needs_record(self, action: Action) -> bool:
         """Return whether the journal must be flushed before this action is carried out."""
-        if type(action) is Report:  # a scheduler that missed this ending would retry the run
-            return self._is_alone and action.job is not None and action.job.options.retries > 0
+        if type(action) is Report:  # of a run's ending
+            # If the ending were lost, the next scheduler would retry a run that was over.
+            has_retries = action.job is not None and action.job.options.retries > 0
+            return self._is_alone and has_retries
+        # A reply waits so that whoever gave the order finds its result in the journal.
         return type(action) in (Start, Reply)
 
 

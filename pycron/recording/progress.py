@@ -36,23 +36,28 @@ class Progress(Part):
         self._write = write
         self._before = before
         self._held = held
-        self._through = before.through
+        self._through = before.through  # every slot up to here has a run, or a reason for none
         self._next_id = before.next_id
-        self._tasks = array("q", before.tasks)
+        self._tasks = array("q", before.tasks)  # hashes of the names of the latest tasks to start
         self._written_at_last_save = 0
         self._behind_since = before.backlog.since  # 0 while the journal is up to date
-        # Once the journal has written this flush, the saved backlog is out of date.
+        # Once the journal has written this flush, the saved backlog is out of date. It is None if
+        # there is no such backlog. The last scheduler's is out of date after our first flush.
         self._awaited_flush: int | None = 1
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
-        """Note the core's decisions, and save the bookmark if need be. Call it before acting."""
+        """Note the core's decisions, and save the bookmark if need be. Call it before acting.
+
+        It is saved before any start, and when a run changes while the journal is behind.
+        """
         must_save = False
         for decision in decisions:
             self._through = decision.claimed_through or self._through
             runs = decision.records.runs
             if runs:
-                self._next_id = max(self._next_id, max(runs).id + 1)
-                must_save |= self._awaited_flush is not None or self._journal.is_behind
+                self._next_id = max(self._next_id, max(runs).id + 1)  # runs compare by id
+                has_saved_backlog = self._awaited_flush is not None
+                must_save |= has_saved_backlog or self._journal.is_behind
         for action in actions:
             if type(action) is Start:
                 must_save = True
@@ -81,6 +86,7 @@ class Progress(Part):
         written = journal.written  # read once, since the journal's thread changes it
         has_backlog = written < journal.flushed
         self._awaited_flush = journal.flushed if has_backlog else None
+        # A journal that is slow, but has written something since, is behind only from now.
         is_still_stalled = self._behind_since and written == self._written_at_last_save
         if not is_still_stalled:
             self._behind_since = now if has_backlog else 0
@@ -97,14 +103,20 @@ class Progress(Part):
         self._write(bookmark.encode())
 
     def _backlog(self) -> Backlog:
-        """Return the runs and slots that the journal has not written, for the bookmark."""
+        """Return the runs and slots that the journal has not written, for the bookmark.
+
+        The first `MAX_OPEN_RUNS` open runs are kept whole. Any other run that the journal may show
+        as open is listed as ended, so that the next scheduler does not run it again.
+        """
         unwritten = self._journal.unwritten()
         # A new task is left out: it does not start until the journal has it.
         runs = [run for run in unwritten.runs if not _is_new_task(run)]
         still_open = sorted((run for run in runs if run.state in OPEN), key=_running_first)
         kept = {run.id: self._queued_if_held(run) for run in still_open[:MAX_OPEN_RUNS]}
-        # After a failed write, the journal can get a newer run only together with its end.
+        # While writes fail, a run that the journal lacks will reach it only in its latest form.
+        # Otherwise, a write that is under way may be storing any run as open.
         may_be_open_below = self._journal.stored_below if self._journal.fault else self._next_id
+        # A task here is a retry. Outside a cluster, its slot was stored before its first attempt.
         slots = {run.slot for run in kept.values() if not run.is_task}
         return Backlog(
             since=self._behind_since,

@@ -2,6 +2,7 @@
 
 Records gather in a batch for a moment before they are flushed, so that many share a transaction.
 The bookmark is a small file that says how far the scheduler has got, even if the journal does not.
+A note is a line of the event log.
 """
 
 import os
@@ -34,10 +35,11 @@ class Recorder(Part):
     def __init__(
         self, settings: Settings, poller: Poller, log: Log, ownership: Ownership | None
     ) -> None:
+        """Open the journal in the folder that `ownership` holds. With None, nothing is stored."""
         self.journal = Writer(
             os.path.join(ownership.folder, JOURNAL) if ownership else None,
             settings,
-            tell=lambda *note: poller.post(partial(self.note, *note)),
+            tell=lambda *note: poller.post(partial(self.note, *note)),  # from its thread to ours
             read_bookmark=lambda: Bookmark.decode(ownership.read_bookmark() if ownership else b""),
         )
         self.recovered = self.journal.recover()
@@ -76,7 +78,8 @@ class Recorder(Part):
     def flush_soon(self) -> None:
         """Flush the journal and the log in this turn of the loop, without waiting for more.
 
-        With no run alive nothing more is coming, so a wait would only cost a wake-up.
+        Call it when the last run has ended. Nothing more is coming then, so a wait would only cost
+        a wake-up.
         """
         self._flush_at = time.monotonic()
         self._log.flush_soon()

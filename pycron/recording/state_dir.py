@@ -17,7 +17,9 @@ _REFUSALS_BEFORE_STOPPING = 3
 class StateDirKeeper(EverySecond):
     """Checks the directory each second, while `must_poll` says so or a repair is unfinished.
 
-    It calls `give_way` to stop the scheduler, if another has taken the directory.
+    `must_poll` is true while files may change without a watcher reporting it. `give_way` is called
+    to stop the scheduler, if another has taken the directory. `users_paths` are the crontabs and
+    the working directory.
     """
 
     def __init__(
@@ -36,11 +38,11 @@ class StateDirKeeper(EverySecond):
         self._server = server
         self._folder = ownership.folder
         self._give_way = give_way
-        self._refusals = 0
+        self._refusals = 0  # how many tries in a row have found the lock taken
         # Never make a folder that also holds the user's files: if a deploy has taken it away, our
         # new one would pass for an empty crontab.
         shared = {_shared_folder(self._folder, path) for path in users_paths}
-        self._must_exist = max(shared, key=len)
+        self._must_exist = max(shared, key=len)  # the deepest, which is inside all the others
 
     def _repair(self) -> None:
         """Put back the lock, and then the journal and the socket, if any is missing."""
@@ -55,7 +57,7 @@ class StateDirKeeper(EverySecond):
         If a rival keeps it for a few seconds, this scheduler stops.
         """
         try:
-            os.stat(self._must_exist)
+            os.stat(self._must_exist)  # raises if it is gone, before any folder is made
             if self._ownership.restore_files():
                 self._recorder.note("warning", f"the lock in {self._folder} had gone, and is back")
         except TakenError as error:
@@ -85,7 +87,8 @@ class StateDirKeeper(EverySecond):
 def watched_in(folder: str) -> list[Watched]:
     """Return the state directory's files, for a watcher that reports when one has gone.
 
-    The journal's contents are watched too, which is cheap, since most writes go to its log.
+    The journal's contents are watched too, to see it emptied. That is cheap, since most writes go
+    to its write-ahead log.
     """
     entries = [
         Watched(os.path.join(folder, name)) for name in (LOCK, BOOKMARK, SOCKET, WEB_ADDRESS)

@@ -1,7 +1,12 @@
-"""Giving old job states their ledgers and replays.
+"""Turning the job states of pycron 0.1 and 0.2 into today's, which have ledgers and replays.
 
-Only what was already `failing` or `late` becomes owed. What was on its way down a pipeline is
-written where today's core looks for it. Old records are given by name, as their JSON had them.
+A slot is one time at which a job was due. A job's ledger says what became of its slots, in
+stretches of slots that fared alike. A slot is owed while its work is undone, excused if somebody
+chose that it should not run, and settled if it is undone but no longer matters. Only slots that had
+raised a concern (a problem that `status` shows) as `failing` or `late` become owed.
+
+A replay is a rerun or a backfill. In a pipeline, a follower runs after a job above it, and a join
+follows several. What was on its way down a pipeline is written where today's core looks for it.
 """
 
 import math
@@ -33,7 +38,7 @@ from pycron.model.run import (
 from pycron.model.standing import UNKNOWN_OUTCOMES, Standing
 from pycron.model.state import NO_WATCH, JobState
 
-Old = Mapping[str, Any]
+Old = Mapping[str, Any]  # an old record's fields by name, as its JSON had them
 
 
 class OldState(NamedTuple):
@@ -65,7 +70,7 @@ class _Journey(NamedTuple):
     origin: str
     is_alone: bool = False
     already_ran: tuple[str, ...] = ()  # followers that were not to run again
-    beside: tuple[_Ending, ...] = ()  # of the other jobs that its joins wait for
+    beside: tuple[_Ending, ...] = ()  # the endings of the other jobs that its joins wait for
     last_success: float | None = None
 
 
@@ -78,19 +83,26 @@ class _Passage(NamedTuple):
 
 
 class _Pipeline(NamedTuple):
+    """What 0.2 kept in a job's state about the slots that were passing through it."""
+
     endings: tuple[_Ending, ...] = ()  # that a join had received
     backfill: Old | None = None
     parked: tuple[_Passage, ...] = ()
 
 
 def convert_job_states(old: OldState) -> list[JobState]:
-    """Convert all at once, since a join held what now belongs to the jobs that it follows."""
+    """Return every old job state in today's form.
+
+    They cannot be converted one by one. 0.2 kept a job's endings and reruns with the jobs that they
+    had reached, and today they are in the job's own state.
+    """
     pipelines = {
         each["job"]: named.from_named(_Pipeline, each["pipeline"])
         for each in old.job_states
         if each.get("pipeline")
     }
-    ended = _by_job(ending for each in pipelines.values() for ending in _endings_in(each))
+    endings = [ending for pipeline in pipelines.values() for ending in _endings_in(pipeline)]
+    ended = _stretches_by_job(endings)
     reruns = _reruns(old.open_slots, pipelines.values())
     runs: dict[str, list[Run]] = defaultdict(list)
     for run in old.runs:
@@ -98,14 +110,16 @@ def convert_job_states(old: OldState) -> list[JobState]:
 
     converted = []
     for fields in old.job_states:
-        job_state = _with_watch(named.from_named(JobState, fields), old.has_concerns)
+        job_state = _with_concerns(named.from_named(JobState, fields), old.has_concerns)
         name = job_state.job
-        if name != TASKS:
+        is_a_job = name != TASKS  # the state that one-off tasks share has no ledger or replays
+        if is_a_job:
             pipeline = pipelines.get(name, _Pipeline())
-            owed = [*_failing(job_state, runs[name]), *_missed(fields)]
+            owed = [*_failed_slots(job_state, runs[name]), *_missed_slots(fields)]
             ledger = _ledger(owed, ended.get(name, ()), pipeline)
             backfill = _backfill(name, pipeline.backfill) if pipeline.backfill else None
             replays = Replays(backfill, tuple(reruns.get(name, ())))
+            # An empty ledger, or no replays, is stored as None.
             job_state = job_state._replace(
                 done_through=_done_through(job_state, old.done.get(name, 0), owed),
                 created=_created(job_state, ledger, runs[name]),
@@ -116,10 +130,14 @@ def convert_job_states(old: OldState) -> list[JobState]:
     return converted
 
 
-def _with_watch(job_state: JobState, has_concerns: bool) -> JobState:
-    """Turn a streak of 0.1 into a concern. What that release has alerted is not news again."""
-    if job_state.streak and job_state.signature and not has_concerns:
-        since = job_state.alerted_at or job_state.mark
+def _with_concerns(job_state: JobState, has_concerns: bool) -> JobState:
+    """Return the state with its concerns in `watch`, which is None if it is empty.
+
+    0.1 only counted failures in a row, so such a streak becomes a `failing` concern. It keeps the
+    time of 0.1's alert, so that it is not taken for news.
+    """
+    if job_state.streak and job_state.is_loaded and not has_concerns:
+        since = job_state.alerted_at or job_state.mark  # or else as far as its schedule had got
         failing = Concern(Trouble.FAILING, job_state.job, Why.FAILED_BEFORE(), since)
         failing = failing._replace(alerted_at=job_state.alerted_at)
         return job_state._replace(watch=Watch(concerns=(failing,)))
@@ -127,22 +145,32 @@ def _with_watch(job_state: JobState, has_concerns: bool) -> JobState:
 
 
 def _done_through(job_state: JobState, done: float, owed: Sequence[Stretch]) -> float:
-    """Return the latest slot that is done, short of settling a concern that is still open."""
+    """Return the time of the job's latest slot that is done.
+
+    A done slot settles the owed ones up to it, and an upgrade must not clear their concern. So
+    where `done` would do that, only the latest success counts.
+    """
     would_settle = any(each.first <= done for each in owed)
     return max(job_state.succeeded_through, 0 if would_settle else done)
 
 
 def _created(job_state: JobState, ledger: Ledger, runs: Sequence[Run]) -> int:
-    """Return the last second before any sign of the job."""
+    """Return when the job was created, which is taken to be just before the first sign of it."""
     # A backfill may have gone back to before the job existed.
     slots = [run.scheduled_at for run in runs if run.state in OPEN or run.cause not in REPLAYS]
     slots += [each.first for each in ledger.stretches]
-    return min([job_state.since, *(math.ceil(at) - 1 for at in slots)])
+    seconds_before_slots = [math.ceil(at) - 1 for at in slots]
+    schedule_loaded_at = job_state.since
+    return min([schedule_loaded_at, *seconds_before_slots])
 
 
-def _failing(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]:
-    """Yield the slot that an open `failing` concern is about."""
+def _failed_slots(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]:
+    """Yield, as owed, the slot that an open `failing` concern is about.
+
+    That is the slot of the concern's own run, or else of the job's latest failure.
+    """
     for concern in job_state.concerns:
+        # A guard is the command's own check, which only said that there was nothing to do.
         if concern.kind is not Trouble.FAILING or concern.cleared_at or concern.is_guard:
             continue
         failures = (run for run in runs if run.state in FAILURES)
@@ -150,6 +178,7 @@ def _failing(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]:
         at = run.scheduled_at if run else concern.since
         stretch = Stretch(at, at, Standing.OWED, FAILED, has_started=True)
         if run:
+            # The reason is kept only if it says that nobody knows whether the work was done.
             is_unknown = run.reason is not None and run.reason.why in UNKNOWN_OUTCOMES
             stretch = stretch._replace(
                 outcome=run.state if run.state in FAILURES else FAILED,
@@ -159,9 +188,11 @@ def _failing(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]:
         yield stretch
 
 
-def _missed(fields: Old) -> Iterator[Stretch]:
-    """Yield the slots that had made the job `late`, or were about to."""
-    if missed := (fields.get("watch") or {}).get("missed"):
+def _missed_slots(fields: Old) -> Iterator[Stretch]:
+    """Yield, as owed, the missed slots that had made the job `late`, or were about to."""
+    watch = fields.get("watch") or {}
+    missed = watch.get("missed")
+    if missed:
         entry = named.from_named(Entry, missed)
         run = entry.run
         stretch = _spanning(run.scheduled_at, entry.until or run.scheduled_at, Standing.OWED)
@@ -174,18 +205,24 @@ def _missed(fields: Old) -> Iterator[Stretch]:
 
 
 def _spanning(first: float, last: float, standing: Standing) -> Stretch:
-    """Make a stretch of the least size that it can have, since 0.2 did not always count."""
+    """Make a stretch. 0.2 did not always count its slots, so its size counts only its ends."""
     return Stretch(first, last, standing, size=1 if first == last else 2)
 
 
 def _ledger(owed: Sequence[Stretch], ended: Sequence[Stretch], pipeline: _Pipeline) -> Ledger:
+    """Return a job's ledger: its owed slots, those that it has ended, and those that it awaits.
+
+    Where a slot is both owed and ended, it stays owed, unless it succeeded inside a longer stretch.
+    """
     stretches = {(each.first, each.last): each for each in owed}
     for each in ended:
         span = each.first, each.last
-        if span in stretches:
+        begins_in_owed = any(other.covers(each.first) for other in owed)
+        if span in stretches:  # the ending adds only the values that the job handed on
             stretches[span] = stretches[span]._replace(values=each.values)
-        elif each.has_succeeded or not any(other.covers(each.first) for other in owed):
+        elif each.has_succeeded or not begins_in_owed:
             stretches[span] = each
+    # A join that holds one job's ending is still waiting for the others, so its own slot is open.
     for ending in pipeline.endings:
         waiting = _spanning(ending.first, ending.last, Standing.OPEN)
         stretches.setdefault((ending.first, ending.last), waiting)
@@ -197,51 +234,67 @@ def _endings_in(pipeline: _Pipeline) -> list[_Ending]:
     return [*pipeline.endings, *(each.ending for each in pipeline.parked)]
 
 
-def _by_job(endings: Iterable[_Ending]) -> dict[str, list[Stretch]]:
+def _stretches_by_job(endings: Iterable[_Ending]) -> dict[str, list[Stretch]]:
     """Return what these endings tell of each job's slots, oldest first."""
     found: dict[str, dict[Span, Stretch]] = defaultdict(dict)
     for ending in endings:
         span = Span(ending.first, ending.last)
+        if ending.culprit == "":  # the job had no such slot
+            continue
         if ending.culprit is None:
             found[ending.job][span] = _as_stretch(ending)
-        elif ending.culprit:
+        else:
             found[ending.job][span] = _as_stopped(ending)
-            # A clean-up goes by whether any step above it has started.
+            # The culprit gets the slot too: a job that cleans up asks if any above it has started.
             found[ending.culprit].setdefault(span, _as_stretch(ending._replace(values=None)))
     return {job: [each[span] for span in sorted(each)] for job, each in found.items()}
 
 
 def _as_stretch(ending: _Ending) -> Stretch:
     """Describe a job's own ending. Whether it is owed is for the job's concerns to say."""
-    standing = Standing.SETTLED if ending.state in MISHAPS else Standing.EXCUSED
     if ending.state is SUCCEEDED:
         standing = Standing.DONE
+    elif ending.state in MISHAPS:  # it failed, or was missed
+        standing = Standing.SETTLED
+    else:
+        standing = Standing.EXCUSED
     return _spanning(ending.first, ending.last, standing)._replace(
         outcome=ending.state, has_started=ending.state not in NOT_RUN, values=ending.values or None
     )
 
 
 def _as_stopped(ending: _Ending) -> Stretch:
-    """Describe slots that a step above had kept from running."""
+    """Describe slots that a job above had kept from running.
+
+    They are settled if that job failed or was missed, and otherwise excused.
+    """
     culprit = ending.culprit or ""
     if ending.state in MISHAPS:
-        standing, reason = Standing.SETTLED, Why.HELD_UP(job=culprit, mishap=MISHAPS[ending.state])
+        standing = Standing.SETTLED
+        reason = Why.HELD_UP(job=culprit, mishap=MISHAPS[ending.state])
     else:
         words = {KILLED: "was killed", SKIPPED: "was skipped"}.get(ending.state, "succeeded")
-        standing, reason = Standing.EXCUSED, Why.STOPPED_BY(job=culprit, ending=words)
+        standing = Standing.EXCUSED
+        reason = Why.STOPPED_BY(job=culprit, ending=words)
     return _spanning(ending.first, ending.last, standing)._replace(outcome=SKIPPED, reason=reason)
 
 
 def _history(
     job: str, last_success: float | None, known: Mapping[str, Sequence[Stretch]]
 ) -> tuple[History, ...]:
+    """Return what a replay must know of the past: its job's last success, and others' slots."""
     others = (History(name, tuple(stretches)) for name, stretches in known.items() if name != job)
     return History(job, last_success=last_success), *others
 
 
 def _backfill(job: str, old: Old) -> Replay:
-    """Convert a backfill. 0.2 left out what was done as it planned, and ran all the rest."""
-    beside = _by_job(named.from_named(_Ending, each) for each in old.get("beside", ()))
+    """Return a backfill of 0.2 as a replay.
+
+    0.2 left out the done slots when it made its plan, and ran all the rest. So the replay is set to
+    repeat the job and its followers, even where they are done.
+    """
+    beside = _stretches_by_job(named.from_named(_Ending, each) for each in old.get("beside", ()))
+    # The old record has the fields of a `Replay` and those of a `Timing`, side by side.
     return named.from_named(Replay, old)._replace(
         timings=(named.from_named(Timing, {**old, "job": job}),),
         history=_history(job, old.get("last_success"), beside),
@@ -251,7 +304,10 @@ def _backfill(job: str, old: Old) -> Replay:
 
 
 def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[str, list[Replay]]:
-    """Return the reruns that are under way, by the job at which each began."""
+    """Return the reruns that are under way, by the job at which each began.
+
+    0.2 had no record of a rerun, only a journey on each of its open slots and parked endings.
+    """
     going = [
         (slot["scheduled_at"], named.from_named(_Journey, slot["journey"]))
         for slot in open_slots
@@ -263,7 +319,7 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
         for passage in pipeline.parked
         if passage.cause is Cause.RERUN and passage.journey
     ]
-    journeys = {(journey.origin, at): journey for at, journey in going}
+    journeys = {(journey.origin, at): journey for at, journey in going}  # one for each rerun
     reruns = defaultdict(list)
     for (origin, at), journey in journeys.items():
         reruns[origin].append(_rerun(journey, at))
@@ -271,9 +327,12 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
 
 
 def _rerun(journey: _Journey, at: float) -> Replay:
-    # How these ended was not kept. Having had nothing to do, they neither run nor start others.
-    spent = Stretch(at, at, Standing.DONE, SKIPPED, has_started=True)
-    known = {name: [spent] for name in journey.already_ran} | _by_job(journey.beside)
+    """Return the replay of the one slot at this time, which is already on its way."""
+    # 0.2 did not keep how the followers that had already run ended. They are shown as having had
+    # nothing to do, so that they neither run again nor start others.
+    nothing_to_do = Stretch(at, at, Standing.DONE, SKIPPED, has_started=True)
+    known = {name: [nothing_to_do] for name in journey.already_ran}
+    known |= _stretches_by_job(journey.beside)
     return Replay(
         spans=(),
         total=1,

@@ -1,4 +1,10 @@
-"""Giving an old slot its standing. The releases stored how it ended, but not what that meant."""
+"""Working out whether a slot that pycron 0.1 or 0.2 stored left any work undone.
+
+Those releases stored how a slot ended, but not what that meant. A slot is one time at which a job
+was due, and it has a share for each shard or node. A share that did not succeed is a shortfall.
+Unless it had nothing to do, it is excused if somebody chose that it should not run, as with a
+pause, and otherwise its work is owed.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -11,7 +17,7 @@ from pycron.model.run import FAILURES, KILLED, OPEN, SKIPPED, SUCCEEDED, Run, Ru
 from pycron.model.slot import Slot
 from pycron.model.standing import is_excuse
 
-# How 0.2 described a step above whose work was left undone.
+# 0.2's words for how an earlier job of a pipeline had left its work undone.
 MISHAPS = {**FAILURE_VERBS, RunState.MISSED: "missed this slot"}
 # The excuses that 0.1 gave. It stored their words, which have not changed, and had no codes.
 _UNCODED_EXCUSES = (
@@ -30,19 +36,20 @@ class Shares(NamedTuple):
 
 def convert_slot(slot: Slot, runs: Iterable[Run]) -> Slot:
     """Return a slot as it would be stored today, judged by those of its runs that are at hand."""
-    if slot.reason:
+    if slot.reason:  # it was skipped or missed, and had no runs
         return slot._replace(reason=convert_reason(slot.reason))
     own = [run for run in runs if run.slot == slot.id]
-    endings = [run for run in own if run.state not in OPEN and run.retry_at is None]
+    last_attempts = [run for run in own if run.state not in OPEN and run.retry_at is None]
     has_started = (
         slot.outcome in (SUCCEEDED, *FAILURES)
         or any(state in FAILURES for state in slot.shortfalls or ())
         or any(run.started_at is not None or run.attempt > 1 for run in own)
     )
-    has_excuse = any(is_old_excuse(run.reason) for run in endings)
+    has_excuse = any(is_old_excuse(run.reason) for run in last_attempts)
+    has_success = slot.outcome is SUCCEEDED or any(run.state is SUCCEEDED for run in last_attempts)
     shares = count_shares(slot.outcome, slot.shortfalls, has_started, has_excuse)
     return slot._replace(
-        successes=int(slot.outcome is SUCCEEDED or any(run.state is SUCCEEDED for run in endings)),
+        successes=int(has_success),
         owed_shares=shares.owed,
         excused_shares=shares.excused,
         has_started=has_started,
@@ -52,13 +59,17 @@ def convert_slot(slot: Slot, runs: Iterable[Run]) -> Slot:
 def count_shares(
     outcome: str | None, shortfalls: Mapping[str, int] | None, has_started: bool, has_excuse: bool
 ) -> Shares:
-    """Judge the shares that did not succeed. `has_excuse` says that a run's reason was one."""
+    """Count how many of a slot's shortfalls are owed, and how many are excused.
+
+    `shortfalls` has their number by state. `has_excuse` says that a run's reason was an excuse.
+    """
     if not shortfalls and outcome and outcome != SUCCEEDED:
         shortfalls = {outcome: 1}  # 0.1 kept no count
     owed = excused = 0
     for state, count in (shortfalls or {}).items():
         had_nothing_to_do = state == SKIPPED and has_started and not has_excuse
-        is_excused = state not in FAILURES and (has_excuse or (state == KILLED and has_started))
+        was_killed_running = state == KILLED and has_started
+        is_excused = state not in FAILURES and (has_excuse or was_killed_running)
         if is_excused:
             excused += count
         elif not had_nothing_to_do:
@@ -71,7 +82,11 @@ def is_old_excuse(reason: Reason | None) -> bool:
 
 
 def convert_reason(reason: Reason) -> Reason:
-    """Return the same words under the code that gives their slot the right standing."""
+    """Return an old reason under today's code, since the code decides whether it is an excuse.
+
+    0.2 had one code for all slots that an earlier job had stopped. Today that is an excuse, unless
+    the job's own work was left undone. 0.1 had no codes, so its excuses are known by their words.
+    """
     details = reason.details
     if reason.why is Why.STOPPED_BY and details["ending"] in MISHAPS.values():
         return Why.HELD_UP(job=details["job"], mishap=details["ending"])
@@ -84,4 +99,5 @@ def convert_reason(reason: Reason) -> Reason:
 
 @cache
 def _pattern_of(why: Why) -> re.Pattern[str]:
+    """Return a pattern that matches a code's words, with a named group for each `{field}`."""
     return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+)", re.escape(why.value)))

@@ -20,7 +20,10 @@ _VERSIONS = {1: v1, 2: v2}
 
 
 def show_as_current(db: sqlite3.Connection, version: int) -> None:
-    """Give this connection the views of an old version."""
+    """Make an old journal look like today's to this connection, by temporary views.
+
+    A temporary view hides the stored table of the same name.
+    """
     db.execute("PRAGMA temp_store = MEMORY")
     common.add_functions(db)
     old = _VERSIONS[version]
@@ -30,22 +33,26 @@ def show_as_current(db: sqlite3.Connection, version: int) -> None:
 
 
 def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
-    """Rewrite a journal, and return where the old one is kept. A crash leaves it as it was."""
+    """Rewrite a journal in today's schema. A crash leaves it as it was.
+
+    Return the path of the old one's backup, or None if there was no room for that.
+    """
     old = _VERSIONS[version]
     backup = f"{path}.v{version}"
     for suffix in ("", ".part", ".part-journal", ".part-wal", ".part-shm"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(backup + suffix)  # left by a try that was cut short
     room = os.statvfs(path)
-    spare = room.f_bavail * room.f_frsize
-    spare -= db.execute("SELECT count(*) FROM runs").fetchone()[0] * old.ROOM_FOR_A_RUN
+    [(run_count,)] = db.execute("SELECT count(*) FROM runs")
+    spare = room.f_bavail * room.f_frsize - run_count * old.ROOM_FOR_A_RUN
     if spare < 0:  # trying would fill the disk for everyone, again and again
         raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
     is_kept = _back_up(db, backup, spare)
     common.add_functions(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
-        rows.JOB_STATES.put(db, old.rewrite(db))
+        job_states = old.rewrite(db)
+        rows.JOB_STATES.put(db, job_states)
         db.execute(f"INSERT INTO pruned {common.PRUNED}")
         _mask_commands(db)
         _add_traits(db)
@@ -64,7 +71,10 @@ def _mask_commands(db: sqlite3.Connection) -> None:
 
 
 def _add_traits(db: sqlite3.Connection) -> None:
-    """Work out the traits of the jobs that were last loaded, so that the first load can pair."""
+    """Store the traits of the jobs that were last loaded.
+
+    Traits are hashes by which the next load knows a job again after an edit has changed its name.
+    """
     listed = db.execute("SELECT name, trigger, command, file, options FROM jobs").fetchall()
     for name, trigger, command, file, options in listed:
         traits = traits_of(
@@ -78,6 +88,7 @@ def _add_traits(db: sqlite3.Connection) -> None:
 
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
+    """Copy the journal to the path `backup` if it fits in `spare` bytes. Return whether it did."""
     unfinished = backup + ".part"
     [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     if size > spare:

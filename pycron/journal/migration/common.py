@@ -1,4 +1,9 @@
-"""What versions 1 and 2 both lack: the standings of slots, ledgers, and what was pruned."""
+"""Working out what journals of versions 1 and 2 both lack.
+
+They do not count a slot's shares (one for each shard or node) that succeeded, that left their work
+owed, or that were excused, as by a pause. Their job states lack the fields in `_CONVERTED`. And
+they do not count the runs that were pruned. A slot is one time at which a job was due.
+"""
 
 import json
 import sqlite3
@@ -14,23 +19,31 @@ from pycron.model.reason import Reason
 from pycron.model.run import TASKS, Run
 from pycron.model.state import JobState
 
-# Matches the runs of the slot called `old`, by their indexes.
+# Matches the runs of the slot called `old`. The first has the slot's id, and the rest an index.
 OF_OLD_SLOT = "(id = old.id OR slot = old.id AND slot != id)"
-_IS_PLAIN = "outcome IN ('succeeded', 'failed', 'timed_out', 'interrupted')"
+_SUCCEEDED_OR_FAILED = "outcome IN ('succeeded', 'failed', 'timed_out', 'interrupted')"
 _CONVERTED = ("done_through", "watch", "replays", "created", "ledger")
 _JSON_COLUMNS = ("watch", "pipeline", "left_out", "journey")
 
+
+def _of_oldest_run(value: str, otherwise: str) -> str:
+    """Return SQL for a value of the oldest stored run of `absent.job`, or else for `otherwise`.
+
+    Failures are passed over: they were kept for longer, and do not show where pruning had got to.
+    """
+    oldest = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
+    return f"""coalesce(
+        CASE absent.job
+            WHEN '{TASKS}' THEN (SELECT {value} FROM runs WHERE cause = 'task' AND {oldest})
+            ELSE (SELECT {value} FROM runs WHERE job = absent.job AND {oldest})
+        END, {otherwise})"""
+
+
+# The rows of the table `pruned`: the runs that a job's totals count, but that are absent.
 # The releases pruned by age, so all that is gone came before the oldest run that they kept.
-# Failures were kept for longer, and tell nothing.
-_OLDEST = f"""coalesce(
-    CASE absent.job
-        WHEN '{TASKS}' THEN (SELECT {{0}} FROM runs WHERE cause = 'task' AND {{1}})
-        ELSE (SELECT {{0}} FROM runs WHERE job = absent.job AND {{1}})
-    END, {{2}})"""
-_FIRST_KEPT = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
 _JUST_BEFORE = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END - 0.000001"
-_THROUGH = _OLDEST.format(_JUST_BEFORE, _FIRST_KEPT, "reached")
-_THROUGH_ID = _OLDEST.format("id - 1", _FIRST_KEPT, "(SELECT coalesce(max(id), 0) FROM runs)")
+_THROUGH = _of_oldest_run(_JUST_BEFORE, otherwise="reached")
+_THROUGH_ID = _of_oldest_run("id - 1", otherwise="(SELECT coalesce(max(id), 0) FROM runs)")
 PRUNED = f"""
     SELECT job, state, runs, {_THROUGH} AS through, {_THROUGH} AS ended_through,
         {_THROUGH_ID} AS through_id
@@ -42,14 +55,15 @@ def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[s
 
     Nearly every slot has succeeded or failed, and its runs need not be read.
     """
-    started = f"CASE WHEN {_IS_PLAIN} THEN 1 ELSE {has_started} END"
-    excused = f"CASE WHEN {_IS_PLAIN} THEN 0 ELSE {has_excuse} END"
+    started = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 1 ELSE {has_started} END"
+    excused = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 0 ELSE {has_excuse} END"
 
     def shares(which: str) -> str:
         counted = f"count_shares('{which}', outcome, shortfalls, {started}, {excused})"
         return f"CASE WHEN outcome = 'succeeded' THEN 0 ELSE {counted} END"
 
     return {
+        # Only an open slot, whose outcome is NULL, goes by its runs.
         "successes": f"coalesce(outcome = 'succeeded', {has_success})",
         "owed_shares": shares("owed"),
         "excused_shares": shares("excused"),
@@ -58,6 +72,7 @@ def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[s
 
 
 def _any_run(test: str) -> str:
+    """Return SQL for whether any run of the slot called `old` meets this test."""
     return f"EXISTS (SELECT 1 FROM runs WHERE {OF_OLD_SLOT} AND {test})"
 
 
@@ -69,7 +84,7 @@ SHARES_BY_RUNS = share_columns(
 
 
 def add_functions(db: sqlite3.Connection) -> None:
-    """Let SQL call the conversion that Redis's records also go through."""
+    """Let SQL call the functions that convert old slots, which a cluster's upgrade also uses."""
     db.create_function("count_shares", 5, _count_shares)
     db.create_function("is_excuse", 1, _is_excuse)
     db.create_function("convert_reason", 1, _convert_reason)
@@ -79,6 +94,7 @@ def add_functions(db: sqlite3.Connection) -> None:
 def _count_shares(
     which: str, outcome: str | None, shortfalls: str | None, has_started: bool, has_excuse: bool
 ) -> int:
+    """Return how many of a slot's shares are "owed" or "excused", as `which` says."""
     counts = json.loads(shortfalls) if shortfalls else None
     return int(getattr(slots.count_shares(outcome, counts, has_started, has_excuse), which))
 
@@ -94,7 +110,11 @@ def _convert_reason(reason: str | None) -> str | None:
 
 
 def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -> list[JobState]:
-    """Convert the old states that a query gives. `runs` and `slots` must be in today's shape."""
+    """Return the old job states that a query gives, converted to today's.
+
+    The conversion needs the open runs, and each job's first run and last failure. So the tables
+    `runs` and `slots` must be readable with today's columns.
+    """
     job_states = by_name(db, query)
     runs = _runs(db, "ended_at IS NULL")
     done = {}
@@ -103,20 +123,24 @@ def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -
         if each.get("last_run") is None or job == TASKS:
             continue
         runs += _runs(db, "job = ? ORDER BY id LIMIT 1", job)
-        if each["streak"]:
+        if each["streak"]:  # its latest slots have failed
             is_final = f"{IS_FAILURE} AND retry_at IS NULL"
             runs += _runs(db, f"job = ? AND {is_final} ORDER BY id DESC LIMIT 1", job)
         done[job] = _latest_done(db, each)
-    has_concerns = all("watch" in each for each in job_states)
+    has_concerns = all("watch" in each for each in job_states)  # version 1 has no such column
     return convert_job_states(OldState(job_states, open_slots, runs, done, has_concerns))
 
 
 def _latest_done(db: sqlite3.Connection, job_state: Old) -> float:
-    """Return the latest slot that is done, if it may be later than the state says."""
-    succeeded_through = job_state.get("succeeded_through", 0)
-    is_unnoted = job_state["succeeded"] and not succeeded_through
+    """Return the time of the job's latest slot that is done, or 0 if its state already has that.
+
+    A slot is done if it succeeded, or if it started and ended as skipped, with nothing to do.
+    """
+    succeeded_through = job_state.get("succeeded_through", 0)  # version 1 did not store it
+    lacks_last_success = job_state["succeeded"] and not succeeded_through
     has_started_since = job_state.get("started_through", 0) > succeeded_through
-    if not (is_unnoted or (has_started_since and job_state["skipped"])):
+    may_have_had_nothing_to_do = has_started_since and job_state["skipped"]
+    if not (lacks_last_success or may_have_had_nothing_to_do):
         return 0
     test = """
         job = ? AND started_at NOT NULL AND state IN ('succeeded', 'skipped')
@@ -129,7 +153,7 @@ def _runs(db: sqlite3.Connection, test: str, *values: Any) -> list[Run]:
 
 
 def by_name(db: sqlite3.Connection, query: str) -> list[Old]:
-    """Return rows as the records would be in JSON."""
+    """Return a query's rows as dicts by column name, with the columns that hold JSON parsed."""
     cursor = db.execute(query)
     names = [column[0] for column in cursor.description]
     return [
@@ -142,20 +166,26 @@ def by_name(db: sqlite3.Connection, query: str) -> list[Old]:
 
 
 def create_job_states_view(db: sqlite3.Connection, query: str, open_journeys: str | None) -> None:
-    """Show old job states as today's. They are converted afresh when the journal has changed."""
+    """Create a view that shows the old job states of `query` as today's.
+
+    `open_journeys` is a query for the open slots, with the rerun that each is part of, if the old
+    version had reruns.
+    """
 
     @lru_cache(maxsize=1)
     def converted(data_version: int) -> dict[str, JobState]:
+        """Convert all states. The argument only expires the cache when the journal changes."""
         open_slots = by_name(db, open_journeys) if open_journeys else []
         return {each.job: each for each in read_job_states(db, query, open_slots)}
 
     def column(job: str, name: str) -> Any:
+        """Return one field of a job's converted state, as it would be stored."""
         [(data_version,)] = db.execute("PRAGMA main.data_version")
         value = getattr(converted(data_version)[job], name)
         return named.dumps(value) if isinstance(value, tuple) else value
 
     db.create_function("converted", 2, column)
-    stored = {each[0] for each in db.execute(f"{query} LIMIT 0").description}
+    stored = {name for name, *_ in db.execute(f"{query} LIMIT 0").description}
     columns = []
     for name in JobState._fields:
         if name in _CONVERTED:
@@ -163,5 +193,6 @@ def create_job_states_view(db: sqlite3.Connection, query: str, open_journeys: st
         elif name in stored:
             columns.append(name)
         else:
-            columns.append(f"{json.dumps(JobState._field_defaults[name])} AS {name}")
+            default = json.dumps(JobState._field_defaults[name])  # 0 or null, which is SQL too
+            columns.append(f"{default} AS {name}")
     db.execute(f"CREATE TEMP VIEW job_states AS SELECT {', '.join(columns)} FROM ({query})")

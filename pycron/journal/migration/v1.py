@@ -1,4 +1,17 @@
-"""Version 1, of pycron 0.1, where one table held slots and runs together."""
+"""Reading and rewriting a journal of version 1, from pycron 0.1, which had no table of slots.
+
+A slot is one time at which a job was due. It has a share for each shard or node, and a share has a
+run for each attempt. Version 1 stored only runs, so its slots are worked out from these columns:
+
+- `last_slot` is set on a row that stands for a stretch of `slots` that were skipped or missed.
+- `first_attempt` is the id of a retry's first attempt.
+- `pinned` says that only one scheduler may run it. With a `digest`, which only a cluster's runs
+  have, that is one node of several.
+- `spoiled` says that another share of the slot did not succeed.
+
+Its job states were in the table `standings`. In the SQL here, `old` is the row being converted,
+and `{runs}` and `{notes}` stand for the old tables, which a rewrite renames.
+"""
 
 import sqlite3
 
@@ -8,18 +21,21 @@ from pycron.model.state import JobState
 
 # What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
 ROOM_FOR_A_RUN = 700
+# The name that is left out is no job: 0.2's nodes showed 0.1's by it that they were alive.
 JOB_STATES = "SELECT *, mark AS ended_through FROM main.standings WHERE job != '(upgraded nodes)'"
-OPEN_JOURNEYS = None
+OPEN_JOURNEYS = None  # it had no reruns
 
 
 def _as_reason(column: str) -> str:
+    """Return SQL that turns a column of plain text into a stored reason, with no code."""
     named = f"json_object('why', 'uncoded', 'details', json_object('text', {column}))"
     return f"CASE WHEN {column} NOT NULL THEN {named} END"
 
 
 _HAS_RUN = "(last_slot IS NULL OR shard NOT NULL)"
 _IS_PER_NODE = "(pinned AND digest AND cause != 'reboot')"
-# The first runs of a slot had ids in a row. Its id is that of the earliest that is still kept.
+# The id of the slot of `old`. The first runs of a slot had ids in a row, and its id is that of the
+# earliest that is still kept. The search goes back by the shard's number, or by 100 for nodes.
 _SLOT = f"""
     CASE WHEN last_slot NOT NULL OR (attempt = 1 AND shard IS NULL AND NOT {_IS_PER_NODE}) THEN id
     ELSE (
@@ -29,6 +45,7 @@ _SLOT = f"""
             - coalesce(old.shard, 100 * (old.pinned AND old.digest))
         ORDER BY id LIMIT 1
     ) END"""
+# The open runs of the slot of `old`, looked for only if it was retried, sharded or pinned.
 _OPEN_RUNS = """
     FROM main.{runs} AS other WHERE (old.retry_at NOT NULL OR old.shard NOT NULL OR old.pinned)
     AND ended_at IS NULL AND +job = old.job AND scheduled_at = old.scheduled_at"""
@@ -41,7 +58,7 @@ _SHARES_BY_FIRST_RUN = common.share_columns(
 # Nearly every slot is one run that succeeded, which is quick to tell.
 _SHARES_OF_A_SUCCESS = {"successes": 1, "has_started": 1}
 _SHARES = ", ".join(
-    f"""CASE WHEN state = 'succeeded' AND is_alone THEN {_SHARES_OF_A_SUCCESS.get(name, 0)}
+    f"""CASE WHEN state = 'succeeded' AND is_only_share THEN {_SHARES_OF_A_SUCCESS.get(name, 0)}
         WHEN has_run THEN {sql} ELSE 0 END AS {name}"""
     for name, sql in _SHARES_BY_FIRST_RUN.items()
 )
@@ -68,7 +85,7 @@ _VIEWS = {
                 (SELECT json_object('failed', 1) {_OPEN_RUNS} AND spoiled) AS shortfalls,
                 CASE WHEN {_IS_OVER} AND retry_at IS NULL THEN state END AS outcome,
                 CASE WHEN {_IS_OVER} THEN ended_at END AS ended_at,
-                {_HAS_RUN} AS has_run, shard IS NULL AND NOT pinned AS is_alone,
+                {_HAS_RUN} AS has_run, shard IS NULL AND NOT pinned AS is_only_share,
                 {_as_reason("reason")} AS why,
                 slots AS size, last_slot AS until
             FROM main.{{runs}} AS old WHERE id = {_SLOT}
@@ -89,14 +106,15 @@ _EMPTY_TABLES = """
     CREATE TEMP TABLE variable_sets (digest, hashes);
     CREATE TEMP TABLE removals (job, at)"""
 
-# The last attempt of each share. A retry that gave way left the failure before it standing.
+# How the last attempt of each share ended. A retry that was skipped or replaced counts as the
+# failure before it, unless it was cancelled.
 _ENDINGS = """
     SELECT ended_at, CASE
         WHEN attempt > 1 AND (state = 'skipped' AND reason NOT LIKE '%"cancelled: %'
             OR reason LIKE '%"replaced by run %') THEN 'failed'
         ELSE state END AS ending
     FROM runs WHERE (id = slots.id OR slot = slots.id AND slot != id) AND retry_at IS NULL"""
-# A slot whose last attempt has been pruned is over, with no outcome.
+# A slot's outcome is its worst ending. One whose last attempt has been pruned is over, with none.
 _WORST_FIRST = "queued running failed timed_out interrupted missed killed skipped succeeded"
 _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
     UPDATE slots SET
@@ -118,16 +136,16 @@ _COUNT_SHARES_OF_SEVERAL_RUNS = f"""
 
 
 def create_views(db: sqlite3.Connection) -> None:
-    """Create the views. In these, a slot of several shares has its first one's outcome."""
+    """Show the old tables as today's. Here a slot of several shares has its first one's outcome."""
     for name, query in _VIEWS.items():
-        db.execute(f"CREATE TEMP VIEW {name} AS {_from(query, 'runs', 'notes')}")
+        db.execute(f"CREATE TEMP VIEW {name} AS {_with_tables(query, 'runs', 'notes')}")
     schema.execute_all(db, _EMPTY_TABLES)
     added = "'{}' AS sources, '[]' AS left_out"
     db.execute(f"CREATE TEMP VIEW jobs AS SELECT *, {added} FROM main.jobs")
 
 
 def rewrite(db: sqlite3.Connection) -> list[JobState]:
-    """Rewrite the tables, and return the job states that are left to store."""
+    """Rewrite the tables, and return the converted job states, which the caller must store."""
     db.execute("ALTER TABLE runs RENAME TO old_runs")
     db.execute("ALTER TABLE notes RENAME TO old_notes")
     db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
@@ -135,7 +153,8 @@ def rewrite(db: sqlite3.Connection) -> list[JobState]:
     db.execute("UPDATE jobs SET sources = '{}', left_out = '[]'")
     schema.execute_all(db, schema.HISTORY_TABLES)
     for name, query in _VIEWS.items():
-        db.execute(f"INSERT INTO {name} {_from(query, 'old_runs', 'old_notes')}")
+        db.execute(f"INSERT INTO {name} {_with_tables(query, 'old_runs', 'old_notes')}")
+    # The index `failing` is on the old `standings`, and its name is needed for the new one.
     schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP INDEX failing")
     schema.execute_all(db, schema.HISTORY_INDEXES)
     db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
@@ -145,5 +164,6 @@ def rewrite(db: sqlite3.Connection) -> list[JobState]:
     return job_states
 
 
-def _from(query: str, runs: str, notes: str) -> str:
+def _with_tables(query: str, runs: str, notes: str) -> str:
+    """Return the query with the old tables' present names filled in."""
     return query.replace("{runs}", runs).replace("{notes}", notes)

@@ -1,4 +1,9 @@
-"""Version 2, of pycron 0.2. Its slots carried journeys, and its joins held endings."""
+"""Reading and rewriting a journal of version 2, from pycron 0.2.
+
+Its runs are as today's. Its slots lack the counts of how their shards or nodes ended, and have a
+`journey` instead, which says what rerun a slot is part of. In the SQL here, `{slots}` stands for
+the old table, which a rewrite renames.
+"""
 
 import sqlite3
 
@@ -13,9 +18,11 @@ OPEN_JOURNEYS = """
     SELECT scheduled_at, cause, journey FROM main.slots
     WHERE id IN (SELECT slot FROM runs WHERE ended_at IS NULL)"""
 
+# Only reasons with these two codes can need a new one, so the rest save a call to Python.
 _MAY_CHANGE = "(instr(reason, 'stopped_by') OR instr(reason, 'uncoded'))"
 _REASON = f"CASE WHEN {_MAY_CHANGE} THEN convert_reason(reason) ELSE reason END"
 _SHARES = ", ".join(f"{sql} AS {name}" for name, sql in common.SHARES_BY_RUNS.items())
+# The columns that do not change, on either side of `reason`.
 _BEFORE_REASON = (
     "id, job, scheduled_at, cause, task, digest, is_pinged, shortfalls, outcome, ended_at"
 )
@@ -30,15 +37,17 @@ _SLOTS = f"""
 
 
 def create_views(db: sqlite3.Connection) -> None:
+    """Show the old slots and notes as today's."""
     db.execute(f"CREATE TEMP VIEW slots AS {_SLOTS.replace('{slots}', 'slots')}")
     db.execute("CREATE TEMP VIEW notes AS SELECT *, NULL AS run FROM main.notes")
 
 
 def rewrite(db: sqlite3.Connection) -> list[JobState]:
-    """Rewrite the tables, and return the job states that are left to store. Runs stay in place."""
+    """Rewrite the tables, and return the converted job states, which the caller must store."""
     job_states = common.read_job_states(db, JOB_STATES, common.by_name(db, OPEN_JOURNEYS))
     db.execute("DROP TABLE job_states")
     db.execute("ALTER TABLE notes ADD COLUMN run INTEGER")
+    # These have a new definition today, and `HISTORY_INDEXES` makes them again.
     for index in ("failures", "failures_by_job", "failures_by_end"):
         db.execute(f"DROP INDEX {index}")
     db.execute("ALTER TABLE slots RENAME TO old_slots")
