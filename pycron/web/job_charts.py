@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pycron.client.queries.history import MENDED, OPEN
 from pycron.client.queries.pipeline import Step
-from pycron.client.queries.runs import RunView
+from pycron.client.queries.runs import GUARD_SAID_NO, SUSPECT, RunView
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED
 from pycron.schedule.zones import Zone
 
@@ -16,10 +16,11 @@ from pycron.schedule.zones import Zone
 SIGNS: dict[str, str] = {
     **dict.fromkeys(FAILURES, "✕"),
     MISSED: "!",
+    SUSPECT: "?",
     KILLED: "■",
     MENDED: "↻",
     SUCCEEDED: "✓",
-    SKIPPED: "–",
+    **dict.fromkeys((SKIPPED, GUARD_SAID_NO), "–"),
     **dict.fromkeys((OPEN, "running", "queued"), "…"),
 }
 _WORDS = {MENDED: "failed, then succeeded when rerun", OPEN: "not ended"}
@@ -65,7 +66,7 @@ def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
         )
         for at, took, run in ended
     ]
-    points.sort(key=lambda point: (point.run.state in FAILURES, point.run.state != SUCCEEDED))
+    points.sort(key=lambda point: (point.run.state in FAILURES, point.run.verdict != SUCCEEDED))
     shape = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
     ticks = [zone.local(first + span * part).strftime(shape) for part in (0, 0.5, 1)]
     failures = sum(run.state in FAILURES for _, _, run in ended)
@@ -165,6 +166,7 @@ def _path(source: Box, target: Box) -> str:
     """Return the SVG path of an arrow between two boxes.
 
     An arrow that passes a column runs between its rows, or it would seem to join a box there.
+    It gets between them in half a gap, which keeps it clear of the arrowheads at that column.
     """
     x, y = source.x + _BOX_WIDTH, source.y + _BOX_HEIGHT // 2
     end_y = target.y + _BOX_HEIGHT // 2
@@ -172,10 +174,11 @@ def _path(source: Box, target: Box) -> str:
     if last_gap <= x:
         return f"M{x} {y} {_bend(x, y, end_y)}"
     lane = target.y - _ROW_GAP // 2
-    return f"M{x} {y} {_bend(x, y, lane)} H{last_gap} {_bend(last_gap, lane, end_y)}"
+    into_lane = _bend(x, y, lane, width=_COLUMN_GAP // 2)
+    return f"M{x} {y} {into_lane} H{last_gap} {_bend(last_gap, lane, end_y)}"
 
 
-def _bend(x: int, y: int, end_y: int) -> str:
-    """Return the SVG curve that crosses the gap between two columns."""
-    middle = x + _COLUMN_GAP // 2
-    return f"C{middle} {y} {middle} {end_y} {x + _COLUMN_GAP} {end_y}"
+def _bend(x: int, y: int, end_y: int, width: int = _COLUMN_GAP) -> str:
+    """Return the SVG curve that goes right by `width`, and from `y` to `end_y`."""
+    middle = x + width // 2
+    return f"C{middle} {y} {middle} {end_y} {x + width} {end_y}"

@@ -7,8 +7,10 @@ client has no such advice, none stands out.
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from pycron.client.connection import Connection
 from pycron.client.queries.concerns import ConcernView
-from pycron.client.queries.owed import OwedWork
+from pycron.client.queries.owed import OwedWork, some_of
+from pycron.client.queries.pipeline import dependants_of
 from pycron.model.settling import Settlement
 from pycron.schedule.zones import Zone
 from pycron.text import listing, plural
@@ -24,7 +26,7 @@ class Remedy(NamedTuple):
     stands_out: bool = False
 
 
-def for_concern(concern: ConcernView) -> list[Remedy]:
+def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
     """Return the buttons that deal with a concern, the advised one first."""
     job = concern.job
     if job and concern.teaching_command():
@@ -32,14 +34,18 @@ def for_concern(concern: ConcernView) -> list[Remedy]:
         lesson = listing(concern.stored.lesson.in_words)
         question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."
         return [Remedy("Accept as normal", _path(job, "ack", normal="1"), question, f"for {job}")]
-    return for_owed(job, concern.owed, concern.zone) if job else []
+    return for_owed(connection, job, concern.owed, concern.zone) if job else []
 
 
-def for_owed(job: str, owed: OwedWork, zone: Zone) -> list[Remedy]:
+def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> list[Remedy]:
     """Return the buttons that run a job's owed slots and give them up, the advised one first."""
     if not owed.slots:
         return []
     question = f"Give up the {plural(owed.slots, 'slot')} that {job} owes, and run nothing?"
+    dependants = dependants_of(connection, job)
+    if dependants:
+        question += f" Any slots that it held up in {some_of(dependants)} stay owed,"
+        question += " and will show as late."
     let_go = Remedy("Let go", _path(job, "ack", let_go="1"), question, f"of what {job} owes")
     if owed.settlement and owed.settlement.order == "let-go":
         return [let_go._replace(stands_out=True)]

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from pycron.client.queries.runs import SUSPECT
 from pycron.client.queries.timeline import PLANNED, Lane, Timeline
 from pycron.model.filters import Timing
 from pycron.model.run import FAILURES, MISSED, SKIPPED
@@ -13,9 +14,9 @@ from pycron.text import plural
 
 _THINNEST = 0.45
 _TICK_GAPS = 900, 1800, 3600, 2 * 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400
-_MOST_TICKS = 8
+_MOST_TICKS = 8  # so the widest gap serves for 16 days, and the page draws under 10
 # Height as well as colour tells the states apart.
-_HEIGHTS: dict[str, int] = {**dict.fromkeys(FAILURES, 88), MISSED: 64, SKIPPED: 18}
+_HEIGHTS: dict[str, int] = {**dict.fromkeys(FAILURES, 88), MISSED: 64, SUSPECT: 52, SKIPPED: 18}
 _USUAL_HEIGHT = 40
 _LOWEST_LOAD = 3
 _FAILURE_BAND = 20
@@ -86,7 +87,7 @@ class Chart:
             x = min(self._x(begin), 100 - width)
             height = _HEIGHTS.get(state, _USUAL_HEIGHT)
             path = f"/runs/{run}" if run else job_path
-            is_trouble = state in FAILURES or state == MISSED
+            is_trouble = state in FAILURES or state in (MISSED, SUSPECT)
             yield Bar(x, width, 50 - height // 2, height, state, title, path, is_trouble)
 
     def load(self) -> Iterator[Bar]:

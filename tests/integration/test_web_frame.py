@@ -33,7 +33,7 @@ def test_the_first_page_tells_of_the_night_and_holds_still_under_the_pointer(box
     site.json("/api/jobs/mended/trigger", "POST")
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(site.link)
-    expect(page.locator("h1")).to_have_text("1 open concern")
+    expect(page.locator("h1")).to_have_text("1 concern")
     expect(page.locator("#recent")).to_contain_text("mended")
     expect(page.locator("#jobs tr", has_text="again")).to_contain_text("retrying")
     ack = page.get_by_role("button", name="Acknowledge broken")

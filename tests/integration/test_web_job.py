@@ -180,3 +180,32 @@ def test_missed_slots_can_be_run_from_their_page(box, page):
     page.go_back()
     page.locator("button.primary", has_text="Run the last slot").press("Enter")
     expect(page.locator("h1")).to_contain_text("succeeded")
+
+
+def test_a_waiting_slot_gives_its_reason_once(box, page):
+    site = Site(box, crontab=entry("again", "@reboot", "exit 1", "retries=1 retry-delay=20m"))
+    sign_in(page, site, "/jobs/again")
+    expect(page.locator(".job-steps")).to_contain_text("waiting to retry")
+    assert page.locator(".job-steps").inner_text().count("waiting to retry") == 1
+
+
+def test_let_go_warns_of_what_followers_still_owe(box, page):
+    sign_in(page, broken_fork(box), "/jobs/total")
+    let_go = page.get_by_role("button", name="Let go")
+    expect(let_go).to_have_attribute("data-confirm", re.compile("held up in report .* late"))
+    page.goto(page.url.replace("total", "report"))
+    expect(let_go).to_have_attribute("data-confirm", re.compile(r"run nothing\?$"))
+
+
+def test_a_line_that_passes_a_step_keeps_clear_of_its_arrowhead(box, page):
+    crontab = entry("a", "@manual", "true") + entry("stock", "@manual", "true")
+    crontab += entry("b", "@after a", "true") + entry("c", "@after b", "true", "needs=stock")
+    sign_in(page, Site(box, crontab=crontab), "/jobs/b")
+    nearest = page.evaluate("""() => {
+      const line = document.querySelector("path.needs");
+      const step = document.querySelector(".job-pipeline [aria-current] rect").getBBox();
+      const away = ({ x, y }) => Math.hypot(x - step.x, y - step.y - step.height / 2);
+      const length = line.getTotalLength();
+      return Math.min(...Array.from({ length }, (_, at) => away(line.getPointAtLength(at))));
+    }""")
+    assert nearest > 25

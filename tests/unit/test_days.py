@@ -6,6 +6,7 @@ from pycron.client.queries.history import by_day
 from pycron.config.dialects import get_dialect
 from pycron.journal import schema
 from pycron.journal.reader import Journal
+from pycron.model.reason import Why
 from pycron.schedule.parse import parse_schedule
 from pycron.schedule.zones import get_zone
 
@@ -20,7 +21,7 @@ def counted(trigger):
     """Hourly slots were missed over the night that the clocks went on, and one was made up."""
     db = schema.open_empty()
     slot = "INSERT INTO slots (id, job, scheduled_at, outcome, reason, size, until) VALUES "
-    db.execute(slot + "(1, 'a', ?, 'missed', 'down', 27, ?)", (at(28, 22), at(30, 1)))
+    db.execute(slot + "(1, 'a', ?, 'missed', ?, 27, ?)", (at(28, 22), Why.DOWN(), at(30, 1)))
     db.execute(slot + "(2, 'a', ?, 'succeeded', NULL, 1, NULL)", (at(30, 0),))
     run = "INSERT INTO runs (id, slot, job, scheduled_at, state) VALUES (2, 2, 'a', ?, 'succeeded')"
     db.execute(run, (at(30, 0),))

@@ -158,5 +158,5 @@ def _row(view: JobView) -> list[Cell | str]:
         "-" if view.next is None else relative(view.next, view.now),
         last_run,
         Cell(letters, painted=painted),
-        percent(view.success_rate),
+        percent(view.shown_success_rate),
     ]

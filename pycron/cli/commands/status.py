@@ -110,12 +110,7 @@ def _which_scheduler(connection: Connection) -> str:
 
 def _print_concerns(connection: Connection, found: Status, more_flags: Sequence[str]) -> None:
     """Print the first few open concerns in full, and count the rest by kind."""
-    concerns = found.concerns
-    quiet = sum(each.is_quiet for each in concerns)
-    title = plural(len(concerns), "concern")
-    if quiet:
-        title += f", {quiet:,} quiet"
-    print("\n" + paint(title if concerns else "No open concerns", "bold"))
+    print("\n" + paint(found.concern_count, "bold"))
     rows = found.rows
     for row in rows[:_MOST_CONCERNS]:
         if len(row) == 1:

@@ -55,12 +55,14 @@ def load_error_notice(connection: Connection) -> str | None:
     scheduler = connection.scheduler
     if not scheduler.errors:
         return None
+    if not connection.is_live():
+        return "Before it stopped, the scheduler found these errors in its files."
     since_start = Period(scheduler.started_at or 0)
     refusals = connection.journal.periods.notes(since_start, topics=[Topic.REFUSED])
     is_refused = any(scheduler.errors[0] in note.text for _, note in refusals)
-    if is_refused and connection.is_live():
+    if is_refused:
         return "An edit is not loaded, and the last good version still runs."
-    return "What has an error is not loaded."
+    return "Lines or files that have an error are not loaded."
 
 
 def lag_notice(connection: Connection) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.owed import NOTHING_OWED, HeldUp, Ledgers, OwedWork, command_for
+from pycron.client.queries.runs import GUARD_SAID_NO
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.model.concern import Concern, Trouble
@@ -35,6 +36,11 @@ class ConcernView(NamedTuple):
     @property
     def kind(self) -> str:
         return self.stored.kind
+
+    @property
+    def label(self) -> str:
+        """Return its kind, except that a guard's no is not called failing."""
+        return GUARD_SAID_NO if self.stored.is_guard else self.kind
 
     @property
     def job(self) -> str | None:

@@ -16,7 +16,7 @@ from pycron.client.queries import pipeline
 from pycron.client.queries.jobs import view_job
 from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
 from pycron.client.queries.pruned import pruned
-from pycron.client.queries.runs import RunView, view_of
+from pycron.client.queries.runs import SUSPECT, RunView, latest_results, verdict_of, view_of
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
 from pycron.model.changes import describe_changes
@@ -34,6 +34,7 @@ _OWED_STRETCHES_LISTED = 5
 MENDED = "mended"  # it failed, and succeeded when it was run again
 OPEN = "open"
 _MOST_SLOTS = 5000
+_RUNS_SEARCHED_FOR_SUSPECTS = 1000
 _LONGEST_SPLIT = 400  # days
 
 
@@ -147,6 +148,9 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
     """Count a job's slots by day and outcome. A slot counts once, with its latest outcome."""
     slots = journal.slots.outcomes(name, _MOST_SLOTS)
     latest = _latest_outcomes(slots)
+    for at in _suspect_slots(journal, name):
+        if latest.get(at) in (SUCCEEDED, MENDED):
+            latest[at] = SUSPECT
     days: dict[date, Counter[str]] = defaultdict(Counter)
     for at, outcome in latest.items():
         days[zone.local(at).date()][outcome] += 1
@@ -163,6 +167,14 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
     is_cut_off = len(slots) == _MOST_SLOTS
     is_partial = is_cut_off or pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
     return Days(dict(days), is_partial)
+
+
+def _suspect_slots(journal: Journal, name: str) -> set[float]:
+    """Return the times of a job's latest slots that have a suspect run, and no rerun after it."""
+    runs = latest_results(journal, name, _RUNS_SEARCHED_FOR_SUSPECTS)
+    last_slot_ids = {run.scheduled_at: run.slot for run in runs}
+    suspects = (run for run in runs if verdict_of(run) == SUSPECT)
+    return {run.scheduled_at for run in suspects if run.slot == last_slot_ids[run.scheduled_at]}
 
 
 def _latest_outcomes(records: Iterable[tuple[float, str | None]]) -> dict[float, str]:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from pycron.client.connection import Connection
 from pycron.client.queries.concerns import ConcernView, view_concerns
 from pycron.client.queries.owed import Ledgers
-from pycron.client.queries.runs import RunView, view_of
+from pycron.client.queries.ranking import failing_jobs, guard_said_no, trouble_first, with_renamed
+from pycron.client.queries.runs import RunView, latest_results, verdict_of, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
 from pycron.model.concern import Trouble
@@ -148,13 +149,13 @@ class JobView(NamedTuple):
     def conditions(self) -> list[str]:
         """List the job's states and the kinds of its concerns. A problem replaces "idle"."""
         states = self.states
-        kinds = [concern.kind for concern in self.concerns]
+        kinds = [concern.label for concern in self.concerns]
         if states != ["idle"]:
             return states + kinds
         # For an idle job its own results decide on "failing", whether or not a concern is open.
         problems = [kind for kind in kinds if kind != Trouble.FAILING]
         was_interrupted = self.last is not None and self.last.state == INTERRUPTED
-        if self.failures_in_a_row or was_interrupted:
+        if self.is_failing or was_interrupted:
             problems.insert(0, "failing")
         return problems or states
 
@@ -174,6 +175,15 @@ class JobView(NamedTuple):
     @property
     def success_rate(self) -> float | None:
         return success_rate(self.stored)
+
+    @property
+    def shown_success_rate(self) -> float | None:
+        """Return the success rate, or None while its guard says no, as each no lowers the rate."""
+        return None if guard_said_no(self.stored) else self.success_rate
+
+    @property
+    def is_failing(self) -> bool:
+        return self.failures_in_a_row > 0 and not guard_said_no(self.stored)
 
     @property
     def totals(self) -> dict[str, int]:
@@ -373,13 +383,33 @@ def count_jobs_and_runs(connection: Connection) -> Counts:
     live = journal.open_counts()
     return Counts(
         jobs=journal.jobs.count(),
-        failing=journal.jobs.failing_count(),
+        failing=len(failing_jobs(journal)),
         running=live[RUNNING],
         queued=live[QUEUED],
     )
 
 
 def job_page(connection: Connection, search: str, offset: int, limit: int) -> JobPage:
-    """Return a page of the jobs that match, with the failing ones first."""
-    listings, total = connection.journal.jobs.failing_first(search, offset, limit)
-    return JobPage(jobs=view_jobs(connection, listings), total=total)
+    """Return a page of the jobs that match, with those in trouble first."""
+    journal = connection.journal
+    found = [job.name for job in journal.jobs.find(search)] if search else journal.jobs.names()
+    names = trouble_first(journal, with_renamed(journal, found, search))
+    jobs = view_named_jobs(connection, names[offset : offset + limit])
+    return JobPage(jobs=jobs, total=len(names))
+
+
+def recent_verdicts(connection: Connection, job: JobView) -> list[str]:
+    """Return `job.recent`, with each state replaced by the verdict of its run, if that is kept.
+
+    The stored letters name no runs. So the last success among them is matched with the last run
+    that succeeded, the one before with the one before, and likewise for each state.
+    """
+    verdicts_by_state: dict[str, list[str]] = defaultdict(list)
+    # Open runs and trials have no letter, so read a few more.
+    for run in latest_results(connection.journal, job.name, len(job.letters) + 10):
+        verdicts_by_state[run.state].append(verdict_of(run))
+    newest_first = []
+    for state in reversed(job.recent):
+        unmatched = verdicts_by_state[state]
+        newest_first.append(unmatched.pop() if unmatched else state)
+    return newest_first[::-1]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.queries.runs import RunView, view_of
+from pycron.client.queries.runs import RunView, verdict_of, view_of
 from pycron.client.queries.standings import slot_at
 from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
@@ -48,13 +48,19 @@ class SlotView(NamedTuple):
     at: float | None
     steps: Sequence[Step]  # each with its last run for that slot
     unlisted: int
-    nearby: list[tuple[float, str | None]]  # times, oldest first, with the job's own outcomes
+    nearby: list[tuple[float, str | None]]  # times, oldest first, with the job's own verdicts
 
 
 def graph_of(journal: Journal) -> Graph:
     """Build the graph of the loaded jobs. Without a pipeline, it costs one query."""
     linked = journal.jobs.linked()
     return Graph.of_listings(linked, journal.jobs.names() if linked else ())
+
+
+def dependants_of(connection: Connection, name: str) -> list[str]:
+    """List the jobs that follow or need this one."""
+    graph = graph_of(connection.journal)
+    return list(dict.fromkeys([*graph.followers(name), *graph.needers(name)]))
 
 
 def tree_around(connection: Connection, name: str) -> Tree:
@@ -83,7 +89,11 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     tree = _tree(connection, graph, name, lambda job: _last_run(journal, job, chosen))
     if chosen is None and len(tree.steps) == 1:
         return None
-    nearby = [(each, own.get(each)) for each in _times_around(times, chosen or 0)]
+    nearby = []
+    for each in _times_around(times, chosen or 0):
+        outcome = own.get(each)
+        run = _last_run(journal, name, each)
+        nearby.append((each, verdict_of(run) if run and run.state == outcome else outcome))
     return SlotView(chosen, tree.steps, tree.unlisted, nearby)
 
 
@@ -109,7 +119,10 @@ def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
 
 
 def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
-    """Pick the run to show for a slot: one that is still going, or one that decided its outcome."""
+    """Pick the run to show for a slot: one that is still going, or one that decided its outcome.
+
+    Of several shards that succeeded, a suspect one is picked.
+    """
     slot = None if at is None else slot_at(journal, name, at)
     if slot is None:
         return None
@@ -117,7 +130,12 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
     return max(
         runs,
-        key=lambda run: (run.ended_at is None, run.state == slot.outcome, run.id),
+        key=lambda run: (
+            run.ended_at is None,
+            run.state == slot.outcome,
+            bool(run.warning),
+            run.id,
+        ),
         default=None,
     )
 

@@ -2,6 +2,7 @@
 
 A slot is one time at which a job was due. Its runs are its shards, retries and reruns. A replay is
 a rerun or a backfill. A task is a one-off command, and a trial is a test run of a job.
+A guard is a command's own check of whether it should run.
 """
 
 import json
@@ -16,6 +17,7 @@ from pycron.model.history import Entry, describe_doubt, describe_ending, describ
 from pycron.model.ledger import Values
 from pycron.model.reason import Why
 from pycron.model.run import (
+    FAILED,
     FOREVER,
     NO_RUN,
     OPEN,
@@ -32,6 +34,25 @@ from pycron.schedule.zones import Zone
 
 _MAX_RUNS = 100
 _NOTABLY_LATE = 60  # seconds
+# The verdicts that are not states.
+SUSPECT = "suspect"
+GUARD_SAID_NO = "guard said no"
+
+
+def verdict_of(run: Run) -> str:
+    """Return a run's state, unless that would mislead: a success in doubt, or a guard's no."""
+    if run.state is SUCCEEDED and run.warning:
+        return SUSPECT
+    if run.state is FAILED and run.failed_at_guard:
+        return GUARD_SAID_NO
+    return run.state
+
+
+def latest_results(journal: Journal, job: str, limit: int) -> list[Run]:
+    """Return those of a job's latest `limit` runs that have ended and are no trials, by ending."""
+    runs = islice(journal.history(job, page=limit), limit)
+    ended = [run for run in runs if run.ended_at and not run.is_trial]
+    return sorted(ended, key=lambda run: (run.ended_at, run.id))
 
 
 class RunView:
@@ -74,6 +95,10 @@ class RunView:
     @property
     def is_open(self) -> bool:
         return self.state in OPEN
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.stored)
 
     @property
     def is_task(self) -> bool:

@@ -21,6 +21,7 @@ from pycron.model.filters import Period
 from pycron.model.history import Topic, describe_outcome
 from pycron.model.run import FOREVER, MISSED, TASKS_LABEL, Run
 from pycron.schedule.zones import Zone
+from pycron.text import plural
 
 _BAD_NEWS = (Topic.CONCERN, Topic.CRASHED, Topic.JOURNAL_LOST, Topic.ALERT_FAILED)
 
@@ -77,6 +78,17 @@ class Status(NamedTuple):
         """Say whether a concern is not quiet, or the scheduler is unhealthy or not running."""
         is_loud = any(not concern.is_quiet for concern in self.concerns)
         return is_loud or bool(self.health.problems) or not self.is_running
+
+    @property
+    def concern_count(self) -> str:
+        """Return words such as "16 concerns, and 2 quiet ones"."""
+        quiet = sum(concern.is_quiet for concern in self.concerns)
+        loud = len(self.concerns) - quiet
+        if loud and quiet:
+            return f"{plural(loud, 'concern')}, and {plural(quiet, 'quiet one')}"
+        if quiet:
+            return plural(quiet, "quiet concern")
+        return plural(loud, "concern") if loud else "No open concerns"
 
     @property
     def rows(self) -> list[list[ConcernView]]:
@@ -166,10 +178,9 @@ def _setbacks(
 
     # Each open concern may hide one setback, so read that many more.
     most = enough + len(still_open) + 1 if enough else enough
-    found = [
-        *_setbacks_in_runs(journal, since, most),
-        *_setbacks_in_notes(journal, since, concerns),
-    ]
+    found = list(_setbacks_in_runs(journal, since, most))
+    jobs_with_misses = {each.job for each in found if each.kind is Mishap.MISSED}
+    found += _setbacks_in_notes(journal, since, concerns, jobs_with_misses)
     recent = [each for each in found if not has_open_concern(each)]
     return sorted(recent, key=lambda each: -each.at)
 
@@ -199,9 +210,12 @@ def _setbacks_in_runs(journal: Journal, since: float, most: int | None) -> Itera
 
 
 def _setbacks_in_notes(
-    journal: Journal, since: float, concerns: list[ConcernView]
+    journal: Journal, since: float, concerns: list[ConcernView], jobs_with_misses: set[str | None]
 ) -> list[Setback]:
-    """Return the setbacks that the journal's notes record, one for each kind and job."""
+    """Return the setbacks that the journal's notes record, one for each kind and job.
+
+    The missed slots of `jobs_with_misses` are listed already, so they do not count again as late.
+    """
     latest: dict[tuple[Trouble | Topic, str], Setback] = {}
     open_faults = {each.reason for each in concerns if each.job is None}
     for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):
@@ -214,10 +228,17 @@ def _setbacks_in_notes(
             reason = note.text
         if kind is Trouble.FAILING or reason in open_faults:  # failures are counted from the runs
             continue
+        if kind is Trouble.LATE and note.job in jobs_with_misses and _was_missed(journal, note.run):
+            continue
         earlier = latest.get((kind, note.job))
         times = earlier.times + 1 if earlier else 1
         latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason, note.run)
     return [_without_pruned_run(journal, each) for each in latest.values()]
+
+
+def _was_missed(journal: Journal, run_id: int | None) -> bool:
+    run = journal.run(run_id) if run_id else None
+    return run is not None and run.state is MISSED
 
 
 def _without_pruned_run(journal: Journal, setback: Setback) -> Setback:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.queries.jobs import JobView, view_jobs, view_named_jobs
+from pycron.client.queries.ranking import trouble_first, with_renamed
+from pycron.client.queries.runs import SUSPECT, latest_results, verdict_of
 from pycron.journal.reader import Journal
 from pycron.journal.timeline import Buckets, Stretch
 from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run
@@ -21,7 +23,8 @@ _COMING_BUCKETS = 20
 # With more, working out every job's coming slots would take seconds at each refresh.
 _MAX_JOBS_PLANNED = 100
 _SOONEST = 8
-_PAINTING_ORDER = {PLANNED: 0, SUCCEEDED: 1, MISSED: 3} | dict.fromkeys(FAILURES, 4)
+_RUNS_SEARCHED_FOR_SUSPECTS = 100  # of each job
+_PAINTING_ORDER = {PLANNED: 0, SUCCEEDED: 1, SUSPECT: 3, MISSED: 3} | dict.fromkeys(FAILURES, 4)
 
 
 class Lane(NamedTuple):
@@ -78,15 +81,17 @@ def read_timeline(
     now = time.time()
     buckets = buckets_around(now, hours)
     open_runs = journal.open_runs()
-    cut_short = [run.job for run in open_runs if run.state in FAILURES]
-    names = journal.timeline.troubled_first(buckets.start, cut_short, search, offset, limit)
+    # Jobs that failed or missed a slot in this time come next after those in trouble now.
+    found = journal.timeline.troubled_first(buckets.start, (), search, offset=0, limit=-1)
+    names = trouble_first(journal, with_renamed(journal, found, search))
+    jobs = view_named_jobs(connection, names[offset : offset + limit])
     soonest = view_named_jobs(connection, journal.timeline.soonest(now, _SOONEST))
     return Timeline(
         buckets=buckets,
         now=now,
         load=_load(connection, buckets, open_runs, now),
-        lanes=list(_lanes(journal, view_named_jobs(connection, names), buckets, now)),
-        total=journal.jobs.failing_first(search, 0, 0)[1] if search else journal.jobs.count(),
+        lanes=list(_lanes(journal, jobs, buckets, now)),
+        total=len(names),
         soonest=sorted((job for job in soonest if job.next), key=lambda job: job.next or 0),
     )
 
@@ -155,8 +160,17 @@ def _lanes(
     for job in jobs:
         under_way = [_stretch_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
         stretches = [*past.get(job.name, ()), *under_way, *_planned(job, buckets)]
+        stretches += _suspect_stretches(journal, job.name, buckets)
         stretches.sort(key=lambda each: (_PAINTING_ORDER.get(each.state, 2), each.begin))
         yield Lane(job=job, stretches=stretches)
+
+
+def _suspect_stretches(journal: Journal, name: str, buckets: Buckets) -> Iterator[Stretch]:
+    """Yield a stretch for each of a job's latest suspect runs, to be drawn over its success."""
+    for run in latest_results(journal, name, _RUNS_SEARCHED_FOR_SUSPECTS):
+        end = run.ended_at or 0
+        if verdict_of(run) == SUSPECT and end >= buckets.start:
+            yield Stretch(SUSPECT, run.started_at or end, end, run=run.id)
 
 
 def _stretch_so_far(run: Run, now: float) -> Stretch:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from datetime import date
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -53,8 +54,8 @@ def _job(request: Request, connection: Connection) -> dict[str, Any]:
         "query": request.query_params,
         "owed": owed,
         "latest_owed": history.latest_owed(),
-        "owed_remedies": remedies.for_owed(name, owed, zone),
-        "remedies_for": remedies.for_concern,
+        "owed_remedies": remedies.for_owed(connection, name, owed, zone),
+        "remedies_for": partial(remedies.for_concern, connection),
         "changes": history.changes(),
         "signs": job_charts.SIGNS,
         "stats": None if is_task else job_stats(connection, job or name),

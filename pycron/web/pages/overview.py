@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import count_jobs_and_runs, job_page
+from pycron.client.queries.jobs import count_jobs_and_runs, job_page, recent_verdicts
 from pycron.client.queries.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
@@ -33,7 +33,8 @@ def _overview(request: Request, connection: Connection) -> dict[str, Any]:
         "report": read_status(connection, time.time() - DAY, request.state.contact, _MANY),
         "most": _MANY if number(request, "all", 0, 1) else _FEW,
         "many": _MANY,
-        "remedies_for": remedies.for_concern,
+        "remedies_for": partial(remedies.for_concern, connection),
+        "recent_verdicts": partial(recent_verdicts, connection),
         "tasks_label": TASKS_LABEL,
     }
 

@@ -66,6 +66,7 @@ _templates.filters.update(
     capital=_capital,
     prose=_prose,
     sentence=lambda text: one_line(_capital(text)).replace("`", ""),
+    css_class=lambda verdict: verdict.replace(" ", "-"),
     segment=lambda name: quote(name, safe=""),
 )
 

@@ -201,6 +201,13 @@ document.addEventListener("input", (event) => {
   refresh(true);
 });
 
+// A search's results are there already, so Enter only brings them into view.
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches("[data-instant][role=search]")) return;
+  event.preventDefault();
+  event.target.scrollIntoView();
+});
+
 document.getElementById("dismiss").addEventListener("click", dismissMessage);
 
 document.addEventListener("keydown", (event) => {

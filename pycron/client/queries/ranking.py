@@ -1,0 +1,47 @@
+"""Searches the loaded jobs for the dashboard's lists, and puts those in trouble first.
+
+A job's streak is its failures in a row. A guard is a command's own check of whether it should run.
+When it says no, the run is stored as failed, but the job is not in trouble.
+"""
+
+from collections.abc import Sequence
+
+from pycron.journal.reader import Journal
+from pycron.model.run import FAILURES
+from pycron.model.state import JobState
+
+_MOST_FORMER_NAMES = 20
+
+
+def guard_said_no(job_state: JobState) -> bool:
+    """Say whether the job's latest failure was only its guard's no, with no real one still open."""
+    return any(concern.is_guard and concern.is_open for concern in job_state.concerns)
+
+
+def failing_jobs(journal: Journal) -> set[str]:
+    """Return the loaded jobs that have a streak, except those whose guard said no."""
+    return {each.job for each in journal.failing() if not guard_said_no(each)}
+
+
+def with_renamed(journal: Journal, names: Sequence[str], search: str) -> list[str]:
+    """Add to a search's results the loaded jobs that once had a name that starts with its text."""
+    if not search:
+        return list(names)
+    jobs = journal.jobs
+    candidates = [search, *jobs.names_starting(search, _MOST_FORMER_NAMES)]
+    renamed = [name for name in map(jobs.current_name, candidates) if jobs.get(name)]
+    return list(dict.fromkeys([*names, *renamed]))  # without repeats
+
+
+def trouble_first(journal: Journal, names: Sequence[str]) -> list[str]:
+    """Sort jobs: the failing or retrying, then those with any other concern, then the rest.
+
+    Each group keeps the order that it had.
+    """
+    failing = failing_jobs(journal)
+    for run in journal.open_runs():
+        has_lost_its_scheduler = run.state in FAILURES
+        if (run.attempt > 1 or has_lost_its_scheduler) and not run.is_trial:
+            failing.add(run.job)
+    concerned = {concern.job for concern in journal.concerns() if not concern.is_guard}
+    return sorted(names, key=lambda name: 0 if name in failing else 1 if name in concerned else 2)
