@@ -1,4 +1,4 @@
-"""The scheduler starts `python -m pycron.web` for a request, with its orders on stdin."""
+"""Runs the server that the scheduler starts for a request, with its settings as JSON on stdin."""
 
 import json
 import os
@@ -20,20 +20,21 @@ def _end_with(parent: int) -> None:
 
 def main() -> None:
     """Serve on the sockets that the scheduler passed: its listener, then its first callers."""
-    orders = json.load(sys.stdin)
-    start_thread("parent", lambda: _end_with(orders["parent"]))
-    from pycron.web import app, on_demand
+    settings = json.load(sys.stdin)
+    start_thread("parent", lambda: _end_with(settings["parent"]))
+    from pycron.web import app, on_demand  # slow, so the parent is watched first
 
-    listener, *callers = (socket.socket(fileno=each) for each in orders["sockets"])
-    connection = Connection(orders["state_dir"])
+    listener, *callers = (socket.socket(fileno=each) for each in settings["sockets"])
+    connection = Connection(settings["state_dir"])
     dashboard = app.create_app(
         connection,
-        orders["token"],
-        orders["read_only"],
-        orders["web_path"],
-        orders.get("fleet"),
+        settings["token"],
+        settings["read_only"],
+        settings["web_path"],
+        settings.get("fleet"),
         is_in_scheduler=True,
     )
+    # uvicorn gets no sockets, since this server accepts for itself.
     on_demand.Server(app.configure(dashboard), listener, callers).run(sockets=[])
 
 

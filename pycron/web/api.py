@@ -1,4 +1,7 @@
-"""The JSON API, in the CLI's shapes. The pages' buttons use it too."""
+"""The JSON API, in the CLI's shapes. The pages' buttons use it too.
+
+Each handler does what the command of its name does, and returns what goes into the JSON.
+"""
 
 import contextlib
 import json
@@ -42,7 +45,8 @@ from pycron.schedule.zones import get_zone
 from pycron.units import parse_duration
 from pycron.web.parameters import RunFilters, flag, number
 
-# These choose the code that a shell, a loader or an interpreter runs, which the web may not do.
+_NO_LIMIT = 1 << 30
+# These variables choose what a shell, a loader or an interpreter runs, which the web may not do.
 _CHOOSES_CODE = re.compile(
     r"\w*PATH|HOME|SHELL|SHELLOPTS|ENV|IFS|PS4|ZDOTDIR|\w+_OPTIONS|\w+_OPTS"
     r"|(BASH|LD_|DYLD_|PYTHON|PERL|RUBY|GIT_)\w*"
@@ -50,8 +54,10 @@ _CHOOSES_CODE = re.compile(
 
 
 class JSONResponse(responses.JSONResponse):
+    """Sends JSON with all but ASCII escaped, since text may hold bytes that are not UTF-8."""
+
     def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()  # escaped, since text may hold bytes that are not UTF-8
+        return json.dumps(content).encode()
 
 
 def connection_for(request: Request) -> Connection:
@@ -96,7 +102,7 @@ def _job(request: Request, connection: Connection) -> Any:
 
 
 def _jobs(request: Request, connection: Connection) -> Any:
-    limit = number(request, "limit", 1 << 30)
+    limit = number(request, "limit", _NO_LIMIT)
     offset = number(request, "offset", 0)
     return [
         job.to_json()
@@ -109,15 +115,17 @@ def _stats(request: Request, connection: Connection) -> Any:
 
 
 def _runs(request: Request, connection: Connection) -> Any:
+    """List the latest `n` matching runs, oldest first, of the job in the path or else of all."""
     asked = RunFilters(request)
     limit = number(request, "n", 20, 1000)
-    wanted = asked.wanted(connection)
+    wanted = asked.to_filter(connection)
     if "name" in request.path_params:
         job = get_job(connection, request.path_params["name"])
         wanted = wanted._replace(job=job.name, is_prefix=False)
     runs: list[RunView] = []
     before: int | None = number(request, "before", NO_RUN)
-    while before and len(runs) < limit:  # a list cannot say, as a page does, that it stopped early
+    # `browse` may stop early. A JSON list has no way to say so, so go on to the end of history.
+    while before and len(runs) < limit:
         page = browse(connection, wanted, asked["q"], before, limit - len(runs))
         runs += page.runs
         before = page.older
@@ -138,6 +146,7 @@ def _queue(request: Request, connection: Connection) -> Any:
 
 
 def _trigger(request: Request, connection: Connection) -> Any:
+    """Start a run now. Refuse any variable in `env` that is known to choose what runs."""
     is_trial = flag(request, "trial")
     assignments = request.query_params.getlist("env")
     for assignment in assignments:
@@ -154,7 +163,7 @@ def _rerun_job(request: Request, connection: Connection) -> Any:
     return rerun_job(connection, request.path_params["name"], at, is_alone=only).to_json()
 
 
-def _rerun(request: Request, connection: Connection) -> Any:
+def _rerun_run(request: Request, connection: Connection) -> Any:
     only = flag(request, "only")
     run = get_run(connection, request.path_params["id"])
     return rerun(connection, run.stored, is_alone=only, is_awaited=False).to_json()
@@ -191,6 +200,8 @@ def _resume(request: Request, connection: Connection) -> Any:
     return resume_jobs(connection, request.path_params["name"]).to_json()
 
 
+# As with the flags of `pycron ack`: give up owed slots, accept a suspect run, or forget what was
+# accepted.
 _OTHER_ACKS: dict[str, Callable[[str], Order[Any]]] = {
     "let_go": LetGo,
     "normal": Teach,
@@ -213,9 +224,8 @@ def _status(request: Request, connection: Connection) -> Any:
     query = request.query_params
     if query.get("until"):
         raise UsageError("status is about now, so it takes no until", "ask /api/events")
-    return read_status(
-        connection, read_period(query.get("since") or "1d", None, connection.zone).since
-    ).to_json()
+    period = read_period(query.get("since") or "1d", None, connection.zone)
+    return read_status(connection, period.since).to_json()
 
 
 def _events(request: Request, connection: Connection) -> Any:
@@ -275,6 +285,7 @@ def _kill_run(request: Request, connection: Connection) -> Any:
 
 
 def _health(request: Request) -> Response:
+    """Answer with the scheduler's health. It builds its own response, to set the status."""
     with connection_for(request) as connection:
         found = check_health(connection)
     return JSONResponse(found.to_json(), 503 if found.problems else 200)
@@ -287,6 +298,7 @@ class _Route(Route):
     """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        # An escaped slash in the last segment shows that it is a name, and not a word like `stats`.
         ends_in_a_name = b"%2f" in scope["raw_path"].rpartition(b"/")[2].lower()
         expects_a_fixed_word = not self.path.endswith("}")
         if ends_in_a_name and expects_a_fixed_word:
@@ -304,13 +316,14 @@ def _route(method: str, path: str, answer: Callable[[Request, Connection], Any])
     return _Route(path, endpoint, methods=[method])
 
 
+# A name may hold slashes, so a job's longer paths must come before its bare one.
 ROUTES = [
     _route("POST", "/jobs/{name:path}/trigger", _trigger),
     _route("POST", "/jobs/{name:path}/pause", _pause),
     _route("POST", "/jobs/{name:path}/resume", _resume),
     _route("POST", "/jobs/{name:path}/kill", _kill),
     _route("POST", "/runs/{id:int}/kill", _kill_run),
-    _route("POST", "/runs/{id:int}/rerun", _rerun),
+    _route("POST", "/runs/{id:int}/rerun", _rerun_run),
     _route("POST", "/jobs/{name:path}/rerun", _rerun_job),
     _route("POST", "/jobs/{name:path}/backfill", _backfill),
     _route("POST", "/jobs/{name:path}/ack", _ack),

@@ -43,7 +43,8 @@ from pycron.web.pulse import Pulse
 from pycron.web.sleeping import SleepingServer
 
 _PAGES = (overview, timeline, queue, preview, job, run, runs, events, nodes, fleet)
-_MAX_FORM = 4096
+_MAX_FORM = 4096  # bytes
+# The HTTP status of each kind of error. Any other is a refusal by the scheduler, and gets a 409.
 _STATUSES = {
     NotFoundError: 404,
     UsageError: 400,
@@ -72,7 +73,7 @@ def create_app(
             *(route for page in _PAGES for route in page.ROUTES),
         ],
         middleware=[Middleware(Guard, keys=keys, read_only=read_only, root=root)],
-        exception_handlers={PycronError: _explain, HTTPException: _explain},
+        exception_handlers={PycronError: _error_response, HTTPException: _error_response},
     )
     app.state.connection = connection
     app.state.read_only = read_only
@@ -111,7 +112,7 @@ async def _read_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace")))
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
     """Answer with an error: as JSON for the API, and otherwise as a page."""
     if isinstance(error, PycronError):
         status, message, hint = _STATUSES.get(type(error), 409), error.message, error.hint
@@ -120,8 +121,9 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message, hint = error.status_code, error.detail, None
     if inner_path(request).startswith("/api"):
         return api.JSONResponse({"error": message, "hint": hint}, status)
-    may_pass = status > HTTPStatus.METHOD_NOT_ALLOWED  # it is no fault of the request's
-    return render(request, "error", status, message=message, hint=hint, may_pass=may_pass)
+    # The statuses up to 405 blame the request. Any other may pass, so its page keeps trying.
+    is_temporary = status > HTTPStatus.METHOD_NOT_ALLOWED
+    return render(request, "error", status, message=message, hint=hint, is_temporary=is_temporary)
 
 
 def serve(listener: socket.socket, app: Starlette) -> None:

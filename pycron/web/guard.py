@@ -1,4 +1,7 @@
-"""Decides who may use the dashboard: every request needs the token, and none may be cross-site."""
+"""Decides who may use the dashboard: every request needs the token, and none may be cross-site.
+
+The root is the path that the dashboard is served under, from --web-path. It is empty by default.
+"""
 
 import hmac
 from email.utils import formatdate
@@ -26,8 +29,9 @@ class Keys:
     def __init__(self, token: str) -> None:
         self._token = token.encode(errors="surrogateescape")
         # Cookies ignore ports, so another local server may see this one: it is not the token.
-        self._session = hmac.new(self._token, b"session", "sha256").hexdigest()
-        self._cookie = f"pycron_{hmac.new(self._token, b'name', 'sha256').hexdigest()[:8]}"
+        self._cookie_value = hmac.new(self._token, b"session", "sha256").hexdigest()
+        # The name depends on the token too, so that two dashboards on one host keep their own.
+        self._cookie_name = f"pycron_{hmac.new(self._token, b'name', 'sha256').hexdigest()[:8]}"
 
     def is_token(self, offered: str) -> bool:
         return hmac.compare_digest(offered.strip().encode(errors="replace"), self._token)
@@ -37,8 +41,8 @@ class Keys:
         return scheme.lower() == "bearer" and self.is_token(offered)
 
     def has_cookie(self, request: Request) -> bool:
-        offered = request.cookies.get(self._cookie, "")
-        return hmac.compare_digest(offered.encode(errors="replace"), self._session.encode())
+        offered = request.cookies.get(self._cookie_name, "")
+        return hmac.compare_digest(offered.encode(errors="replace"), self._cookie_value.encode())
 
     def sign_in(self, request: Request, wanted: str) -> Response:
         """Set the cookie, and redirect to `wanted` if that is a page of this dashboard."""
@@ -49,9 +53,9 @@ class Keys:
         response = RedirectResponse(wanted if is_ours else f"{root}/", 303)
         is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         response.set_cookie(
-            self._cookie,
-            self._session,
-            _COOKIE_DAYS * 86400,
+            self._cookie_name,
+            self._cookie_value,
+            max_age=_COOKIE_DAYS * 86400,
             httponly=True,
             path=root or "/",
             samesite="lax",  # or a link from a chat would come without it; see _is_cross_site
@@ -76,7 +80,7 @@ def _is_cross_site(request: Request) -> bool:
     """Say whether another site made the browser send this. A plain link from one is allowed."""
     site = request.headers.get("sec-fetch-site")
     origin = request.headers.get("origin")
-    if site:
+    if site:  # otherwise only the origin can tell; "none" is an address that the user opened
         is_link = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not is_link
     try:
@@ -107,6 +111,7 @@ class Guard:
         await answer(scope, receive, send_with_headers)
 
     def _answer_if_outside_root(self, request: Request) -> Response | None:
+        """Return a redirect or a 404 for a path that is not under the root, and otherwise None."""
         path = request.scope["path"]
         root = self._root
         if path.startswith(f"{root}/"):
@@ -125,17 +130,18 @@ class Guard:
         is_public = path == "/signin" or (path.startswith("/static/") and is_reading)
         if is_public:
             return None
-        if not self._keys.has_bearer(request):
-            if not self._keys.has_cookie(request):
-                if is_reading and not path.startswith("/api"):
-                    self._divert_to_sign_in(request)
-                    return None
-                challenge = {"WWW-Authenticate": "Bearer"}
-                return JSONResponse({"error": "send the token as a bearer token"}, 401, challenge)
-            # A browser names the origin of every POST, so one without it is not from our pages.
-            names_its_origin = "origin" in request.headers or "sec-fetch-site" in request.headers
-            if not (is_reading or names_its_origin):
-                return JSONResponse({"error": "cross-site requests are refused"}, 403)
+        has_bearer = self._keys.has_bearer(request)
+        if not (has_bearer or self._keys.has_cookie(request)):
+            is_for_a_page = is_reading and not path.startswith("/api")
+            if is_for_a_page:
+                self._divert_to_sign_in(request)
+                return None  # it goes through, but only to the sign-in form
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return JSONResponse({"error": "send the token as a bearer token"}, 401, challenge)
+        # A browser names the origin of every POST, so a cookie without it is not from our pages.
+        names_its_origin = "origin" in request.headers or "sec-fetch-site" in request.headers
+        if not (has_bearer or is_reading or names_its_origin):
+            return JSONResponse({"error": "cross-site requests are refused"}, 403)
         if self._read_only and not is_reading:
             return JSONResponse({"error": "this dashboard is read-only"}, 403)
         return None

@@ -1,4 +1,7 @@
-"""Lays out the pictures on a job's page: its durations, its calendar and its pipeline."""
+"""Lays out the pictures on a job's page: its durations, its calendar and its pipeline.
+
+A step is one job of a pipeline. It runs `after` some jobs, and `needs` others to have succeeded.
+"""
 
 import calendar
 from collections import Counter
@@ -66,11 +69,12 @@ def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
         )
         for at, took, run in ended
     ]
+    # Later points are drawn on top: plain successes first, then the rest, then failures.
     points.sort(key=lambda point: (point.run.state in FAILURES, point.run.verdict != SUCCEEDED))
     shape = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
     ticks = [zone.local(first + span * part).strftime(shape) for part in (0, 0.5, 1)]
     failures = sum(run.state in FAILURES for _, _, run in ended)
-    return Durations(points, longest, failures, ticks if span else ticks[:1])
+    return Durations(points, longest, failures, ticks if span else ticks[:1])  # one run, one tick
 
 
 class Day(NamedTuple):
@@ -100,7 +104,8 @@ def _day(day: date, counts: Mapping[str, int]) -> Day:
     """Sum up a day from how many of its slots had each outcome."""
     states = [state for state in SIGNS if counts.get(state)]
     words = (f"{counts[state]:,} {_WORDS.get(state, state.replace('_', ' '))}" for state in states)
-    return Day(day, states[0] if states else "", ", ".join(words))
+    worst = states[0] if states else ""  # `SIGNS` is in that order
+    return Day(day, worst, ", ".join(words))
 
 
 class Box(NamedTuple):
@@ -127,7 +132,7 @@ class Diagram(NamedTuple):
 def diagram(steps: Sequence[Step]) -> Diagram:
     """Lay out a pipeline from left to right, with each step beyond all that it waits for."""
     columns = _columns(steps)
-    filled: Counter[int] = Counter()
+    filled: Counter[int] = Counter()  # how many boxes each column has so far
     boxes = {}
     for step in steps:
         column = columns[step.job]
@@ -170,8 +175,9 @@ def _path(source: Box, target: Box) -> str:
     """
     x, y = source.x + _BOX_WIDTH, source.y + _BOX_HEIGHT // 2
     end_y = target.y + _BOX_HEIGHT // 2
-    last_gap = target.x - _COLUMN_GAP
-    if last_gap <= x:
+    last_gap = target.x - _COLUMN_GAP  # where the gap before the target begins
+    is_next_column = last_gap <= x
+    if is_next_column:
         return f"M{x} {y} {_bend(x, y, end_y)}"
     lane = target.y - _ROW_GAP // 2
     into_lane = _bend(x, y, lane, width=_COLUMN_GAP // 2)

@@ -1,4 +1,8 @@
-"""Serves on the scheduler's port, for `run --web`, and exits when nobody is asking."""
+"""Serves on the scheduler's port, for `run --web`, and exits when nobody is asking.
+
+The scheduler owns the listening socket, and starts this process again for the next request. A
+caller is one connection to it.
+"""
 
 import asyncio
 import os
@@ -34,11 +38,12 @@ class Server(uvicorn.Server):
     def __init__(
         self, config: uvicorn.Config, listener: socket.socket, callers: list[socket.socket]
     ) -> None:
+        """`callers` are the connections that the scheduler accepted before this process began."""
         super().__init__(config)
         self._listener = Listener(listener, _AsyncioWatcher(), self._adopt)
         self._first_callers = callers
         self._accepted_at: dict[socket.socket, float] = {}
-        self._requests = 0
+        self._requests_seen = 0
         self._used_at = time.monotonic()
         self._adopting: set[asyncio.Task[object]] = set()
 
@@ -48,19 +53,21 @@ class Server(uvicorn.Server):
         await super().main_loop()
 
     async def on_tick(self, counter: int) -> bool:
+        """Exit if idle, and otherwise keep accepting. uvicorn calls this ten times a second."""
         if self._is_idle():
             os._exit(0)  # in one step with that test: nothing can be accepted in between
-        self._listener.resume()
+        self._listener.resume()  # it starts paused, and pauses when descriptors run out
         return await super().on_tick(counter)
 
     def _is_idle(self) -> bool:
         """Say whether the last request was long ago, and no new caller may be about to send one."""
         now = time.monotonic()
-        state = self.server_state
-        has_been_used = state.tasks or state.total_requests != self._requests
-        if has_been_used:
-            self._requests = state.total_requests
+        is_answering = bool(self.server_state.tasks)
+        requests = self.server_state.total_requests
+        if is_answering or requests != self._requests_seen:
+            self._requests_seen = requests
             self._used_at = now
+        # Keep only the callers that are new, and still open: a closed socket's fileno is -1.
         self._accepted_at = {
             caller: at
             for caller, at in self._accepted_at.items()
@@ -77,6 +84,7 @@ class Server(uvicorn.Server):
         task.add_done_callback(self._adopting.discard)
 
     def _protocol(self) -> asyncio.Protocol:
+        """Build uvicorn's HTTP handler for one connection, as its own accept loop would."""
         return self.config.http_protocol_class(  # type: ignore[call-arg]
             config=self.config, server_state=self.server_state, app_state=self.lifespan.state
         )

@@ -14,7 +14,8 @@ from pycron.model.run import FAILURES, NO_RUN, NOT_RUN, Cause, RunState
 from pycron.model.task import is_batch_name
 from pycron.text import listing, valid
 
-_LONGEST = 500
+_LONGEST_FILTER = 500  # characters
+# What the filter `state` takes, and the states that each word stands for.
 STATES: dict[str, tuple[RunState, ...]] = {
     "any_failure": FAILURES,
     "not_run": NOT_RUN,
@@ -23,7 +24,10 @@ STATES: dict[str, tuple[RunState, ...]] = {
 
 
 def number(request: Request, name: str, default: int, highest: int = NO_RUN) -> int:
-    """Read a parameter as a whole number from 0 to `highest`, or raise `UsageError`."""
+    """Read a parameter as a whole number from 0 to `highest`, or raise `UsageError`.
+
+    `NO_RUN` is above every run's id, and so serves as no limit.
+    """
     text = request.query_params.get(name) or str(default)
     is_number = text.isascii() and text.isdigit() and len(text) < 20
     if not is_number or int(text) > highest:
@@ -41,7 +45,8 @@ class Filters(dict[str, str]):
 
     def __init__(self, request: Request, names: Iterable[str]) -> None:
         query = request.query_params
-        super().__init__({name: valid(query.get(name, "").strip()[:_LONGEST]) for name in names})
+        typed = {name: query.get(name, "").strip()[:_LONGEST_FILTER] for name in names}
+        super().__init__({name: valid(text) for name, text in typed.items()})
 
     @property
     def are_set(self) -> bool:
@@ -59,7 +64,7 @@ class Filters(dict[str, str]):
         return self[name]
 
     def job(self, connection: Connection) -> tuple[str, bool]:
-        """Return the job or batch that was asked for, and whether that is a prefix of several."""
+        """Return the job or batch of tasks that was asked for, and whether it is a prefix."""
         text = self["job"]
         if not text or is_batch_name(text):
             return text, False
@@ -79,7 +84,7 @@ class RunFilters(Filters):
                 raise UsageError("failed=1 is short for state=any_failure, so give only one")
             self["state"] = "any_failure"
 
-    def wanted(self, connection: Connection) -> RunFilter:
+    def to_filter(self, connection: Connection) -> RunFilter:
         """Check and convert all the filters but `q`, which is looked for in the output."""
         job, is_prefix = self.job(connection)
         return RunFilter(

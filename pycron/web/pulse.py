@@ -7,9 +7,10 @@ from pycron.client.connection import Connection
 from pycron.client.queries.health import Health, ask_for_health
 from pycron.runtime.worker import start_thread
 
-_ASK_EVERY = 1.0
-_TIMEOUT = 2.0
-_TRUSTED_FOR = 4.0  # longer than a page takes to refresh
+# All in seconds.
+_ASK_EVERY = 1.0  # the least time between two questions
+_TIMEOUT = 2.0  # how long a question may go unanswered before pages say so
+_TRUSTED_FOR = 4.0  # how long an answer is used, which is longer than a page takes to refresh
 
 
 class Pulse:
@@ -20,7 +21,7 @@ class Pulse:
         self._lock = threading.Lock()
         self._asking: threading.Thread | None = None
         self._asked_at = 0.0
-        self._heard: tuple[float, Health] | None = None
+        self._heard: tuple[float, Health] | None = None  # the last answer, and when it came
 
     def read(self) -> Health:
         """Return the scheduler's recent answer, or wait a moment for a new one."""

@@ -1,5 +1,8 @@
 """Turns the client's advice on a concern, or on owed slots, into buttons.
 
+A concern is an open problem. A slot is one time at which a job was due, and it is owed while its
+work is undone. A settlement is the order that clears what is owed: a rerun, a backfill or a let-go.
+
 The button that stands out sends the order that `pycron status` prints as a command. Where the
 client has no such advice, none stands out.
 """
@@ -29,7 +32,8 @@ class Remedy(NamedTuple):
 def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
     """Return the buttons that deal with a concern, the advised one first."""
     job = concern.job
-    if job and concern.teaching_command():
+    is_suspect = concern.teaching_command() is not None  # a success in doubt, which may be normal
+    if job and is_suspect:
         # Only a person can tell that the job did its work, so this is never the advice.
         lesson = listing(concern.stored.lesson.in_words)
         question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."
@@ -54,7 +58,9 @@ def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> li
 
 def _run_owed(job: str, owed: OwedWork, zone: Zone) -> Remedy:
     """Return the button that runs a job's owed slots. It may start at a step above the job."""
-    order, first_step, _, _ = owed.settlement or Settlement("rerun", job)
+    # There is no settlement if nobody knows whether the slot ran. A rerun is still offered.
+    settlement = owed.settlement or Settlement("rerun", job)
+    order, first_step = settlement.order, settlement.job
     times = owed.times(zone)
     if "at" in times:
         slots = f"the slot of {times['at']}"
@@ -76,5 +82,6 @@ def _run_owed(job: str, owed: OwedWork, zone: Zone) -> Remedy:
 
 
 def _path(job: str, order: str, **parameters: str) -> str:
+    """Return the path, under /api, that gives this order for the job."""
     path = f"/jobs/{quote(job, safe='')}/{order}"
     return f"{path}?{urlencode(parameters)}" if parameters else path

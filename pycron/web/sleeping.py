@@ -21,5 +21,5 @@ class SleepingServer(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         super().handle_exit(sig, frame)
-        if self._loop:
+        if self._loop:  # without one, `main_loop` has yet to start, and will see `should_exit`
             self._loop.call_soon_threadsafe(self._told_to_exit.set)

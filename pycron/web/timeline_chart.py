@@ -1,4 +1,8 @@
-"""Lays out the timeline's bars and ticks, in percent of its width or height."""
+"""Lays out the timeline's bars and ticks, in percent of its width or height.
+
+Time is cut into equal buckets. The top row has the load, which is how many runs all jobs have in
+each bucket. Below it each job has a lane, where a bar stands for runs that ended alike.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -12,14 +16,16 @@ from pycron.model.run import FAILURES, MISSED, SKIPPED
 from pycron.schedule.zones import Zone
 from pycron.text import plural
 
-_THINNEST = 0.45
+_THINNEST = 0.45  # the least width of a bar
+# The seconds between ticks that may be chosen.
 _TICK_GAPS = 900, 1800, 3600, 2 * 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400
 _MOST_TICKS = 8  # so the widest gap serves for 16 days, and the page draws under 10
 # Height as well as colour tells the states apart.
 _HEIGHTS: dict[str, int] = {**dict.fromkeys(FAILURES, 88), MISSED: 64, SUSPECT: 52, SKIPPED: 18}
 _USUAL_HEIGHT = 40
-_LOWEST_LOAD = 3
-_FAILURE_BAND = 20
+_LOWEST_LOAD = 3  # the least height of a bar in the top row
+_FAILURE_BAND = 20  # the height that is kept for failures, at the top of that row
+_BAR_SHARE = 85  # how much of its bucket's width a bar of that row fills
 
 
 class Bar(NamedTuple):
@@ -32,7 +38,7 @@ class Bar(NamedTuple):
     state: str
     title: str
     path: str
-    # Only trouble and planned load are, or the keyboard would need thousands of presses to get by.
+    # Tab stops only at trouble and planned load, or it would take thousands of presses to get by.
     is_tab_stop: bool = False
 
 
@@ -62,14 +68,16 @@ class Chart:
         return round((min(max(instant, start), end) - start) / (end - start) * 100, 2)
 
     def _when(self, instant: float) -> str:
+        """Write a time for a tooltip. Many bars share a minute, so the words are cached."""
         return self._minute(int(instant // 60))
 
     def _ticks(self) -> Iterator[Tick]:
         """Yield ticks at round times on the wall clock, also after the clock has changed."""
         start, end = self._buckets.start, self._buckets.end
         gap = next(size for size in _TICK_GAPS if (end - start) / size <= _MOST_TICKS)
-        fine = _TICK_GAPS[0]
-        for instant in range(start // fine * fine, end, fine):
+        # Try every quarter of an hour, since zones' offsets from UTC are multiples of that.
+        quarter = _TICK_GAPS[0]
+        for instant in range(start - start % quarter, end, quarter):
             is_round = (instant + self._zone.offset(instant)) % gap == 0
             has_room_for_label = 4 < self._x(instant) < 96
             if is_round and has_room_for_label:
@@ -96,7 +104,7 @@ class Chart:
         Failures have a band of their own, as one among thousands would be too small to see.
         """
         load = self._load
-        width = round(85 / self._buckets.size, 2)
+        width = round(_BAR_SHARE / self._buckets.size, 2)
         columns = zip(self._buckets.starts, load.runs, load.failures, load.planned, strict=True)
         for start, runs, failures, planned in columns:
             x = self._x(start)

@@ -14,11 +14,13 @@ from pycron.web.pages.rendering import page
 from pycron.web.parameters import Filters, number
 
 _PAGE_SIZE = 50
-_TROUBLE = "trouble"
+_TROUBLE = "trouble"  # the choice for every warning and error
+# An event's kind is its topic, or its level if it has none.
 _KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
 
 
 def _events(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the Events page, with the kinds whose older events may be gone."""
     asked = Filters(request, ("job", "kind", "since", "until"))
     offset = number(request, "offset", 0)
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}

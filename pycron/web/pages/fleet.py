@@ -1,4 +1,7 @@
-"""The Fleet page, which lists the fleet's machines, or one job on each of them."""
+"""The Fleet page, which lists the fleet's machines, or one job on each of them.
+
+A fleet is a set of schedulers that each report their state to one Redis.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +26,7 @@ class _Page(NamedTuple):
 
 
 def _fleet(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather a row for each machine, or with `job` for each machine that has that job."""
     url = fleet_url(request)
     job = request.query_params.get("job", "")
     from pycron.fleet import view  # it needs the `cluster` extra
@@ -52,7 +56,8 @@ def _fleet(request: Request, connection: Connection) -> dict[str, Any]:
 
 def _search(rows: Sequence[_Row], text: str, offset: int, limit: int) -> _Page:
     """Return a page of the rows whose machine has this text in its name."""
-    matches = [row for row in rows if text.casefold() in row[0].name.casefold()]
+    wanted = text.casefold()
+    matches = [(machine, line) for machine, line in rows if wanted in machine.name.casefold()]
     return _Page(matches[offset : offset + limit], len(matches))
 
 

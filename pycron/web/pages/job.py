@@ -1,4 +1,8 @@
-"""The page of one job, which may be loaded or removed."""
+"""The page of one job, which may be loaded or removed.
+
+A slot is one time at which the job was due, and it is owed while its work is undone. A backfill
+runs a span of past slots. A task is a one-off command, and its name has a page here too.
+"""
 
 import contextlib
 import re
@@ -21,7 +25,7 @@ from pycron.errors import JournalError, PycronError, UsageError
 from pycron.model.run import NO_RUN
 from pycron.web import job_charts, remedies
 from pycron.web.pages.rendering import PAGE_SIZE, page, times_in
-from pycron.web.parameters import number
+from pycron.web.parameters import flag, number
 
 _CHARTED_RUNS = 200
 
@@ -65,7 +69,7 @@ def _job(request: Request, connection: Connection) -> dict[str, Any]:
         "can_backfill": history.can_backfill(),
         "backfill": history.backfill(),
         "backfill_wait": history.backfill_wait(),
-        "preview": _preview(request, connection, job) if job else None,
+        "preview": _backfill_preview(request, connection, job) if job else None,
         **_calendar(request, history),
         **_history(request, connection, history),
     }
@@ -102,6 +106,7 @@ def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
     return {
         "months": months,
         "is_partial": days.is_partial,
+        # The link to earlier months leads to the last day with an outcome, past any empty months.
         "earlier": max(day for day in days.outcomes if day < start) if first < start else None,
         "has_later": end < last,
     }
@@ -110,8 +115,8 @@ def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
 def _history(request: Request, connection: Connection, history: JobHistory) -> dict[str, Any]:
     """Gather one page of the job's runs. It reads one more, to learn whether there are older."""
     day = _date_parameter(request, "day")
-    before = number(request, "before", NO_RUN)
-    failed = bool(number(request, "failed", 0, 1))
+    before = number(request, "before", NO_RUN)  # a run's id; the default is above them all
+    failed = flag(request, "failed")
     if day:
         runs = history.runs_on(day, PAGE_SIZE + 1, failed=failed, before=before)
     else:
@@ -125,7 +130,9 @@ def _history(request: Request, connection: Connection, history: JobHistory) -> d
     }
 
 
-def _preview(request: Request, connection: Connection, job: JobView) -> BackfillPreview | None:
+def _backfill_preview(
+    request: Request, connection: Connection, job: JobView
+) -> BackfillPreview | None:
     """Plan the backfill that the page's form asks for, or return None if it asks for none."""
     query = request.query_params
     since = query.get("from", "").strip()
@@ -141,7 +148,7 @@ def _preview(request: Request, connection: Connection, job: JobView) -> Backfill
     except PycronError as error:
         return BackfillPreview(error=error)
     spans = plan.backfill.spans
-    if not spans:
+    if not spans:  # there is nothing to run
         return BackfillPreview(plan)
     # "7d" will mean other slots by the time of the click, so the order has fixed times.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}

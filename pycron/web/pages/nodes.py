@@ -10,6 +10,7 @@ from pycron.web.pages.rendering import page
 
 
 def _nodes(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the Nodes page. `is_known` says whether its lists can be trusted."""
     # A node that is not running knows only who was there when it stopped.
     is_known = connection.is_live() and connection.scheduler.cluster
     found = list_nodes(connection, with_dead=True) if is_known else []

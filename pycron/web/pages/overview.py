@@ -1,4 +1,7 @@
-"""The Status page: what `pycron status` reports, and then the list of jobs."""
+"""The Status page: what `pycron status` reports, and then the list of jobs.
+
+A concern is a problem that is still open. A setback went wrong lately, but is not an open concern.
+"""
 
 import time
 from functools import partial
@@ -16,7 +19,7 @@ from pycron.units import DAY
 from pycron.web import remedies
 from pycron.web.pages.paging import paged
 from pycron.web.pages.rendering import is_only_fleet, page
-from pycron.web.parameters import number
+from pycron.web.parameters import flag
 
 # How many rows a list of concerns or setbacks has at first, and after "show more".
 _FEW = 8
@@ -25,13 +28,13 @@ _MANY = 500
 
 def _overview(request: Request, connection: Connection) -> dict[str, Any]:
     """Gather the values for the Status page's template."""
-    (jobs, _), paging = paged(request, partial(job_page, connection))
+    found, paging = paged(request, partial(job_page, connection))
     return {
         **paging,
-        "jobs": jobs,
+        "jobs": found.jobs,
         "counts": count_jobs_and_runs(connection),
-        "report": read_status(connection, time.time() - DAY, request.state.contact, _MANY),
-        "most": _MANY if number(request, "all", 0, 1) else _FEW,
+        "report": read_status(connection, time.time() - DAY, request.state.health, _MANY),
+        "most": _MANY if flag(request, "all") else _FEW,
         "many": _MANY,
         "remedies_for": partial(remedies.for_concern, connection),
         "recent_verdicts": partial(recent_verdicts, connection),

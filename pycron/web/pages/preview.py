@@ -13,6 +13,7 @@ from pycron.web.pages.rendering import page
 
 
 def _preview(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the form as it was typed, and the schedule's next times or its error."""
     fields = ("expression", "tz", "dialect", "name")
     asked = {field: request.query_params.get(field, "") for field in fields}
     values = {
@@ -29,6 +30,7 @@ def _preview(request: Request, connection: Connection) -> dict[str, Any]:
         return values | {"error": error}
     return values | {
         "found": found.to_json(with_warnings=True),
+        # H and ~ pick their values from the job's name.
         "needs_name": has_spread(found.expression) and not asked["name"].strip(),
         "weekdays": [f"{found.zone.local(time):%a}" for time in found.times],
         "instants": found.times,

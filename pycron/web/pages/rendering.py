@@ -77,13 +77,14 @@ def is_only_fleet(request: Request) -> bool:
         return False
     with contextlib.suppress(PycronError), connection_for(request) as connection:
         return not connection.has_journal()
-    return False  # the other pages say what is wrong with the journal
+    return False  # the journal cannot be read, and the other pages will say why
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     """Render a template with these values, and those that the frame of every page needs."""
 
     def link(**changes: Any) -> str:
+        """Return the query string of this page, with some parameters changed."""
         return "?" + urlencode({**request.query_params, **changes})
 
     dashboard = request.app.state
@@ -113,10 +114,11 @@ def page(
     """Return the route of a page that shows what `gather` reads, beside the scheduler's state."""
 
     def endpoint(request: Request) -> Response:
-        contact = request.state.contact = request.app.state.pulse.read()
+        health = request.app.state.pulse.read()  # the scheduler's own recent answer
+        request.state.health = health  # for a `gather` that needs it too
         with connection_for(request) as connection:
             helpers = _helpers(connection)
-            values = gather(request, connection) | _scheduler_state(connection, contact)
+            values = gather(request, connection) | _scheduler_state(connection, health)
             return render(request, template, **(helpers | values))
 
     return Route(path, endpoint)
@@ -134,16 +136,18 @@ def _helpers(connection: Connection) -> dict[str, Any]:
     }
 
 
-def _scheduler_state(connection: Connection, contact: Health) -> dict[str, Any]:
+def _scheduler_state(connection: Connection, health: Health) -> dict[str, Any]:
     """Return what the header, the notices and the alarms say about the scheduler."""
     journal_lag = lag_notice(connection)
     return {
         "scheduler": connection.scheduler,
         "is_live": connection.is_running(),
         "is_stopping": bool(connection.stopping()),
+        # A lag is shown as an alarm, so it is left out of the notices.
         "notices": [each for each in all_notices(connection) if each != journal_lag],
         "load_error_notice": load_error_notice(connection),
-        "faults": contact.problems,
-        # The journal shows a lag before the scheduler is next asked.
-        "lag": contact.warnings or ([journal_lag] if journal_lag else []),
+        "faults": health.problems,
+        # A lag means that the journal is not being written. Its notice may come before the
+        # scheduler's own warning.
+        "lag": health.warnings or ([journal_lag] if journal_lag else []),
     }

@@ -1,4 +1,8 @@
-"""The page of one run, and the routes that give its output."""
+"""The page of one run, and the routes that give its output.
+
+A slot is one time at which a job was due, and it is owed while its work is undone. A "run" here may
+also stand for several slots that did not run, from `scheduled_at` to `until`.
+"""
 
 from typing import Any
 
@@ -16,6 +20,7 @@ from pycron.web.api import JSONResponse, connection_for
 from pycron.web.pages.rendering import page, times_in
 from pycron.web.parameters import number
 
+# How much of the end of the output is sent.
 _TERMINAL_BYTES = 2 << 20
 _PLAIN_BYTES = 16 << 10  # for a reader without scripts
 
@@ -29,7 +34,7 @@ def _run(request: Request, connection: Connection) -> dict[str, Any]:
     return {
         **times_in(zone),
         "run": run,
-        "span": {
+        "span": {  # of its slots, for a backfill
             "from": zone.iso(run.scheduled_at),
             "until": zone.iso(run.until or run.scheduled_at),
         },
@@ -66,6 +71,7 @@ def _feed(request: Request) -> Response:
 
 
 def _download(request: Request) -> Response:
+    """Answer with all of the run's output that is kept, as a file."""
     with connection_for(request) as connection:
         output = run_output(connection, get_run(connection, request.path_params["id"]))
     disposition = {"Content-Disposition": f'attachment; filename="run-{output.run.id}.log"'}

@@ -18,8 +18,9 @@ _MOST_REMOVED_SHOWN = 50
 
 
 def _runs(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the Runs page, with the runs whose ids are below `before`."""
     asked = RunFilters(request)
-    before = number(request, "before", NO_RUN)
+    before = number(request, "before", NO_RUN)  # the default is above every id
     values = {
         "asked": asked,
         "states": list(STATES),
@@ -29,7 +30,7 @@ def _runs(request: Request, connection: Connection) -> dict[str, Any]:
         "removed": removed_jobs(connection, _MOST_REMOVED_SHOWN),
     }
     try:
-        wanted = asked.wanted(connection)
+        wanted = asked.to_filter(connection)
     except (UsageError, NotFoundError) as error:  # said beside the form, where it can be put right
         return values | {"error": error}
     return values | {

@@ -12,16 +12,18 @@ from pycron.web.pages.rendering import page
 from pycron.web.parameters import number
 from pycron.web.timeline_chart import Chart
 
-_SPANS = {1: "1h", 3: "3h", 12: "12h", 24: "1d", 72: "3d", 168: "7d"}  # by hours
+_SPANS = {1: "1h", 3: "3h", 12: "12h", 24: "1d", 72: "3d", 168: "7d"}  # hours back, and labels
 _MOST_PLANNED_SHOWN = 100
 
 
 def _timeline(request: Request, connection: Connection) -> dict[str, Any]:
+    """Gather the values for the Timeline page, whose time is cut into equal buckets."""
     hours = max(1, number(request, "hours", 12, max(_SPANS)))
     timeline, paging = paged(request, partial(read_timeline, connection, hours))
     buckets = timeline.buckets
     # A click on the planned load asks for the jobs of the bucket that holds the time `at`.
-    chosen = number(request, "at", 0) // buckets.step * buckets.step
+    at = number(request, "at", 0)
+    chosen = at - at % buckets.step  # that bucket's start
     is_drawn = chosen in buckets.starts
     planned = planned_in(connection, timeline, chosen) if is_drawn else []
     return {

@@ -30,6 +30,7 @@ export class Finder {
     form.elements.previous.addEventListener("click", () => this.#step(-1));
   }
 
+  // Searches again, and goes to the first match.
   restart() {
     this.#choose(null);
     this.update();
@@ -38,6 +39,7 @@ export class Finder {
 
   // Searches again after the output has changed, without scrolling.
   update() {
+    // Escape the text, so that it is matched as it was typed.
     const wanted = this.form.elements.q.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
     this.#pattern = wanted ? new RegExp(wanted, "giu") : null;
     const rows = wanted ? [...this.box.querySelectorAll(".row")] : [];
@@ -48,7 +50,8 @@ export class Finder {
   // Scrolls to the next matching row (1) or the previous one (-1), wrapping round at the ends.
   #step(direction) {
     const position = this.#rows.indexOf(this.#current);
-    const next = position < 0 ? Math.min(0, direction) : (position + direction) % this.#rows.length;
+    const entry = direction > 0 ? 0 : -1; // with no current row, start at the first or the last
+    const next = position < 0 ? entry : (position + direction) % this.#rows.length;
     this.#choose(this.#rows.at(next));
     this.#show();
     if (!this.#current) return;

@@ -2,16 +2,16 @@
 "use strict";
 
 const REFRESH_MS = 2000;
-const TIMEOUT_MS = 6000;
-const ACTION_TIMEOUT_MS = 20000;
-const READING_MS = 8000;
+const TIMEOUT_MS = 6000; // of a refresh
+const ACTION_TIMEOUT_MS = 20000; // of a button's order
+const READING_MS = 8000; // how long a refusal stays before it may close by itself
 const CONTROLS = "a, button, summary";
 const actionsUnderWay = new Set();
-let latestRequest = 0;
+let latestRequest = 0; // counts refreshes, so that an overtaken one is ignored
 let freshAt = new Date();
-let pointer = null;
+let pointer = null; // where the mouse is, if it is over the page
 let isPressed = false;
-let refusal = null; // the one that is shown
+let refusal = null; // the refused order whose message is shown
 
 // Shows text in a box, or hides the box if there is none. What is between backticks becomes code.
 function show(id, text) {
@@ -26,6 +26,7 @@ function show(id, text) {
 
 const asCode = (text) => Object.assign(document.createElement("code"), { textContent: text });
 
+// Says since when the page has been out of date, and why.
 function markOld(why, warning = "") {
   show("offline", `${warning}Out of date since ${freshAt.toLocaleTimeString()} by your clock. ${why}. Still trying.`);
 }
@@ -40,6 +41,7 @@ function markGone(why) {
   }
 }
 
+// Takes that notice away, and turns on again the buttons that `markGone` turned off.
 function markFresh() {
   freshAt = new Date();
   show("offline", "");
@@ -84,6 +86,7 @@ function swap(part, fresh, isAsked) {
   const isSelecting = !selection.isCollapsed && part.contains(selection.anchorNode);
   const isForced = isAsked || "urgent" in part.dataset;
   const folds = part.querySelectorAll("details");
+  // Whatever the user has unfolded stays open.
   fresh?.querySelectorAll("details").forEach((fold, index) => (fold.open = (folds[index] ?? fold).open));
   const isUnchanged = !fresh || part.isEqualNode(fresh);
   const wouldInterrupt = !isForced && (isSelecting || isPressed);
@@ -92,7 +95,7 @@ function swap(part, fresh, isAsked) {
   const aimed = aim();
   const scrolled = scrollY;
   const hadFocus = part.contains(focused);
-  part.replaceWith(fresh);
+  part.replaceWith(fresh); // on trial: only the new layout shows whether anything has moved
   const hasMovedUnderPointer = aimed && aim() !== aimed;
   if (hasMovedUnderPointer && !isForced) {
     fresh.replaceWith(part);
@@ -104,6 +107,7 @@ function swap(part, fresh, isAsked) {
   return true;
 }
 
+// Moves the focus to the fresh copy of the control that had it, or else to the one now in its place.
 // Unasked, the focus never passes to another button: the next key would press the wrong one.
 function refocus(part, focused, before, isAsked) {
   const position = before.indexOf(focused);
@@ -131,8 +135,10 @@ async function refresh(isAsked = false) {
   }
   if (request !== latestRequest) return;
   if (response.status === 401) return location.reload(); // to sign in, and come back here
+  // An error page has no live parts, and is replaced whole once the error has passed.
   if (document.querySelector("[data-retry]")) return response.ok && location.reload();
-  if (!page.getElementById("offline")) return markGone(`Something else answered for the dashboard, with status ${response.status}`);
+  const isOurPage = page.getElementById("offline") !== null; // and not, say, a proxy's
+  if (!isOurPage) return markGone(`Something else answered for the dashboard, with status ${response.status}`);
   if (!response.ok) return markOld(page.querySelector("h1").textContent);
   markFresh();
   const parts = [...document.querySelectorAll("[data-live]")];
@@ -161,7 +167,8 @@ async function act(url) {
     refusal = { url, circumstances, at: Date.now() };
     show("message", [reply.error, reply.hint].filter(Boolean).join("; "));
   }
-  if (response.ok && /\/(trigger|rerun)(\?|$)/.test(url) && reply.runs?.length) {
+  const hasStartedRun = response.ok && /\/(trigger|rerun)(\?|$)/.test(url) && reply.runs?.length;
+  if (hasStartedRun) {
     location.assign(`${document.body.dataset.root}/runs/${reply.runs[0]}`);
     return true;
   }
@@ -177,7 +184,7 @@ document.addEventListener("click", async (event) => {
   if (actionsUnderWay.has(url) || (question && !confirm(question))) return;
   actionsUnderWay.add(url);
   button.setAttribute("aria-busy", "true");
-  if (await act(url)) return;
+  if (await act(url)) return; // the button stays busy while the next page loads
   actionsUnderWay.delete(url);
   button.removeAttribute("aria-busy");
 });
@@ -191,9 +198,10 @@ document.addEventListener("pointerdown", () => (isPressed = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
   addEventListener(name, () => (isPressed = false));
 }
-addEventListener("pageshow", () => actionsUnderWay.clear());
+addEventListener("pageshow", () => actionsUnderWay.clear()); // Back may restore the page as it was left
 document.addEventListener("visibilitychange", () => isLive && !document.hidden && refresh());
 
+// A form marked data-instant needs no submitting: each key updates the address, and refreshes.
 document.addEventListener("input", (event) => {
   const form = event.target.closest("[data-instant]");
   if (!form) return;

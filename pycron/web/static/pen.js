@@ -5,7 +5,7 @@ export const PLAIN = { ink: "", paper: "", bold: false, faint: false, italic: fa
 // Black and white would vanish in one theme or the other, so they are the text's own colour.
 const BASIC = ["neutral", "red", "green", "yellow", "blue", "magenta", "cyan", "neutral"];
 const HUES = ["red", "yellow", "green", "cyan", "blue", "magenta"];
-const CUBE = [0, 95, 135, 175, 215, 255];
+const CUBE = [0, 95, 135, 175, 215, 255]; // the levels of red, green and blue in colours 16 to 231
 const EFFECTS = {
   0: PLAIN,
   1: { bold: true },
@@ -51,17 +51,20 @@ export function restyled(pen, parameters) {
   const codes = parameters.split(";");
   while (codes.length) {
     const [code, ...details] = codes.shift().split(":").map(Number);
+    // A colour for the text (38), the background (48) or the underline (58, which is ignored).
     if (code === 38 || code === 48 || code === 58) {
       if (details.length > 4) details.splice(1, 1); // the colour space
       const colour = takeColour(details.length ? details : codes);
       if (code !== 58) next[code === 38 ? "ink" : "paper"] = colour;
     } else {
-      Object.assign(next, EFFECTS[code === 4 && details[0] === 0 ? 24 : code]);
+      const endsUnderline = code === 4 && details[0] === 0; // "4:0" means the same as 24
+      Object.assign(next, EFFECTS[endsUnderline ? 24 : code]);
     }
   }
   return next;
 }
 
+// Returns the CSS classes that draw text with this pen.
 export function classesOf(pen) {
   const paper = pen.inverse ? pen.ink || "neutral" : pen.paper;
   const effects = ["bold", "faint", "italic", "underline"].filter((name) => pen[name]);

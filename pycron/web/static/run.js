@@ -20,6 +20,7 @@ function rowOf(line) {
   const marked = ["stderr", "log"].find((name) => streams.has(name));
   const row = span(marked ? `row ${marked}` : "row", "");
   for (const { text, stream, classes } of line) {
+    // In a line that both streams wrote, the part from stderr is set off.
     const names = isMixed && stream === "stderr" ? `${classes} cut-in` : classes;
     row.append(names ? span(names, text) : text);
   }
@@ -36,7 +37,7 @@ class Screen {
   #entries = [];
   #weight = 0;
   #cutMark = span("gap", `Earlier output is ${NOT_SHOWN}`);
-  #lastRow = null;
+  #lastRow = null; // the line that is still being written
 
   constructor(box) {
     this.box = box;
@@ -59,6 +60,7 @@ class Screen {
     this.add([], span("gap", text));
   }
 
+  // Appends the entries that are not drawn yet, and draws the unfinished line anew.
   draw(unfinishedLine) {
     const wasAtEnd = this.isAtEnd;
     this.#dropOldest();
@@ -108,6 +110,7 @@ class Feed {
     return true;
   }
 
+  // Moves on to `offset`, and marks the bytes passed over, if there are any.
   #skipTo(offset, why) {
     if (offset <= this.offset) return;
     this.terminal.reset();

@@ -12,8 +12,8 @@ const TOKEN = new RegExp(
     /\x1b\[([0-?]*)[ -/]*([@-~])/, // a command
     // A title or a link. A newline ends it too, or a stray one would hide all that follows.
     /\x1b[\]PX^_][^\x07\x1b\n]*/,
-    /\x1b[ -/]*[0-~]/,
-    /[^]/,
+    /\x1b[ -/]*[0-~]/, // any other escape, which is dropped
+    /[^]/, // one control character
   ]
     .map((pattern) => pattern.source)
     .join("|"),
@@ -40,7 +40,7 @@ class Stream {
 export class Terminal {
   #streams = {};
   #characters = [];
-  #looks = [];
+  #looks = []; // for each character, its stream and its classes
   #column = 0;
 
   constructor(onLine) {
@@ -69,6 +69,7 @@ export class Terminal {
     this.#column = 0;
   }
 
+  // Returns the line so far, with neighbours that look alike joined into one span.
   get currentLine() {
     const spans = [];
     let start = 0;
@@ -80,6 +81,7 @@ export class Terminal {
     return spans;
   }
 
+  // Writes text at the cursor, over whatever is there, with blanks before it if the cursor has jumped.
   #print(text, look) {
     for (const character of text) {
       if (this.#column >= MAX_COLUMNS) this.#endLine();
@@ -102,6 +104,7 @@ export class Terminal {
     else if (command === "D") this.#column = Math.max(0, this.#column - (number || 1));
   }
 
+  // Erases from the cursor to the end (0), from the start to the cursor (1), or the whole line.
   #erase(mode) {
     if (mode === 1) {
       this.#characters.fill(" ", 0, this.#column + 1);
