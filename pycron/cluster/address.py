@@ -93,6 +93,7 @@ def _check_shape(parts: SplitResult) -> None:
         path_pattern = r"(/\d*/?)?"  # [/DB]
     if re.fullmatch(path_pattern, parts.path):
         return
+    # A password with an unescaped "/" or "?" spills into the path, with the "@" that follows it.
     may_be_password = "@" in parts.path + parts.query
     if parts.scheme in ("redis", "rediss") and not may_be_password:
         hint = "end the URL with /0, or use redis+sentinel:// to name a service"
@@ -122,7 +123,7 @@ def _options(parts: SplitResult) -> dict[str, Any]:
     _check_values(options)
     if "socket_read_size" in options:
         options["socket_read_size"] = int(options["socket_read_size"])
-    return options | {"protocol": 2}
+    return options | {"protocol": 2}  # the only value allowed, which a URL may give as text
 
 
 def _without_sentinels(parts: SplitResult) -> str:
@@ -147,6 +148,7 @@ def _check_option_names(parts: SplitResult) -> None:
     for name, _ in parse_qsl(parts.query, keep_blank_values=True, strict_parsing=True):
         if name in known:
             continue
+        # A password with an unescaped "?" looks like an option, and must not be quoted.
         may_be_password = "@" in parts.query and "@" not in parts.netloc
         if may_be_password:
             raise ValueError

@@ -5,7 +5,8 @@ the events and commit the result. The listener thread waits for other nodes' ent
 
 A node is one scheduler in the cluster, and its token identifies it. Its heartbeats renew its lease,
 without which others take it for dead. It claims a slot (a time at which a job is due) by committing
-it. An order is a user's command, such as `kill`. A rank says how recent a copy of the state is.
+it. An order is a user's command, such as `kill`. A rank says how recent a copy of the state is. A
+concern is a lasting problem that `pycron status` shows.
 """
 
 import threading
@@ -74,16 +75,16 @@ class RedisBackend:
         self._thawed = threading.Event()
         self._is_closing = False
         self._began_at = time.monotonic()
-        self.fault: str | None = None
+        self.fault: str | None = None  # why this node fails `pycron health`
         is_restart = recovered.scheduler.token == self._token
         if not is_restart:  # a restart has runs to look after, so it must not fail here
             self._refuse_bad_setup(connection)
 
         was_member = recovered.scheduler.cluster == settings.cluster
         known = recovered.cluster if was_member else ClusterInfo()
-        self._info = known
-        self._stored_info: ClusterInfo | None = None
-        self._store_by = 0.0
+        self._info = known  # the latest summary of the cluster
+        self._stored_info: ClusterInfo | None = None  # the last one sent to the journal
+        self._store_by = 0.0  # when to send one again, even with no news
         self._outage_watch = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
@@ -132,6 +133,7 @@ class RedisBackend:
         return [self._decisions.popleft() for _ in range(len(self._decisions))]
 
     def deadline(self, now: Now) -> float:
+        """Ask the loop for an `exchange` at once if decisions are waiting."""
         return 0 if self._decisions else NEVER
 
     def share(self, output: Sequence[Chunk | Trim]) -> None:
@@ -144,8 +146,12 @@ class RedisBackend:
 
     def restate(self) -> None:
         """Have the whole state read from Redis again, for a journal that has started afresh."""
-        self._worker.submit(partial(setattr, self, "_stored_info", None))
-        self._worker.submit(partial(setattr, self._participant.replica, "is_in_step", False))
+
+        def forget_what_was_stored() -> None:
+            self._stored_info = None
+            self._participant.replica.is_in_step = False
+
+        self._worker.submit(forget_what_was_stored)
 
     def freeze(self, timeout: float) -> bool:
         """Commit all that is pending, and then stop the worker until `thaw`, as before a restart.
@@ -156,6 +162,7 @@ class RedisBackend:
         thawed = self._thawed = threading.Event()
 
         def sync_and_wait() -> None:
+            # `_guarded` returns None if Redis could not be used.
             has_synced = self._upgrade.is_done and self._guarded(self._sync) is not None
             has_work_left = self._participant.pending or self._output or self._outage
             if has_synced and not has_work_left:
@@ -170,7 +177,11 @@ class RedisBackend:
 
     def close(self, deadline: float) -> list[Decision]:
         """Leave the cluster by this monotonic time if possible, and return the last decisions."""
-        self._worker.submit(partial(setattr, self, "_is_closing", True))
+
+        def begin_closing() -> None:
+            self._is_closing = True
+
+        self._worker.submit(begin_closing)  # in turn, so that earlier events are taken first
         self._closed.wait(max(0, deadline - time.monotonic()))
         return self.exchange([])
 
@@ -186,11 +197,11 @@ class RedisBackend:
             )
             decision = decision._replace(cluster=self._info)
             is_only_a_beat = decision == Decision(cluster=self._info)
-            timeless = _without_beat_times(self._info)
-            is_no_news = is_only_a_beat and timeless == self._stored_info
+            without_times = _without_beat_times(self._info)
+            is_no_news = is_only_a_beat and without_times == self._stored_info
             if is_no_news and time.monotonic() < self._store_by:
                 return
-            self._stored_info = timeless
+            self._stored_info = without_times
             self._store_by = time.monotonic() + _STORE_HEARTBEATS_EVERY
         self._decisions.append(decision)
         self._wake()
@@ -198,14 +209,14 @@ class RedisBackend:
     def _emit_concerns(self, decision: Decision | None) -> None:
         """Queue the outage watch's decision, if any, so that its concerns are stored too."""
         if decision:
-            self._emit(decision._replace(cluster=self._info))
+            self._emit(decision._replace(cluster=self._info))  # `_emit` adds them to the summary
 
     def _take_events(self, batch: list[Event]) -> None:
         """Hand events to the participant. In an outage, answer orders at once instead."""
         for event in batch:
             is_cut_off = self._outage or self._upgrade.waiting
             if is_cut_off and isinstance(event, Ack) and event.job is None:
-                # The concern that is being acknowledged is this node's own, and not in Redis.
+                # An `ack` of no job is for the scheduler's own concern, which is not in Redis.
                 self._emit_concerns(self._outage_watch.decide(event, read_clocks()))
             elif self._outage and isinstance(event, Order):
                 self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
@@ -267,7 +278,7 @@ class RedisBackend:
         """Share output and commit pending events. Return the seconds until there is more to do."""
         participant = self._participant
         self._store.room.fit_log()
-        if self._outage:
+        if self._outage:  # try whether Redis is back, and read what was missed
             participant.beat_soon()
             participant.replica.catch_up()
         # Output goes first, since the end of a run tells readers that all its output is there.
@@ -279,7 +290,7 @@ class RedisBackend:
             self._note_answer()
             if pause is None:  # all is decided
                 break
-            if pause or self._worker.has_tasks:
+            if pause or self._worker.has_tasks:  # new events or log entries go before a retry
                 return pause
         if self._is_closing and not participant.pending:
             participant.leave()
@@ -297,17 +308,18 @@ class RedisBackend:
             news = Announce(f"{message}; no slot is claimed until {end}", topic=Topic.REDIS_AWAY)
             self._emit(Decision(actions=[news]))
             self._has_told_of_refusal = is_refusal
-        if not self._outage:
+        if not self._outage:  # the core is told why the slots that pass meanwhile are overdue
             self._participant.pending.insert(0, events.Outage())
         self._upgrade.interrupt()
-        self._outage = self.fault = message
+        self._outage = message
+        self.fault = message
 
     def _note_answer(self) -> None:
         """Note that Redis has answered. An outage is over once the core has heard of it."""
         if self._outage and not self._is_outage_pending():
             self._outage = None
             self._emit(Decision(actions=[Announce("Redis is back", "info", Topic.REDIS_BACK)]))
-        if not self._has_checked_server:
+        if not self._has_checked_server:  # only at the first answer
             self._has_checked_server = True
             self._warn_of_eviction()
 
@@ -364,7 +376,7 @@ def _queued_tasks(state: State) -> list[Task]:
     """Return the one-off tasks that have a queued run, as they were submitted."""
     tasks = []
     for run in state.runs.values():
-        spec = state.slots[run.slot].task if run.state is QUEUED else None
+        spec = state.slots[run.slot].task if run.state is QUEUED else None  # a job's has none
         if spec:
             task = Task(
                 name=run.job,

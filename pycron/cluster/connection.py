@@ -52,9 +52,10 @@ class Connection:
         self._pool, self._sentinels = open_pool(
             url, socket_timeout=timeout, redis_connect_func=self._set_up_link
         )
+        # For each link, when it was opened, and when its server was last checked to be the master.
         self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
         self._checked_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        self._expired_at = 0.0
+        self._expired_at = 0.0  # a link that was opened before this must be opened again
         self.cluster = cluster
 
     def key(self, name: str) -> str:
@@ -94,6 +95,7 @@ class Connection:
             link.disconnect()
             if "DB index" in str(error):
                 raise SetupError(f"Redis has no database {link.db}; end the URL with /0") from None
+            # Redis quotes the command that it refuses. These two are what a new socket sends.
             command = re.search(r"['`](info|select)", str(error).lower())
             if command and is_forbidden(error):
                 rule = f"+{command[1]}"
@@ -122,8 +124,8 @@ class Connection:
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         """Run a Lua script by its digest, or by its text if Redis does not have it yet.
 
-        The script's first argument gives the keys' lifetime, and says which of the two it was:
-        a script that Redis did not know is a sign of a new server.
+        The script's first argument has the keys' lifetime, and then "cached" or "new", since a
+        script that Redis did not know is a sign of a new server.
         """
         text = f"{script}\n-- {self.cluster}"  # so that no other cluster can have made it known
         digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
@@ -138,7 +140,7 @@ class Connection:
         """Return a page of a log's entries after a position, waiting `wait` seconds for one."""
         block = ("BLOCK", int(wait * 1000)) if wait else ()
         reply = self.call("XREAD", "COUNT", PAGE, *block, "STREAMS", log, f"{after[0]}-{after[1]}")
-        entries = reply[0][1] if reply else []
+        entries = reply[0][1] if reply else []  # the reply is [[LOG, ENTRIES]], or nothing
         # An entry's fields are ["kind", KIND, "by", AUTHOR, "body", BODY].
         return [
             LogEntry(id=parse_position(at), kind=fields[1], author=fields[3], body=fields[5])

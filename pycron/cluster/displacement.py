@@ -21,8 +21,8 @@ def displacement(
 ) -> Fault | None:
     """Return a fault if the crontab in force has none of this node's jobs.
 
-    A deploy that renames every job looks the same until the old node stops, so the fault is a
-    concern only after the jobs' shortest `late-after`.
+    A deploy that renames every job looks the same until the old node stops, so the fault is
+    reported only once it has lasted for the jobs' shortest `late-after`.
     """
     node = members.working.get(token)
     if node is None or not jobs:
@@ -30,7 +30,8 @@ def displacement(
     is_superseded = in_force == members.newest_crontab and in_force != node.crontab
     if not is_superseded:
         return None
-    if any(state.of(name).signature for name in jobs):  # only a loaded job has a signature
+    shares_a_job = any(state.of(name).is_loaded for name in jobs)
+    if shares_a_job:
         return None
     newer = sorted(each.name for each in members.working.values() if each.crontab == in_force)
     text = (

@@ -35,8 +35,8 @@ class Member(NamedTuple):
     wall: float  # the node's own clock
     claimed_through: int  # the last second for which it has claimed the jobs that were due
     is_leaving: bool
-    rank: Rank = (0, 0)  # of its copy of the state
-    read_through: tuple[int, int] = (0, 0)  # in the log
+    rank: Rank = (0, 0)  # how recent its copy of the state is
+    read_through: tuple[int, int] = (0, 0)  # how far it has read Redis's log
 
 
 class Pulse(NamedTuple):
@@ -56,10 +56,10 @@ class Members:
     def __init__(self) -> None:
         self.alive: dict[str, Member] = {}
         self.working: dict[str, Member] = {}  # neither stopping nor standing aside
-        self.skews: dict[str, float] = {}
-        self.beats: dict[str, float] = {}
-        self.everyone: list[Member] = []
-        self._heard_at: float | None = None
+        self.skews: dict[str, float] = {}  # how far each live node's clock is ahead of Redis's
+        self.beats: dict[str, float] = {}  # the time of each node's last one
+        self.everyone: list[Member] = []  # dead or alive, in the order of `beats`
+        self._heard_at: float | None = None  # the time of the last pulse
         self._dead_before = 0.0  # a node that has not beaten since is dead
         self._steady_from = 0.0
         self.is_steady = False  # whether every node has had a whole lease to renew its own
@@ -73,7 +73,7 @@ class Members:
             self._steady_from = pulse.time + LEASE
         self._heard_at = pulse.time
         self.is_steady = pulse.time >= self._steady_from
-        if self.is_steady:
+        if self.is_steady:  # until then, no further lease runs out
             self._dead_before = pulse.time - LEASE
         nodes = sorted(pulse.nodes.items())
         self.everyone = [member for _, (_, member) in nodes]
@@ -131,12 +131,12 @@ class Members:
     def described(self, dead: bool = False) -> list[NodeInfo]:
         """Describe the live nodes, or else the dead ones, as `pycron nodes` shows them."""
         newest = self.newest_crontab
-        since = self._dead_before - _DEAD_SHOWN_FOR
+        oldest_shown = self._dead_before - _DEAD_SHOWN_FOR
         everyone = zip(self.beats, self.everyone, strict=True)
 
         def is_wanted(token: str) -> bool:
             is_dead = token not in self.alive
-            return is_dead == dead and self.beats[token] > since
+            return is_dead == dead and self.beats[token] > oldest_shown
 
         return [
             NodeInfo(
@@ -145,7 +145,7 @@ class Members:
                 tags=member.tags,
                 jobs=member.jobs,
                 crontab=f"{member.crontab:08x}",
-                current=newest in (member.crontab, None),
+                current=newest is None or newest == member.crontab,
                 accepts_tasks=member.accepts_tasks,
                 timezone=member.timezone,
                 clock_skew=round(member.wall - self.beats[token], 1),

@@ -23,10 +23,11 @@ class OutageWatch:
     """Raises and clears the concern that this node can claim no slot."""
 
     def __init__(self, node: Node, stored: Sequence[Concern]) -> None:
+        """Begin with the concerns that the journal has `stored`."""
         self._scheduler = Scheduler(node)
         self._scheduler.state.put_watch(TASKS, concerns=tuple(stored))
         self._scheduler.state.commit()
-        self.is_watching = bool(stored)
+        self.is_watching = bool(stored)  # whether `review` must be called even if all is well
 
     @property
     def concerns(self) -> Sequence[Concern]:
@@ -41,7 +42,7 @@ class OutageWatch:
         return decision
 
     def decide(self, event: Event, now: Now) -> Decision | None:
-        """Apply an event, and return a decision only if there is news."""
+        """Apply an event, and return a decision only if it has actions or changes the concerns."""
         state = self._scheduler.state
         before = self.concerns
         actions = self._scheduler.handle([event], now)

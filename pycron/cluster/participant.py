@@ -61,6 +61,7 @@ _SHARED_TOPICS: dict[Topic | None, Topic] = {
     Topic.RELOADED: Topic.RELOADED,
     Topic.REFUSED: Topic.REFUSED,
 }
+# The seconds to wait after each answer to a commit. None means that nothing is left to do.
 _PAUSE_AFTER = {Verdict.DONE: None, Verdict.BEHIND: 0, Verdict.WAIT: 0.002, Verdict.UNSETTLED: 0}
 
 
@@ -80,7 +81,7 @@ class Participant:
         emit: Callable[[Decision], None],
         renew_marks: Callable[[], None] = lambda: None,
     ) -> None:
-        """Go on from what the journal has `known`. `renew_marks` keeps older releases out."""
+        """Go on from `known`, the journal's record. `renew_marks` keeps older releases out."""
         self._scheduler = scheduler
         self._node = scheduler.core.node
         self._store = store
@@ -91,7 +92,7 @@ class Participant:
             scheduler, store, known.cursor, self._pass_to_loop, self._on_message, known.rank
         )
         self._restoration = Restoration(self._node.token, self.replica, store, memory, known)
-        self._epoch = known.rank[0]
+        self._epoch = known.rank[0]  # changes whenever the shared state is restored
         self._is_unsettled = False
         self._clock: ClockWatch | None = None
         self.pending: list[Event] = []
@@ -111,17 +112,17 @@ class Participant:
         self._unshared_notes: deque[Note] = deque(maxlen=_MOST_NOTES_HELD)
         # This node's crontab.
         self._jobs: Mapping[str, Job] = {}
-        self._crontab = 0
-        self._crontab_since = 0.0
+        self._crontab = 0  # its digest
+        self._crontab_since = 0.0  # when the cluster first saw it, or 0 until Redis has been asked
         self._loaded_at = 0
-        self._is_loaded = False
+        self._is_loaded = False  # whether a commit has given the core these jobs
         self._started_empty = False
-        self._stopping_through = 0
-        self._claimed_through = 0
-        self.displacement: Fault | None = None
+        self._stopping_through = 0  # the last second that the last scheduler spent stopping
+        self._claimed_through = 0  # the last second for which this node has claimed slots
+        self.displacement: Fault | None = None  # set while an unrelated crontab is in force
         # The cluster's tasks.
         self._queue: TaskQueue = store.queue
-        self._feeder = Feeder(self._node.max_tasks, shared=True)
+        self._feeder = Feeder(self._node.max_tasks, shared=True)  # says when to read the queue
         # Orders that come through Redis. Their tickets are negative, unlike the local socket's.
         self._remote_tickets: dict[int, str] = {}
         self._tickets = itertools.count(-1, -1)
@@ -140,9 +141,10 @@ class Participant:
             self._is_leaving = True
             self.beat_soon()
         elif isinstance(event, events.Survived):
-            self.replica.is_alive_here(event.run)
+            self.replica.note_surviving_run(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
-            self.replica.has_ended_here(event)
+            # Only the ending is kept. The replica claims the run back, if that proves necessary.
+            self.replica.note_ended_run(event)
             event = event.ended
         self.pending.append(event)
 
@@ -162,7 +164,7 @@ class Participant:
     def _take_jobs(self, load: events.Load, now: Now) -> None:
         """Make these jobs this node's crontab. The core gets them at the next decision."""
         digests = sorted(job.digest() for job in load.jobs.values())
-        crontab = zlib.crc32(repr(digests).encode()) or 1
+        crontab = zlib.crc32(repr(digests).encode()) or 1  # 0 stands for no crontab
         if crontab != self._crontab:
             self._crontab = crontab
             self._crontab_since = 0.0
@@ -207,7 +209,7 @@ class Participant:
         if now.monotonic >= self.beat_at or self._is_unsettled:
             self._beat(now)
             return _UNSETTLED_SECONDS if self._is_unsettled else 0
-        if self.replica.knows_more:
+        if self.replica.knows_more:  # Redis may have been restored without this node's commits
             self.pending[:0] = self._restoration.prevent_repeats()
         in_force = self.replica.head.crontab
         verdict = self._decide(now)
@@ -259,19 +261,20 @@ class Participant:
         That may be a missing volume, so only a reload empties a cluster.
         """
         job_states = self._scheduler.state.job_states.values()
-        return self._started_empty and any(each.signature for each in job_states)
+        return self._started_empty and any(each.is_loaded for each in job_states)
 
     def leave(self) -> None:
         """Give up the lease, and tell the others."""
-        self._store.beat(self._node.token)
+        self._store.beat(self._node.token)  # with no report, this gives up the lease
         self._send_notes()
         self._store.append("news", self._node.token)
 
     def _decide(self, now: Now) -> Verdict:
         """Try to commit the pending events, with any new jobs, shared tasks and evictions."""
         may_claim = self._may_claim_slots()
-        self._scheduler.see(View(self.members.peers() or (self._node,), claims=may_claim))
-        head: dict[str, Any] = {}
+        peers = self.members.peers() or (self._node,)  # to the core, no peers means no cluster
+        self._scheduler.see(View(peers, claims=may_claim))
+        head: dict[str, Any] = {}  # the fields of the shared state's head to change
         takes_over = may_claim and self.replica.head.crontab != self._crontab
         if takes_over:
             self._store.publish_jobs(map(listing_of, self._jobs.values()))
@@ -280,15 +283,15 @@ class Participant:
         self.pending = list(map(self._with_batch_dropped, self.pending))
         # Kept as they are now, since more may arrive before a doubtful commit is confirmed.
         batch = self.pending[:]
-        offered: dict[str, Task] = {}  # the next two lines fill it
-        requests = [self._with_task(event, offered) for event in batch]
+        offered: dict[str, Task] = {}  # the tasks that the next two lines fetch from the queue
+        own_events = [self._with_task(event, offered) for event in batch]
         offers = self._read_due_tasks(now, offered)
         # Only the crontab in force knows what follows from an interrupted run.
         evictions = self._evictions if may_claim else []
         self._evictions = []
         claimed_through = int(now.wall) if may_claim else 0
         verdict = self.replica.decide(
-            [*loads, *requests, *offers, *evictions],
+            [*loads, *own_events, *offers, *evictions],
             now,
             head=head,
             offered=offered,
@@ -309,7 +312,8 @@ class Participant:
     def _load_event(self, now: Now) -> events.Load:
         """Return the event that loads this node's jobs into the core.
 
-        They start from where the old crontab left off, so that no second runs under both.
+        New schedules begin after the second `floor`. That is where the old crontab left off, so
+        that no second runs under both. If no node has claimed lately, it is the time of the load.
         """
         reached = [member.claimed_through for member in self.members.everyone]
         handover = max(self._claimed_through, *reached)
@@ -328,7 +332,7 @@ class Participant:
 
     def _on_committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
         """Forget the events that were committed, and tell the loop which endings Redis now has."""
-        done = set(map(id, batch))
+        done = set(map(id, batch))  # by identity, since an equal event may have come meanwhile
         self.pending = [event for event in self.pending if id(event) not in done]
         ended = [event.run for event in batch if isinstance(event, events.Ended)]
         if ended:
@@ -345,8 +349,7 @@ class Participant:
         must_wake_others = not self._beats or has_new_crontab or self._is_leaving
         member = self.introduce(now)
         # The owners are noted first: any of them that is alive has renewed before this answer.
-        runs = self._scheduler.state.runs.values()
-        owners = {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
+        owners = self._run_owners()
         pulse = self._store.beat(token, member, renews_keys)
         self.renewed_at = now.monotonic
         self._first_beat_at = min(self._first_beat_at, pulse.time)
@@ -375,6 +378,11 @@ class Participant:
         displaced = self.displacement.text if self.displacement else None
         info = describe(self.members, pulse, self.replica)._replace(displaced=displaced)
         self._emit(Decision(cluster=info))
+
+    def _run_owners(self) -> dict[str | None, str | None]:
+        """Return the names, by token, of the nodes that have a run going or pinned to them."""
+        runs = self._scheduler.state.runs.values()
+        return {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
 
     def _check_displacement(self) -> None:
         """See whether an unrelated crontab has stopped this node's jobs, and log it once."""
@@ -420,6 +428,7 @@ class Participant:
         self._redis_time = pulse.time
         if pulse.next_task <= pulse.time:
             self._feeder.poke()
+        # Nobody is evicted until every node has had a whole lease in which to renew its own.
         self._evictions = [
             events.Evict(owner, Why.NODE_SILENT(node=name) if name else Why.NODE_GONE())
             for owner, name in owners.items()
@@ -430,7 +439,7 @@ class Participant:
         """Catch up with a state that has moved on: by the log, or else afresh."""
         before = self.replica.head
         self.replica.catch_up()
-        if self.replica.head.version == before.version:
+        if self.replica.head.version == before.version:  # the log did not have the change
             self.replica.resync()
         if self.replica.head.crontab != before.crontab:
             self.beat_soon()
@@ -450,6 +459,7 @@ class Participant:
         # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
         peek = self._queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
         offered.update((task.name, task) for task in peek.tasks)
+        # The read is over already. Telling the feeder of it clears its deadline.
         self._feeder.begin_read()
         self._feeder.end_read()
         return [self._feeder.offer(peek)]
@@ -461,14 +471,17 @@ class Participant:
         """
         if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
-        # A lone task is not dropped but cancelled, which leaves a record.
+        # If the name is that of one task, it is not dropped but cancelled, which leaves a record.
         name = str(event.target)
         count = 0 if self._queue.find(name) else self._queue.remove(name)
         return event.replace(dropped=event.dropped + count) if count else event
 
     def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
         """If this is an order to kill a waiting task, attach the task and add it to `offered`."""
-        if not isinstance(event, Kill) or event.task or isinstance(event.target, int):
+        if not isinstance(event, Kill):
+            return event
+        # A number is a run's id, and `task` is set if the task waits in this machine's own queue.
+        if isinstance(event.target, int) or event.task:
             return event
         task = self._queue.find(event.target)
         if task:

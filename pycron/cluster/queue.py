@@ -31,6 +31,7 @@ class RedisQueue:
         delayed: str,
         room: Room,
     ) -> None:
+        """`run` runs a script and `call` sends a command. `ready` and `delayed` are the keys."""
         self._run = run
         self._call = call
         self._ready = ready
@@ -42,8 +43,8 @@ class RedisQueue:
     def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
         """Add all of these tasks, or none and raise an error. `is_logged` tells the nodes too."""
         ready, delayed = _zadd_arguments(new, now)
-        self._room.make_room_for_tasks(len(ready) + len(delayed))
-        log_limit = self._room.log_limit if is_logged else 0
+        self._room.make_room_for_tasks(len(ready) + len(delayed))  # the bytes of their JSON
+        log_limit = self._room.log_limit if is_logged else 0  # nothing fits in a log of 0 bytes
         if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit):
             raise QueueFullError
 
@@ -68,9 +69,8 @@ class RedisQueue:
 
     def find(self, name: str) -> Task | None:
         """Return the waiting task with exactly this name, if there is one."""
-        for _, members in self._find_by_name(name, with_batch=False):
-            return decode_task(members[0])
-        return None
+        pages = self._find_by_name(name, with_batch=False)
+        return next((decode_task(members[0]) for _, members in pages), None)
 
     def remove(self, name: str) -> int:
         """Delete a task, or all tasks of the batch with this name. Return how many went."""
@@ -83,6 +83,7 @@ class RedisQueue:
     def first(self, limit: int) -> list[Task]:
         """Return up to `limit` tasks: those that are due, and then the soonest of the rest."""
         members = (each for key in self._keys for each in self._call("ZRANGE", key, 0, limit - 1))
+        # `fromkeys` drops any repeat, since the two sets are not read at the same moment.
         return list(map(decode_task, islice(dict.fromkeys(members), limit)))
 
     def search(self, text: str, limit: int) -> list[Task]:
@@ -102,7 +103,7 @@ class RedisQueue:
                 yield list(map(decode_task, members))
 
     def discard(self, spent: Sequence[Task]) -> None:
-        """Remove these tasks from both sets."""
+        """Remove these tasks, which have been started or killed, from both sets."""
         if spent:
             for key in self._search_order:
                 self._call("ZREM", key, *map(encode_task, spent))
@@ -110,7 +111,8 @@ class RedisQueue:
     def put_back(self, lost: Iterable[Task], now: float, unsettled_at: float) -> None:
         """Add tasks that Redis may have lost. One that is still there is not added twice.
 
-        Nothing is added unless Redis still awaits the restoration that began at `unsettled_at`.
+        `unsettled_at` is when the loss was noticed. Nothing is added once a node has restored the
+        state since then, as the tasks may have run.
         """
         left = iter(lost)
         while True:
@@ -131,6 +133,7 @@ class RedisQueue:
         """Yield (key, members) pages of the task with this name, or also of the batch with it."""
         if not re.fullmatch(r"task-[\w.-]+", name):  # no task's name, and not safe in a pattern
             return
+        # A member's JSON begins with the name, which a quote ends, or in a batch a dot and a line.
         after_name = '[".]' if with_batch else '"'
         for key in self._search_order:
             for members in self._pages(key, f'*\t{{"name":"{name}{after_name}*'):

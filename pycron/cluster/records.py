@@ -46,8 +46,8 @@ class Head(NamedTuple):
     through: int = 0  # the last second for which that crontab has claimed slots
     epoch: float = 0  # when the state was last restored, by Redis's clock
     serial: int = 0  # how many commits there have been since
-    restored_from: Rank = (0, 0)
-    # A node that may have claimed slots up to here was not there to say.
+    restored_from: Rank = (0, 0)  # the rank of the copy from which it was restored
+    # Slots up to this second are not run: a node that missed a restoration may have claimed them.
     unknown_through: int = 0
 
     @property
@@ -72,7 +72,7 @@ class Change(NamedTuple):
     parent: str
     head: Head
     records: Records
-    is_settled: bool = True  # of a snapshot
+    is_settled: bool = True  # false in a snapshot of a Redis that may have lost writes
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
@@ -85,7 +85,7 @@ def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
     deleted: list[str] = []
     only_logged: dict[str, str] = {}
     for slot in change.records.slots:
-        destination = only_logged if slot.outcome else stored
+        destination = only_logged if slot.outcome else stored  # an outcome means that it has ended
         destination[f"slot:{slot.id}"] = named.dumps(slot)
     for run in change.records.runs:
         if run.state in OPEN:
@@ -98,7 +98,8 @@ def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
                 stored[f"last:{run.job}"] = text
     for job_state in change.records.job_states:
         stored[f"job:{job_state.job}"] = named.dumps(job_state)
-        is_removed = job_state.job != TASKS and not job_state.signature
+        # The state named `TASKS` is no job's, and always stays. So does that of a paused job.
+        is_removed = job_state.job != TASKS and not job_state.is_loaded
         if is_removed and job_state.paused_until is None:
             deleted += f"job:{job_state.job}", f"last:{job_state.job}"
     for number, note in enumerate(change.records.notes):
@@ -144,12 +145,12 @@ def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
                 notes.append(named.loads(Note, text))
             case "rename":
                 renames.append(named.loads(Rename, text))
-    found = Records(sorted(slots), sorted(runs), job_states, notes, renames)
+    found = Records(sorted(slots), sorted(runs), job_states, notes, renames)  # sorted by id
     return Change(parent=parent, head=head, records=found)
 
 
 def decode_heartbeats(fields: Mapping[str, str]) -> dict[str, tuple[float, Member]]:
-    """Return the time of each node's last beat and what it said, by the node's token."""
+    """Parse heartbeats of the form "TIME REPORT" into (time, member), by the node's token."""
     nodes = {}
     for token, heartbeat in fields.items():
         beat, report = heartbeat.split(" ", 1)
@@ -198,6 +199,7 @@ def encode_jobs(listings: Iterable[Listing]) -> str:
 
 
 def decode_jobs(text: str) -> list[Listing]:
+    """Read what `encode_jobs` wrote, giving each job its calendar back."""
     stored = json.loads(text)
     return [
         named.from_named(Listing, job | {"left_out": stored["calendars"][job["left_out"]]})
@@ -207,13 +209,15 @@ def decode_jobs(text: str) -> list[Listing]:
 
 def encode_task(task: Task) -> str:
     """Write a task so that tasks sort as text by lock, priority, age and line in a batch."""
-    line = task.name.partition(".")[2]
-    order = f"{5_000_000 - task.priority:07}{task.due:017.6f}{line:0>10}"
+    line = task.name.partition(".")[2]  # the tasks of a batch are named NAME.LINE
+    highest_first = 5_000_000 - task.priority  # never negative, and always of seven digits
+    order = f"{highest_first:07}{task.due:017.6f}{line:0>10}"
     return f"{task.lock}\t{order}\t{named.dumps(task)}"
 
 
 def decode_task(member: str) -> Task:
-    return named.loads(Task, member.split("\t", 2)[2])
+    _lock, _order, fields = member.split("\t", 2)
+    return named.loads(Task, fields)
 
 
 def decode_submission(body: str) -> list[Task]:

@@ -7,6 +7,7 @@ policies exist once, in the core, and Redis only settles who was first.
 - The log is the list of commits in Redis, and the cursor is how far this copy has read it.
 - The head is the shared state's version and counters. Its rank says how recent the state is.
 - A slot is one time at which a job is due, and a job's mark is the last slot that was claimed.
+- A run is open while it is queued or running. Its owner is the token that identifies its node.
 - A `Reclaim` asks for one of this node's runs back, after others gave the node up for dead.
 - Redis is unsettled when it may have lost writes, until a node restores it from its own copy.
 - A node that keeps losing commits to others asks for a turn, in which only it may commit.
@@ -47,7 +48,7 @@ class _Proposal(NamedTuple):
 
     events: Sequence[Event]
     decision: Decision
-    slots: Mapping[int, Slot]  # of its open runs
+    slots: Mapping[int, Slot]  # of its open runs, by slot id
     on_commit: Callable[[], None]
 
 
@@ -81,8 +82,9 @@ class Replica:
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
         self._unconfirmed: dict[str, _Proposal] = {}  # commits with no answer, by version
         self._conflicts = 0  # commits lost in a row
-        self._replayed_through: Rank = (0, 0)
+        self._replayed_through: Rank = (0, 0)  # the latest commit that `_report_gap` has seen
         # The runs that are alive here, and those of them that the shared state has given up.
+        # Both map a run's id to the event that would claim it back.
         self._launched: dict[int, Reclaim] = {}
         self._given_up: dict[int, Reclaim] = {}
         # What the last resync found amiss, to be put right by the next decision.
@@ -112,22 +114,23 @@ class Replica:
                 return verdict
         self._state.commit()
         self._confirm(proposal)
-        # If it asked for a turn and then had nothing to commit, others must not wait for it.
+        # A turn is granted when a commit asks for one and loses, hence one conflict more. If there
+        # was then nothing to commit, others must not wait for that turn to run out.
         has_unused_turn = self._conflicts > _CONFLICTS_BEFORE_A_TURN
         self._conflicts = 0
         if has_unused_turn:
             self._store.give_up_turn(self._token)
         return Verdict.DONE
 
-    def is_alive_here(self, run_id: int) -> None:
+    def note_surviving_run(self, run_id: int) -> None:
         """Note a run that outlived this machine's last scheduler, before the first resync."""
         run = self._state.runs.get(run_id)
         if run:
             self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
 
-    def has_ended_here(self, claim: Reclaim) -> None:
+    def note_ended_run(self, claim: Reclaim) -> None:
         """Note a run that ended under this machine's last scheduler, before the first resync."""
-        self._launched[claim.run.id] = claim._replace(ended=None)
+        self._launched[claim.run.id] = claim._replace(ended=None)  # that comes as its own event
 
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
@@ -135,17 +138,26 @@ class Replica:
         """Let the core decide on these events, leaving its changes uncommitted in this copy."""
         state = self._state
         self._apply_repairs()
-        # These are ours in Redis but were never started here, because the word of it was lost.
-        unstarted = [run for run in self._stored_as_running_here if run not in self._launched]
-        refusals = [Refused(run, Why.UNCONFIRMED()) for run in unstarted]
-        events = _with_reclaims(
-            [*refusals, *events], self._scheduler, self._launched, self._given_up
-        )
+        events = [*self._hand_back_unstarted_runs(), *events]
+        events = _with_reclaims(events, self._scheduler, self._launched, self._given_up)
+        # The core must not run slots up to this time: they may have run in commits that Redis lost.
         self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
         changes = state.changes()
-        slots = {run.slot: state.slots[run.slot] for run in changes.runs if run.state in OPEN}
+        open_runs = (run for run in changes.runs if run.state in OPEN)
+        slots = {run.slot: state.slots[run.slot] for run in open_runs}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
+
+    def _hand_back_unstarted_runs(self) -> list[Refused]:
+        """Return an event for each run that Redis has as running here, but that never started.
+
+        That happens when this node never learns that its commit of the start got through.
+        """
+        return [
+            Refused(run_id, Why.UNCONFIRMED())
+            for run_id in self._stored_as_running_here
+            if run_id not in self._launched
+        ]
 
     def _apply_repairs(self) -> None:
         """Put back the marks and pauses that `_plan_repairs` found, unless newer ones have come."""
@@ -163,12 +175,12 @@ class Replica:
     def _next_head(self) -> Head:
         """Return the head that this node's next commit would give the shared state."""
         core = self._scheduler.core
-        claimed = int(core.now) if core.view.claims else 0
+        claimed_through = int(core.now) if core.view.claims else 0  # only some nodes claim slots
         return self.head._replace(
             version=next(self._versions),
             serial=self.head.serial + 1,
             next_id=self._state.next_id,
-            through=max(self.head.through, claimed),
+            through=max(self.head.through, claimed_through),
         )
 
     def _commit(self, head: Head, proposal: _Proposal, admitted: Sequence[Task]) -> Verdict:
@@ -179,7 +191,7 @@ class Replica:
             body = records.encode_change(change, admitted)
             verdict = self._store.commit(self._token, body, wants_turn)
         except BaseException:
-            # An error is no claim. If the commit did get through, its entry will turn up.
+            # Whether it got through is unknown. If it did, its entry will turn up in the log.
             self._state.undo()
             self._unconfirmed[head.version] = proposal
             raise
@@ -204,7 +216,7 @@ class Replica:
             if isinstance(event, Reclaim):
                 run_id = event.run.id
                 self._given_up.pop(run_id, None)
-                if run_id in self._launched:  # if it is being stopped, its ending is to come
+                if run_id in self._launched:  # it stays listed until it ends, even if it is stopped
                     latest = next((run for run in changes.runs if run.id == run_id), event.run)
                     self._launched[run_id] = event._replace(run=latest)
             elif isinstance(event, Ended | Refused):
@@ -213,6 +225,7 @@ class Replica:
         for run in changes.runs:
             if run.state is RUNNING and run.owner == self._token:
                 self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
+        # The commit has included the repairs.
         self._marks_ahead = []
         self._pauses_ahead = []
         self._stored_as_running_here = []
@@ -239,6 +252,7 @@ class Replica:
             elif entry.kind != "change":
                 self._handle_message(entry)
             elif entry.author != self._token or self._unconfirmed:
+                # This node's own commits are applied already, unless Redis's answer was lost.
                 self._absorb_change(entry)
             if self.is_in_step:
                 self.cursor = entry.id
@@ -281,14 +295,24 @@ class Replica:
             self._confirm(proposal)
             return
         self._rename_reclaims(change.records.renames)
-        for run in change.records.runs:
+        self._update_given_up(change.records)
+        self._emit(Decision(records=change.records, rank=self.head.rank))
+
+    def _update_given_up(self, changes: Records) -> None:
+        """Note the runs that are alive here and that another node's commit has ended.
+
+        Each claim is also given its slot as it now stands, and its rivals: the runs that have
+        started since, and that should not run beside it.
+        """
+        for run in changes.runs:
             if run.id in self._launched and run.state not in OPEN:
                 self._given_up[run.id] = self._launched[run.id]._replace(run=run)
-        slots = {slot.id: slot for slot in change.records.slots} if self._given_up else {}
+        if not self._given_up:
+            return
+        slots = {slot.id: slot for slot in changes.slots}
         for run_id, claim in self._given_up.items():
             slot = slots.get(claim.run.slot, claim.slot)
-            self._given_up[run_id] = with_rivals(claim._replace(slot=slot), change.records.runs)
-        self._emit(Decision(records=change.records, rank=self.head.rank))
+            self._given_up[run_id] = with_rivals(claim._replace(slot=slot), changes.runs)
 
     def _rename_reclaims(self, renames: Sequence[Rename]) -> None:
         """Keep this node's own runs under their jobs' names, in case it has to claim them back."""
@@ -309,7 +333,7 @@ class Replica:
             self._adopt(snapshot, newest)
         elif not snapshot.is_settled:
             return  # a node must restore it first
-        elif snapshot.head.rank < self.head.rank:
+        elif snapshot.head.rank < self.head.rank:  # Redis has lost commits, and does not know it
             self._store.unsettle(snapshot.head.version)
         else:
             self._adopt(snapshot, newest, self._read_queue())
@@ -340,11 +364,12 @@ class Replica:
             next_id += _ID_GAP  # an absent node may have used more ids
         head = old._replace(
             version=next(self._versions),
-            epoch=max(pulse.time, old.epoch + 0.001),
+            epoch=max(pulse.time, old.epoch + 0.001),  # it rises even if Redis's clock went back
             serial=0,
             restored_from=old.rank,
             next_id=next_id,
             crontab=0 if has_lost else old.crontab,  # 0 has the list of jobs published again
+            # An absent node may have claimed slots until Redis stopped taking commits.
             unknown_through=int(pulse.unsettled_at) if absent else old.unknown_through,
         )
         body = records.encode_change(Change(parent="", head=head, records=self._state.everything()))
@@ -362,9 +387,11 @@ class Replica:
         stored = snapshot.records
         self.is_in_step = False
         has_own_state = self._is_node and any(self.head.rank)
-        if has_own_state and not head.descends_from(self.head.rank):
-            older = (run for run in stored.runs if run.state in OPEN and run.id < state.next_id)
-            self.ended_here = [run.id for run in older if run.id not in state.runs]
+        may_lack_our_commits = has_own_state and not head.descends_from(self.head.rank)
+        if may_lack_our_commits:
+            # A run whose id this copy has passed, and that is no longer open in it, has ended.
+            known = (run for run in stored.runs if run.state in OPEN and run.id < state.next_id)
+            self.ended_here = [run.id for run in known if run.id not in state.runs]
             self.knows_more = True
         self._replay(newest)
         self._report_gap(head, newest, is_read=False)
@@ -376,8 +403,9 @@ class Replica:
         self._emit(Decision(records=stored, rank=head.rank, whole_queue=queue))
         state.job_states.clear()
         state.next_id = max(state.next_id, head.next_id or time_based_id())
+        # The snapshot also has each job's last ended run, which only the journal needs.
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
-        state.last_passed_over.clear()
+        state.last_passed_over.clear()  # no longer sure to be their jobs' latest slots
         for run_id, claim in self._launched.items():
             if run_id not in state.runs:
                 self._given_up.setdefault(run_id, claim)
@@ -403,6 +431,7 @@ class Replica:
                     change = records.decode_change(entry.body)
                     self._report_gap(change.head, entry.id, is_read=True)
                     self._report_change(change)
+                    # Job states stay as this node had them, for `_plan_repairs` to compare.
                     self._state.absorb(change.records._replace(job_states=()))
             self.cursor = min(entries[-1].id, newest)
 
@@ -413,7 +442,7 @@ class Replica:
         """
         known = max(self.head.rank, self._replayed_through)
         self._replayed_through = max(known, commit.rank)
-        epoch, serial = known
+        epoch, serial = known  # the time of the last restoration, and the commits since
         if not any(known) or commit.epoch != epoch:  # it is new here, or the count has begun again
             return
         last_unread = commit.serial - 1 if is_read else commit.serial
@@ -435,14 +464,18 @@ class Replica:
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
             theirs = by_job.get(ours.job)
             if theirs is None:
+                # A state that has got as far as this mark has dropped the job on purpose.
                 was_removed_by_reload = head.version and ours.mark <= head.through
                 if not was_removed_by_reload:
                     ahead.append(ours)
-            elif theirs.mark < ours.mark and theirs.signature == ours.signature:
-                ahead.append(_with_later_slots(theirs, ours))
+            else:
+                has_same_schedule = theirs.signature == ours.signature
+                if has_same_schedule and theirs.mark < ours.mark:
+                    ahead.append(_with_later_slots(theirs, ours))
         self._marks_ahead = ahead
         if self.knows_more:
             known = self._state.job_states.values()
+            # The state named `TASKS` is no job's, and holds the pause of everything.
             in_use = (each for each in known if each.job in by_job or each.job == TASKS)
             self._pauses_ahead += (each for each in in_use if each.pause_set_at)
         self._stored_as_running_here = [
@@ -477,6 +510,7 @@ def _with_reclaims(
     """
     reclaims = dict(given_up)
     token = scheduler.core.node.token
+    # The ending of a run that is no longer ours in the shared state travels with its claim.
     for event in events:
         if not (isinstance(event, Ended) and event.run in launched):
             continue
@@ -486,7 +520,7 @@ def _with_reclaims(
             reclaims[event.run] = reclaims[event.run]._replace(ended=event)
         elif not is_still_ours:
             reclaim = launched[event.run]
-            is_overtaken = reclaim.run.state is not RUNNING
+            is_overtaken = reclaim.run.state is not RUNNING  # an earlier claim of it has failed
             reclaims[event.run] = reclaim._replace(is_overtaken=is_overtaken, ended=event)
     loads = [index for index, event in enumerate(events) if isinstance(event, Load)]
     after_loads = loads[-1] + 1 if loads else 0

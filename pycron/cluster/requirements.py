@@ -61,12 +61,12 @@ def check_rights(call: Callable[..., Any], key: str) -> None:
         try:
             call(command, *(key if word == "K" else word for word in arguments))
         except RedisAwayError as error:
-            if command == "INFO":  # nothing is sent without it
+            if command == "INFO":  # every new socket sends it, so all the rest would fail too
                 raise
             if is_forbidden(error.__cause__):
                 is_key = "permissions to access" in error.message
                 missing.append(KEY_PATTERN if is_key else f"+{command.lower()}")
-            elif not error.is_answer:
+            elif not error.is_answer:  # other answers are expected, as many probes are malformed
                 raise
     if missing:
         rules = " ".join(dict.fromkeys(missing))
@@ -81,5 +81,5 @@ def check_scripts(call: Callable[..., Any], key: str) -> None:
         if error.is_refusal:
             fix = "use a Redis whose scripts may use TIME, streams and cjson"
             raise RedisAwayError(SetupError(f"{error.message}, in a script; {fix}")) from error
-        if not error.is_answer:
+        if not error.is_answer:  # Redis is unreachable
             raise

@@ -27,7 +27,7 @@ from pycron.model.task import Task
 _LONGEST_WAIT = 5.0
 # A node that knows nothing may have got there just before those that do.
 _NEWCOMERS_WAIT = 0.6
-_STILL_THERE = 3.0  # since its last heartbeat
+_STILL_THERE = 3.0  # seconds after its last heartbeat for which a node counts as present
 
 
 class Memory(Protocol):
@@ -55,7 +55,7 @@ class JournalMemory:
     def has_reached(self, rank: Rank) -> bool:
         with contextlib.suppress(PycronError), self._open() as journal:
             return journal.cluster().rank >= rank or not journal.exists
-        return True
+        return True  # it cannot be read, so waiting would not help
 
     def waiting_tasks(self) -> Iterable[Task]:
         with contextlib.suppress(PycronError), self._open() as journal:
@@ -82,6 +82,7 @@ class Restoration:
         self._replica = replica
         self._store = store
         self._memory = memory
+        # The names of the nodes that a restoration waits for, with how many there are of each.
         self._expected = _names_of_the_live((node.seen_at, node.name) for node in known.nodes)
         # The nodes that had not said goodbye, when Redis was last heard to be whole.
         listed = [*known.nodes, *known.dead_nodes]
@@ -136,18 +137,20 @@ class Restoration:
         Names are compared and not tokens, since a node that has restarted still knows all it did.
         """
         earlier = [(at, member) for at, member in pulse.nodes.values() if at < pulse.unsettled_at]
+        # A node that has never seen the cluster whole goes by the heartbeats that Redis still has.
         expected = self._expected or _names_of_the_live(_beats(earlier))
         return expected - Counter(member.name for member in _present(pulse).values())
 
     def _restore(self, pulse: Pulse) -> None:
         """Put back the waiting tasks, and then the later of this node's state and Redis's."""
         replica = self._replica
-        known = replica.head.rank
+        own_rank = replica.head.rank
         has_lost = replica.adopt_unless_ahead()
         if has_lost:
             self._drop_spent_tasks()
         # Even with every commit there, a task that was submitted since may be missing.
-        if replica.head.rank == known and self._memory.has_reached(known):
+        # The journal's copy of the queue is used only if it is as recent as the state.
+        if replica.head.rank == own_rank and self._memory.has_reached(own_rank):
             self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time, pulse.unsettled_at)
         self._remove_departed_nodes(pulse)
         replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
@@ -156,6 +159,7 @@ class Restoration:
         """Remove again the heartbeats of nodes that had left, or they would look dead."""
         present = _present(pulse)
         for token, (beat, _) in pulse.nodes.items():
+            # It was last heard before Redis was last whole, and by then it was not staying.
             had_left = beat <= self._heard_at and token not in self._staying
             if had_left and token not in present:
                 self._store.beat(token)  # with no report, this gives up its lease

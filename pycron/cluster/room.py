@@ -45,6 +45,7 @@ class Room:
     """
 
     def __init__(self, run: Callable[..., Any], call: Callable[..., Any], state_key: str) -> None:
+        """`run` runs a script, and `call` sends a command."""
         self._run = run
         self._call = call
         self._state_key = state_key
@@ -93,6 +94,7 @@ class Room:
         info = parse_info(self._call("INFO", "memory"))
         if "maxmemory" not in info:
             return None
+        # Redis gives 0 for no limit, and leaves its replication buffers out of what it limits.
         total = int(info["maxmemory"]) or math.inf
         used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
         log_bytes = int(self._call("HGET", self._state_key, "log_bytes") or 0)

@@ -29,11 +29,13 @@ local function now()
   return time[1] + time[2] / 1e6
 end
 
+-- Returns the id of the log's last entry.
 local function newest()
   local entry = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
   return entry and entry[1] or '0-0'
 end
 
+-- Lua cannot unpack more than a few thousand values at once.
 local function in_batches(command, key, arguments)
   for first = 1, #arguments, 1000 do
     redis.call(command, key, unpack(arguments, first, math.min(first + 999, #arguments)))
@@ -46,7 +48,8 @@ local function keep_alive()
   end
 end
 
--- Beats that a faster clock stamped would pass for answers, so all move back by the difference.
+-- Marks Redis as unsettled from now, and returns that time. A later heartbeat counts as a node's
+-- answer. So if a faster clock has stamped any, all are moved back until none is later.
 local function unsettle()
   local since = string.format('%.3f', now())
   redis.call('HSET', state, 'unsettled', since)
@@ -61,8 +64,10 @@ local function unsettle()
   return since
 end
 
+-- Returns the time since which Redis is unsettled, or false, after looking for signs of a loss.
 -- A restart or a promotion gives the server a new id, and either may have lost writes.
 -- Where the id is hidden, the sign of a new server is that it did not know this script.
+-- A state that has no id on record is a sign only if `is_empty_news`.
 local function unsettled_at(is_empty_news)
   local server = server_id()
   local known, since = unpack(redis.call('HMGET', state, 'server', 'unsettled'))
@@ -78,6 +83,7 @@ local function unsettled_at(is_empty_news)
   return since
 end
 
+-- Estimates the bytes that a log entry takes.
 local function weight(body) return #body + 100 end
 
 -- Drops the log's oldest entries until it is within `limit` bytes, and returns whether it is.
@@ -87,7 +93,7 @@ local function trim(limit, spared_from)
   local size, length = stored, redis.call('XLEN', log)
   while size > limit and length > 0 do
     local oldest = redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1]
-    local added_at, body = string.match(oldest[1], '%d+') / 1000, oldest[2][6]
+    local added_at, body = string.match(oldest[1], '%d+') / 1000, oldest[2][6] -- see `append`
     if length == 1 then size = weight(body) end
     if length == 1 or (spared_from and added_at >= spared_from) then break end
     size, length = size - weight(body), length - 1
@@ -97,11 +103,11 @@ local function trim(limit, spared_from)
   return size <= limit
 end
 
--- An entry is {kind, author, body}.
+-- Adds an entry to the log, and trims the log to `limit` bytes.
 local function append(kind, author, body, limit, id)
   redis.call('XADD', log, id or '*', 'kind', kind, 'by', author, 'body', body)
   local size = redis.call('HINCRBY', state, 'log_bytes', weight(body))
-  if size == weight(body) then keep_alive() end
+  if size == weight(body) then keep_alive() end -- the first entry, so the keys may be new
   if size > limit then trim(limit) end
 end
 
@@ -124,8 +130,8 @@ end
 """
 )
 
-# Claims, enqueues, takes and ends, all at once, if nothing has changed since the node last looked.
-# A node that loses is given the next turn, so that a busy one cannot starve it.
+# Stores and logs a change, if the state is still the version that it builds on. If not, and ARGV[5]
+# asks for it, the node is given the next turn, so that a busy one cannot starve it.
 COMMIT = (
     PRELUDE
     + """
@@ -148,6 +154,7 @@ return 'done'
 )
 
 # Replaces the state with one node's copy, unless Redis has been unsettled anew or restored since.
+# ARGV[4] is the time at which it was unsettled, and ARGV[5] a warning for the log.
 RESTORE = (
     PRELUDE
     + """
@@ -166,7 +173,7 @@ return newest()
 """
 )
 
-# For a node that finds the state behind its own copy, on a server that has not changed.
+# Unsettles Redis if its state is still at version ARGV[2], which a node found to be behind its own.
 UNSETTLE = (
     PRELUDE
     + """
@@ -178,11 +185,13 @@ end
 
 GIVE_UP_TURN = PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call('DEL', turn) end"
 
+# Takes an entry's kind, author and body, and the log's limit.
 APPEND = PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 
 # It works on a full Redis, which allows XTRIM, and after that any write of the same script.
 TRIM = PRELUDE + "trim(tonumber(ARGV[2]))"
 
+# Logs output only if room can be made without dropping an entry of the last `lease` seconds.
 SHARE_OUTPUT = (
     PRELUDE
     + """
@@ -194,7 +203,8 @@ end
 """
 )
 
-# Renews this node's lease, and with it those of all its runs. An empty report gives it up.
+# Renews this node's lease, and with it those of all its runs. An empty report gives it up, and an
+# empty token only looks. ARGV[4] asks to keep the keys alive. `Store.beat` reads the reply.
 BEAT = (
     PRELUDE
     + """
@@ -240,6 +250,7 @@ return redis.call('ZRANGE', later, 0, 0, 'WITHSCORES')[2]
 """
 )
 
+# Returns the state and the log's end. For a node (ARGV[2]), it first looks for lost writes.
 SNAPSHOT = (
     PRELUDE
     + """
@@ -248,7 +259,8 @@ return {redis.call('HGETALL', state), newest()}
 """
 )
 
-# Tasks are logged as well, so that the nodes' journals have them should Redis lose them.
+# Adds tasks, given as scores and members for ZADD, unless more than ARGV[4] would then be waiting.
+# They are logged as well, so that the nodes' journals have them should Redis lose them.
 SUBMIT = (
     PRELUDE
     + """
@@ -264,7 +276,7 @@ return 1
 """
 )
 
-# Once another node has restored the state, these tasks may have run.
+# Adds lost tasks again, but not once another node has restored the state: they may have run by now.
 PUT_BACK = (
     PRELUDE
     + """

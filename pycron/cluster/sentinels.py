@@ -74,6 +74,7 @@ class Sentinels:
         self, hosts: Sequence[tuple[str, int]], service: str, is_tls: bool, options: dict[str, Any]
     ) -> None:
         options = {name: value for name, value in options.items() if name != "connection_class"}
+        # The Sentinels have their own login and timeouts, and share the master's TLS settings.
         sentinel_options = {
             "username": options.pop("sentinel_username", None),
             "password": options.pop("sentinel_password", None),
@@ -92,6 +93,7 @@ class Sentinels:
         if is_tls:
             options["connection_class"] = _TlsConnection
             options["sentinel_names"] = [name for name, _ in hosts]
+        # The pool calls this object's `discover_master` to find where to connect.
         self.pool: Any = redis.SentinelConnectionPool(service, self, **options)  # type: ignore[no-untyped-call]
 
     def discover_master(self, service: str) -> tuple[str, int]:
@@ -110,6 +112,7 @@ class Sentinels:
         troubles: list[RedisAwayError] = []
         with contextlib.suppress(queue.Empty):
             for _ in self._clients:
+                # Wait for the first answer, and then only briefly for each further one.
                 reply = replies.get(timeout=_TIMEOUT if answers else None)
                 if isinstance(reply, _Answer):
                     answers.append(reply)
@@ -138,7 +141,7 @@ class Sentinels:
             finally:
                 self._is_looking.release()
 
-        if self._is_looking.acquire(blocking=False):
+        if self._is_looking.acquire(blocking=False):  # one look at a time
             start_thread("sentinel", look)
 
     def close(self) -> None:
@@ -168,6 +171,7 @@ def _query_master(client: Any, service: str) -> _Answer:
     flags = set(details.get("flags", "").split(","))
     return _Answer(
         epoch=int(details.get("config-epoch", 0)),
+        # "s_down" says that this Sentinel gets no answer from the master.
         is_master_up=not flags & {"s_down", "disconnected"},
         address=(found[0], int(found[1])),
     )

@@ -38,7 +38,7 @@ class Store:
         self._call = connection.call
         self._keys = [self._key(name) for name in scripts.KEYS]
         self._log = self._key("log")
-        self.room = Room(self._run, self._call, self._key("state"))
+        self.room = Room(self._run, self._call, self._key("state"))  # caps the log's size
         self.queue = RedisQueue(
             self._run, self._call, self._key("inbox"), self._key("later"), self.room
         )
@@ -84,7 +84,7 @@ class Store:
         keys from expiring.
         """
         report = named.dumps(member) if member else ""
-        now, heartbeats, version, ready, delayed, due, unsettled_at = self._run(
+        now, heartbeats, version, ready, delayed, first_due, unsettled_at = self._run(
             scripts.BEAT, token, report, int(refresh)
         )
         return Pulse(
@@ -92,7 +92,7 @@ class Store:
             nodes=records.decode_heartbeats(as_dict(heartbeats)),
             version=version,
             waiting_tasks=ready + delayed,
-            next_task=0 if ready else float(due or "inf"),
+            next_task=0 if ready else float(first_due or "inf"),  # 0 means at once
             unsettled_at=float(unsettled_at or 0),
         )
 
@@ -106,10 +106,14 @@ class Store:
         return records.decode_state(as_dict(fields)), parse_position(newest)
 
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
+        """Return a page of the log's entries after a position, waiting `wait` seconds for one."""
         return self._connection.read(self._log, after, wait)
 
     def first_seen(self, crontab: int, *, renew: bool) -> float:
-        """Return when this version of the crontab joined the cluster, by Redis's clock."""
+        """Return when the crontab with this digest joined the cluster, by Redis's clock.
+
+        That becomes now if it is new to the cluster, or if `renew` is set.
+        """
         key = self._key(f"seen:{crontab}")
         seconds, microseconds = self._call("TIME")
         stamp = f"{seconds}.{int(microseconds):06}"
@@ -140,7 +144,7 @@ class Store:
         """Send an encoded request to a node, and return its reply, or None if it times out."""
         ticket = os.urandom(8).hex()
         self.append("request", "", json.dumps({"to": node, "ticket": ticket, "request": request}))
-        for _ in range(timeout):
+        for _ in range(timeout):  # a second at a time, to stay within the socket's own timeout
             reply = self._call("BLPOP", self._key(f"reply:{ticket}"), 1)
             if reply:
                 return str(reply[1])

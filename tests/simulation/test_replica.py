@@ -257,8 +257,8 @@ def test_a_resync_leaves_live_runs_alone(one, two):
 def test_a_process_that_outlived_its_scheduler_is_taken_back(store, one, two, is_trimmed):
     run = start(one)
     heir = Peer(store, "heir")
-    heir.is_alive_here(run)
-    heir.is_alive_here(run + 1)
+    heir.note_surviving_run(run)
+    heir.note_surviving_run(run + 1)
     two.send(events.Evict("one", Why.DIED()))
     touch(two)
     if is_trimmed:

@@ -24,7 +24,7 @@ def import_state(old: OldCluster) -> bool:
     state, _ = old.snapshot()
     head = state.head._replace(crontab=0)  # so that the first new node publishes its jobs
     body = records.encode_change(state._replace(head=head))
-    # A state that is not settled may have lost writes, and the new nodes must still check that.
+    # A state that may have lost writes is not `settled`, and the new nodes must still check it.
     server = old.server if state.is_settled else _UNKNOWN_SERVER
     is_stored = old.run(scripts.IMPORT_STATE, old.fingerprint, body, server)
     return bool(is_stored and head.version)
@@ -42,6 +42,7 @@ def move_a_page(old: OldCluster) -> None:
 def _move_history(old: OldCluster) -> bool:
     """Move one page of the old logs. Return whether there was any."""
     arguments: list[str] = []
+    # What has been moved is deleted, so the next page is always at the start.
     for entry in old.read(after=LOG_START):
         milliseconds, sequence = entry.id
         arguments += [f"{milliseconds}-{sequence}", entry.kind, entry.author, entry.body]

@@ -1,14 +1,15 @@
 """Reading the keys that older releases keep in Redis, and presenting them as today's records.
 
 A layout is one release's format for those keys, and has a number. When a node imports an old
-layout's state, it overwrites the old keys with a mark, which keeps old nodes from using them.
+layout's state, it overwrites the old keys with a mark, which keeps old nodes from using them. A
+survey is one reading of the old keys' summary. A heartbeat is a node's report that it is alive.
 """
 
 import contextlib
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pycron.cluster import records
 from pycron.cluster.connection import (
@@ -71,6 +72,14 @@ class Stage(StrEnum):
     DONE = "done"
 
 
+class _StoredLayout(NamedTuple):
+    """Holds what Redis has in one old layout, before it is converted."""
+
+    number: int
+    fields: Mapping[str, str]  # of its state hash
+    log_end: Position
+
+
 class AlreadyImportedError(PycronError):
     """Says that another node imported the old keys while they were being read."""
 
@@ -90,16 +99,16 @@ class OldCluster(Store):
         self._all_keys = [self._key(name) for name in scripts.KEYS]
         for number in LAYOUTS:
             self._all_keys += [self._old_key(number, name) for name in scripts.OLD_KEYS]
-        stage, now, server, fingerprint, found, waiting_heartbeats = self.run(scripts.SURVEY)
+        stage, now, server, fingerprint, layouts, waiting_heartbeats = self.run(scripts.SURVEY)
         self.stage = Stage(stage)
         self.time = float(now)  # by Redis's clock
         self.server: str = server  # an id that a restart or a failover changes
         self.fingerprint: str = fingerprint  # changes whenever an old node writes
-        self.layouts: list[int] = []  # that have not been emptied, oldest first
+        self.layouts: list[int] = []  # the numbers of those not yet emptied, oldest first
         self._nodes: dict[str, tuple[float, Member]] = {}
         self._has_history = False
         self._task_count = 0
-        for number, heartbeats, log_end, task_count in found:
+        for number, heartbeats, log_end, task_count in layouts:
             self.layouts.append(number)
             self._note_nodes(LAYOUTS[number], as_dict(heartbeats))
             self._has_history |= parse_position(log_end) != LOG_START
@@ -149,27 +158,46 @@ class OldCluster(Store):
         return [node._replace(state=state) if node.state == "up" else node for node in described]
 
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
-        """Return the old nodes' heartbeats as of the survey. This sends none of its own."""
+        """Return the old nodes' heartbeats as of the survey.
+
+        Unlike `Store.beat` it sends no heartbeat, and so ignores its arguments.
+        """
         waiting_tasks = self._task_count + self.queue.count()
         return Pulse(self.time, self._nodes, version="", waiting_tasks=waiting_tasks)
 
     def snapshot(self, *, is_node: bool = False) -> tuple[Change, Position]:
-        """Return the state of the latest layout that has one, and the end of the history."""
-        latest_first = self.layouts[::-1]
+        """Return the state of the latest layout that has one, and the end of the merged logs.
+
+        `is_node` is taken only to match `Store`, and changes nothing.
+        """
+        stored = self._read_layouts()
+        log_end = max((each.log_end for each in stored), default=LOG_START)
+        for each in reversed(stored):
+            state = LAYOUTS[each.number].read_state(each.fields)
+            is_empty = not state.head.version
+            if is_empty:
+                continue
+            # A state is settled unless it may have lost writes, as it may on a new server.
+            is_on_new_server = each.fields.get("server", self.server) != self.server
+            if is_on_new_server:
+                state = state._replace(is_settled=False)
+            return state, log_end
+        return Change(parent="", head=Head(), records=Records()), log_end
+
+    def _read_layouts(self) -> list[_StoredLayout]:
+        """Read each old layout's state and its log's end in one step, oldest layout first."""
         with _detecting_import():
-            found = self.run(scripts.SNAPSHOT, *latest_first)
-        newest = max((parse_position(end) for _, end in found), default=LOG_START)
-        for number, (flat_fields, _) in zip(latest_first, found, strict=True):
-            fields = as_dict(flat_fields)
-            state = LAYOUTS[number].read_state(fields)
-            if state.head.version:
-                # On another server than the one that stored it, the state may have lost writes.
-                is_same_server = fields.get("server", self.server) == self.server
-                return state._replace(is_settled=state.is_settled and is_same_server), newest
-        return Change(parent="", head=Head(), records=Records()), newest
+            replies = self.run(scripts.SNAPSHOT, *self.layouts)
+        return [
+            _StoredLayout(number, as_dict(state_hash), parse_position(log_end))
+            for number, (state_hash, log_end) in zip(self.layouts, replies, strict=True)
+        ]
 
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
-        """Return a page of all the old logs, merged. An entry that is not history has no kind."""
+        """Return a page of all the old logs, merged. It ignores `wait`, and returns at once.
+
+        An entry that is not history is kept as a blank, so that its reader can move past it.
+        """
         entries: dict[Position, LogEntry] = {}
         for number in self.layouts:
             with _detecting_import():

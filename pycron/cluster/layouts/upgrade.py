@@ -2,6 +2,7 @@
 
 An old node is one of an earlier release, whose keys in Redis have another layout. It counts as
 alive while it has a lease, which its heartbeats renew. An `OldCluster` is one survey of those keys.
+An import overwrites them with a mark, which stops any old node that comes back.
 """
 
 import contextlib
@@ -57,7 +58,7 @@ class OldNodes:
         self._last_survey = old
         if old.time >= self._resumed_at + LEASE:
             self._unheard.clear()
-        for node in alive:
+        for node in alive:  # one that has been heard since is judged by its own lease again
             if node.seen_at >= self._resumed_at:
                 self._unheard.pop(node.token, None)
         alive_by_token = {node.token: node for node in alive}
@@ -67,7 +68,7 @@ class OldNodes:
     def _may_have_lost_heartbeats(self, old: OldCluster) -> bool:
         """Return whether Redis was emptied, replaced or away since the last survey."""
         last = self._last_survey
-        if last is None:
+        if last is None:  # at the first survey, only the lack of an old cluster is a sign
             return not old.is_in_force
         is_emptied = last.is_in_force and not old.is_in_force
         is_new_server = old.server != last.server
@@ -91,14 +92,14 @@ class Upgrade:
     ) -> None:
         self._connection = connection
         self._token = node.token
-        self._known = known
+        self._known = known  # the journal's last summary of the cluster
         self._describe_self = introduce
         self._emit = emit
         self._old_nodes = OldNodes(_remembered_old_nodes(known, node.name))
         self._old: OldCluster | None = None
         self._waiting_since: float | None = None
-        self._next_report_at = 0.0
-        self._next_check_at = 0.0
+        self._next_report_at = 0.0  # for `_report`
+        self._next_check_at = 0.0  # for `_find_fault`
         self.is_done = False
         self.sees_old_nodes = False  # whether any has a lease, and is not just given time to renew
         self.waiting: str | None = None  # a sentence that says which nodes it is waiting for
@@ -142,7 +143,7 @@ class Upgrade:
             self.is_done = True
         elif old.stage is Stage.MOVING:
             importing.move_a_page(old)
-        elif importing.import_state(old):
+        elif importing.import_state(old):  # false if there was none, or another node was first
             self._announce("the old nodes have gone, and this node has imported their state")
 
     def _wait(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
@@ -168,9 +169,10 @@ class Upgrade:
         state, _ = old.snapshot()
         due_times = [(each.due, each.job) for each in state.records.job_states if each.due]
         now = time.time()
-        due, job = min(due_times, default=(now, ""))
-        if now - due > _MOST_OVERDUE:
-            return f"{job} is overdue by {rough_duration(now - due)}, and {self.waiting}"
+        earliest_due, job = min(due_times, default=(now, ""))
+        overdue = now - earliest_due
+        if overdue > _MOST_OVERDUE:
+            return f"{job} is overdue by {rough_duration(overdue)}, and {self.waiting}"
         # Work that only this node can do has waited too: jobs with its tags, new jobs, its tasks.
         if waited > HOUR:
             return f"this node has been idle for over an hour, since {self.waiting}"
@@ -179,8 +181,9 @@ class Upgrade:
     def _report(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
         """Tell the cluster that this node waits, and the journal who is there."""
         old.run(scripts.REPORT_WAITING, self._token, named.dumps(self._describe_self()))
+        new_survey = OldCluster(self._connection)  # unlike `old`, it has the report just made
         info = self._known._replace(
-            nodes=[*present, *OldCluster(self._connection).waiting_nodes()],
+            nodes=[*present, *new_survey.waiting_nodes()],
             dead_nodes=[node for node in old.old_nodes(dead=True) if node not in present],
             waiting_tasks=old.beat().waiting_tasks,
             waiting=self.waiting,
@@ -214,4 +217,5 @@ def _remembered_old_nodes(known: ClusterInfo, own_name: str) -> list[NodeInfo]:
     if known.layout == records.FORMAT:
         return []
     others = (node for node in known.nodes if node.name != own_name)
+    # Those that were waiting are new nodes, like this one.
     return [node._replace(state="old") for node in others if node.state != "waiting"]

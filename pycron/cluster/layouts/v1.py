@@ -60,7 +60,7 @@ def read_state(fields: Mapping[str, str]) -> Change:
     # that success ended is known.
     done = {job["job"]: job["last_success"] or 0 for job in jobs}
     done |= {run.job: run.scheduled_at for run in last_runs if run.state is SUCCEEDED}
-    old = OldState(jobs, [], last_runs + open_runs, done, has_concerns=False)
+    old = OldState(jobs, open_slots=[], runs=last_runs + open_runs, done=done, has_concerns=False)
     job_states = convert_job_states(old)
     return Change(
         parent="",
@@ -115,7 +115,8 @@ def _ended_runs(body: str) -> list[_OldRecord]:
     change = json.loads(body)
     # Names and values alternate. A dict would not do, since a name may repeat.
     fields = zip(change["set"][::2], change["set"][1::2], strict=True)
-    texts = [text for field, text in fields if field.startswith("last:")] + change["others"]
+    texts = [text for field, text in fields if field.startswith("last:")]  # each job's last run
+    texts += change["others"]  # the runs of tasks, and the records of slots that never ran
     runs = (_by_name(_RUN, json.loads(text)) for text in texts)
     return [run for run in runs if run["spoiled"] != _TAKEN_OVER]
 
@@ -131,7 +132,7 @@ def _with_slots(open_runs: Sequence[_OldRecord]) -> tuple[list[Slot], list[Run]]
 
 
 def _never_ran(run: _OldRecord) -> bool:
-    """Return whether this record stands for slots that never ran."""
+    """Return whether this record stands for slots that never ran, up to its `last_slot`."""
     return run["last_slot"] is not None
 
 
@@ -143,6 +144,7 @@ def _as_slot(run: _OldRecord) -> Slot:
         scheduled_at=run["scheduled_at"],
         cause=Cause(run["cause"]),
         task=run["task"],
+        # The slot counts its other runs that ended badly. 0.1 noted only that one had.
         shortfalls={FAILED: 1} if run["spoiled"] == _SIBLING_FAILED else None,
         outcome=None if run["state"] in OPEN else RunState(run["state"]),
         ended_at=run["ended_at"],
@@ -155,6 +157,7 @@ def _as_slot(run: _OldRecord) -> Slot:
 
 
 def _as_run(run: _OldRecord) -> Run:
+    """Convert a run. Fields that kept their names are copied, and the rest are translated."""
     fields = {name: run[name] for name in run.keys() & Run._fields}
     fields |= {name: _as_reason(run[name]) for name in ("waited", "stop_requested", "reason")}
     fields |= {"cause": Cause(run["cause"]), "state": RunState(run["state"])}
@@ -168,6 +171,7 @@ def _as_run(run: _OldRecord) -> Run:
 
 
 def _as_reason(text: str | None) -> Reason | None:
+    """Wrap a reason that 0.1 stored as plain text, with no code."""
     return Why.UNCODED(text=text) if text else None
 
 

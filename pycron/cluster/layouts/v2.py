@@ -26,6 +26,7 @@ PREFIX = "v2:"
 
 
 def read_state(fields: Mapping[str, str]) -> Change:
+    """Convert the state hash. Its field "unsettled" says that Redis may have lost writes."""
     return _read_change("", fields.items())._replace(is_settled="unsettled" not in fields)
 
 
@@ -75,9 +76,8 @@ def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
         convert_slot(named.from_named(Slot, each), runs_of[each["id"]]) for each in found["slot"]
     ]
     open_slots = [each for each in found["slot"] if "outcome" not in each]
-    old = OldState(
-        found["job"], open_slots, runs, _last_slots_with_nothing_to_do(found["job"], runs)
-    )
+    done = _last_slots_with_nothing_to_do(found["job"], runs)
+    old = OldState(found["job"], open_slots, runs, done)
     converted = Records(
         slots=sorted(slots),
         runs=runs,
@@ -93,8 +93,9 @@ def _last_slots_with_nothing_to_do(
 ) -> dict[str, float]:
     """Find the jobs whose last run had nothing to do, and return that slot's time for each.
 
-    0.2 did not store this, so it is inferred. It kept a job's last run beside its state unless that
-    was skipped, and it counted a skipped run as the last only if the run had started.
+    Such a run starts, and then ends as skipped. 0.2 did not store this, so it is inferred. It kept
+    a job's last run beside its state unless that was skipped, and it counted a skipped run as the
+    last only if the run had started. So the sign is a `last_run` that was not kept.
     """
     kept = {run.id for run in runs}
     open_runs = [run for run in runs if run.state in OPEN]
@@ -106,5 +107,6 @@ def _last_slots_with_nothing_to_do(
         was_last_skipped = outcomes.endswith(LETTERS[SKIPPED])
         is_last_run_kept = each.get("last_run") in kept
         if was_last_skipped and not is_last_run_kept and each["job"] not in busy:
+            # The slot that last started is that one. With no `done_at`, none was ever done.
             done[each["job"]] = each.get("started_through", 0) if each.get("done_at") else 0
     return done
