@@ -1,7 +1,8 @@
 """Finds out what changed when a job goes wrong, and puts that in its alert.
 
-A run goes wrong if it fails or is suspect. A `Breakage` pairs a job's last good run with the first
-bad one after it. The journal is asked for that first, and a thread then checks the job's files.
+A run goes wrong if it fails or is suspect, which means that it succeeded with a sign that it did
+not work. A `Breakage` pairs a job's last good run with the first bad one after it. The journal is
+asked for that first, and a thread then checks the job's files.
 """
 
 import time
@@ -74,7 +75,8 @@ class Changes(Part):
 
     def alert(self, alert: Alert) -> None:
         """Send an alert now, or keep it until the search for its job's changes is over."""
-        name = alert.job.name if alert.job else ""
+        name = alert.job.name if alert.job else ""  # an alert about no job finds no search
+        # An alert that wants no changes still waits for a search under way, to keep its place.
         search = self._ensure_search(name) if _wants_changes(alert) else self._searches.get(name)
         if search:
             search.waiting_alerts.append(alert)
@@ -90,12 +92,15 @@ class Changes(Part):
             self._finish(self._oldest_search(), None)
 
     def is_sending(self) -> bool:
+        """Have a stop wait for the searches, since they may be holding alerts back."""
         return bool(self._searches)
 
     def is_settled(self) -> bool:
+        """Tell whether a restart would cut no search short."""
         return not self._searches
 
     def close(self, deadline: float) -> None:
+        """Send the alerts that are still waiting, without the changes."""
         for search in list(self._searches.values()):
             self._finish(search, None)
 
@@ -104,7 +109,8 @@ class Changes(Part):
 
     def _ensure_search(self, job: str) -> _Search | None:
         """Return the job's search, starting one if need be. That takes a journal that works."""
-        has_working_journal = self._hasher and not self._journal.fault
+        has_state_directory = self._hasher is not None
+        has_working_journal = has_state_directory and not self._journal.fault
         if job not in self._searches and has_working_journal:
             search = _Search(job, time.monotonic() + _TIMEOUT, waiting_alerts=[], bad_launches={})
             self._searches[job] = search

@@ -2,6 +2,7 @@
 
 The checks may block, so the jobs go to a short-lived helper process, a batch at a time. A finding
 is an error, a warning or a note. A job's essentials are the parts of it that the checks look at.
+A round is one pass over the jobs, either after a reload or for one `pycron doctor`.
 """
 
 import json
@@ -57,11 +58,12 @@ class _Round:
 
     def add(self, findings: list[Finding]) -> None:
         """Add the findings that are new, up to a limit. Errors are the last to be left out."""
+        # A warning or a note is given once for each file, but an error for every job that has it.
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
         self.findings = sorted(self.findings + new, key=lambda each: each.severity)  # errors first
         while self._is_over_limit():
-            keep = min(MOST_FINDINGS, len(self.findings) - 1)
+            keep = min(MOST_FINDINGS, len(self.findings) - 1)  # at least one goes each time
             self.left_out += len(self.findings) - keep
             del self.findings[keep:]
 
@@ -93,7 +95,7 @@ class Checkups(EverySecond):
         self._environments = environments
         self._log = log
         self._tags = frozenset(settings.tags)
-        self._checked: Mapping[str, Job] = {}
+        self._checked: Mapping[str, Job] = {}  # the jobs as of the last reload's round
         self._rounds: list[_Round] = []
         self._not_before = time.monotonic() + 1  # so as not to delay the first runs
 
@@ -103,7 +105,7 @@ class Checkups(EverySecond):
         checkup = _Round(jobs, already_checked={}, on_done=partial(_reply, respond))
         checkup.checks_setup = True
         checkup.resolves_calls = request.resolves_calls
-        if not self._settings.sentry:
+        if not self._settings.sentry:  # with Sentry, every job's alerts have somewhere to go
             checkup.add(missing_alert_target(jobs.values()))
         if self._settings.state_warning:
             checkup.add([Finding("warning", self._settings.state_warning)])
@@ -154,6 +156,7 @@ class Checkups(EverySecond):
             return False
         if old is None:
             return True
+        # If it was disabled or had other tags, it may have been passed over as not running here.
         was_checked = old.options.enabled and old.options.tags == job.options.tags
         return not was_checked or essentials(old) != essentials(job)
 
@@ -168,7 +171,7 @@ class Checkups(EverySecond):
             "state_dir": settings.state_dir if checkup.checks_setup else None,
             "redis": (settings.redis, settings.cluster) if checks_redis else None,
         }
-        checkup.checks_setup = False
+        checkup.checks_setup = False  # only a round's first batch does
         process = self._environments.for_helper(own_python("pycron.doctor"))
         lines = [json.dumps(request), *pack_jobs(jobs)]
         answer = bytearray()

@@ -54,7 +54,7 @@ class FaultReport(Part):
     """
 
     def __init__(self, send: Callable[[Event], None]) -> None:
-        self._due = 0.0
+        self._next_report_at = 0.0
         self._send = send
         self.sources: list[Source] = []
         self._reported: dict[str, Fault] | None = None
@@ -69,8 +69,11 @@ class FaultReport(Part):
         self.sources.append(source)
 
     def deadline(self, now: Now) -> float:
-        """Ask to work once a second, but only if the loop is awake already."""
-        return 0 if now.monotonic >= self._due else NEVER
+        """Return 0 if a second has passed since the last report, and otherwise NEVER.
+
+        A time in the future would wake a sleeping loop, which this part must not do.
+        """
+        return 0 if now.monotonic >= self._next_report_at else NEVER
 
     def work(self, now: Now) -> None:
         self.report()
@@ -80,7 +83,7 @@ class FaultReport(Part):
 
     def report(self) -> None:
         """Send the core all of the present faults, if they differ from those last sent."""
-        self._due = time.monotonic() + 1
+        self._next_report_at = time.monotonic() + 1
         faults = {key: fault for source in self.sources for key, fault in source().items()}
         if faults != self._reported:
             self._reported = faults

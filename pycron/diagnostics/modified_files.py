@@ -22,6 +22,7 @@ _TIMEOUT = 0.5
 def modified_files(job: Job, prepared: Prepared, since: float) -> list[str] | None:
     """Describe each change in a sentence, or return None if the file system does not answer."""
     try:
+        # The command serves as the key by which a call that is still hung is not made again.
         return with_timeout(job.command, partial(_describe_files, job, prepared, since), _TIMEOUT)
     except OSError:
         return None
@@ -35,7 +36,8 @@ def _describe_files(job: Job, prepared: Prepared, since: float) -> list[str]:
     kind_by_path = dict.fromkeys(_program_paths(job, scope), "the program")
     kind_by_path |= dict.fromkeys(env_file_paths(job.options), "the env-file")
     # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
-    only_owner = process.identity.uid if process.identity and job.origin.private_to else None
+    is_users_own_crontab = bool(job.origin.private_to)
+    only_owner = process.identity.uid if process.identity and is_users_own_crontab else None
     sentences = []
     for path, kind in kind_by_path.items():
         change = _describe_change(path, since, only_owner)

@@ -51,6 +51,7 @@ class Rights(NamedTuple):
         return cls(uid, frozenset([gid, *groups]))
 
     def may_execute(self, file: os.stat_result) -> bool:
+        """Apply the kernel's rule: the owner's bit, the group's or the others', or for root any."""
         if self.uid == 0:
             bits = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
         elif self.uid == file.st_uid:
@@ -93,7 +94,7 @@ class ProgramFiles:
         return isinstance(file, _File) and file.changed_at < at
 
     def _find(self, program: Program, rights: Rights) -> tuple[Verdict, str | None]:
-        """Return the verdict, and the path if it can be run."""
+        """Try each place where a program may be. Return the verdict, and any runnable path."""
         verdicts = []
         for path in program.paths():
             file = self._cached_stat(path)
@@ -102,12 +103,12 @@ class ProgramFiles:
             elif not stat.S_ISREG(file.status.st_mode):
                 verdicts.append(Verdict.NOT_A_FILE)
             elif program.is_script or rights.may_execute(file.status):
-                return Verdict.RUNNABLE, path
+                return Verdict.RUNNABLE, path  # a script given to an interpreter needs no x bit
             else:
                 verdicts.append(Verdict.NOT_EXECUTABLE)
         if not verdicts or Verdict.UNKNOWN in verdicts:
             return Verdict.UNKNOWN, None
-        if not program.is_searched_for:
+        if not program.is_searched_for:  # it is not sought on PATH, so it has only one place
             return verdicts[0], None
         if Verdict.NOT_EXECUTABLE in verdicts:
             return Verdict.NOT_EXECUTABLE, None
@@ -137,9 +138,12 @@ class ProgramFiles:
             raise
 
     def _find_hung_folder(self, path: str) -> None:
-        """Try each folder above a path, from the top, so that all of one that hangs is avoided."""
+        """Try each folder above a path, from the top, until one hangs and raises TimeoutError.
+
+        That one stays in `_unanswered`, and so everything under it is avoided.
+        """
         names = path.split("/")
-        for depth in range(2, len(names)):
+        for depth in range(2, len(names)):  # from 2, since the name before the first "/" is empty
             folder = "/".join(names[:depth])
             with_timeout(folder, partial(self._stat, folder), self._timeout)
 

@@ -62,28 +62,31 @@ class Survey:
         self._requirements: dict[str, _Requirements] = {}  # a cache, by job
 
     def forget_jobs(self) -> None:
+        """Empty the cache of what each job needs, as after a reload."""
         self._requirements = {}
 
     def forget_files(self) -> None:
+        """Empty the cache of files, so that the next check looks at them afresh."""
         self._files.forget()
 
     def record_success(self, job: Job, run: Run, old: ProgramRecord | None) -> ProgramRecord | None:
         """Return the job's new record after a run has succeeded, or None if no program counts.
 
-        A program counts if it was there before the slot, so that neither the command nor an earlier
-        step can have made it. One that a deploy has just replaced counts if it did before.
+        A program counts if it was there before the run was due, so that neither the command nor an
+        earlier step of a pipeline can have made it. One that counted in the `old` record need only
+        still be there, since a deploy may have just replaced it.
         """
         needs = self._read_requirements(job)
         if not needs or needs.definition != run.definition:  # unreadable, or edited since the run
             return old
         counted_before = old.positions if old and old.definition == needs.definition else ()
-        before_slot = run.scheduled_at - _CTIME_ERROR
+        before_due = run.scheduled_at - _CTIME_ERROR
         positions = []
         for position, program, _ in needs.programs:
             if position in counted_before:
                 counts = not self._files.judge(program, needs.rights).cannot_run
             else:
-                counts = self._files.was_there(program, needs.rights, before_slot)
+                counts = self._files.was_there(program, needs.rights, before_due)
             if counts:
                 positions.append(position)
         return ProgramRecord(needs.definition, _interned(tuple(positions))) if positions else None
@@ -93,7 +96,7 @@ class Survey:
 
         Return None if the job has been edited since the record was made.
         """
-        needs = self._requirements.get(job.name)
+        needs = self._requirements.get(job.name)  # the cache is tried first
         statuses = self._judge(needs, record) if needs else {}
         has_lost_program = any(each.verdict.cannot_run for each in statuses.values())
         if not needs or has_lost_program:
@@ -101,7 +104,8 @@ class Survey:
             needs = self._read_requirements(job) or needs
             statuses = self._judge(needs, record) if needs else _all_unknown(record)
         definition = needs.definition if needs else definition_of(job).digest
-        return statuses if definition == record.definition else None
+        was_edited = definition != record.definition
+        return None if was_edited else statuses
 
     def _judge(self, needs: _Requirements, record: ProgramRecord) -> dict[str, ProgramStatus]:
         """Judge each recorded program, and return those that are not runnable, by position."""
@@ -143,9 +147,9 @@ class Survey:
 
 def _command_of(job: Job, shell: str) -> str | tuple[str, ...]:
     """Return the shell text or the argument list to find programs in, or () if there is none."""
-    if job.call:
+    if job.call:  # a Python function, which needs only its interpreter
         return (job.options.python,) if job.options.python else ()
-    if job.program:
+    if job.program:  # a list of arguments, which is run with no shell
         return job.program
     return job.command if is_bourne_shell(shell) else ()
 
@@ -159,6 +163,7 @@ def _name_of(program: Program) -> str | None:
 
 
 def _all_unknown(record: ProgramRecord) -> dict[str, ProgramStatus]:
+    """Return statuses that say that none of the recorded programs could be checked."""
     return dict.fromkeys(record.positions, ProgramStatus(Verdict.UNKNOWN, ""))
 
 

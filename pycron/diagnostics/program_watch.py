@@ -3,6 +3,8 @@
 When a job succeeds, its programs are recorded, each by its position in the command. They are then
 checked from time to time. A program that cannot be run is checked again a few minutes later, since
 a deploy may be replacing it. If it still cannot be run, it is a `Loss`, and is reported as a fault.
+
+The `Survey` reads the files. A round is one batch of its work, which is done on a thread.
 """
 
 from collections.abc import Callable, Mapping
@@ -56,23 +58,25 @@ class ProgramWatch(Part):
         self._state_of = state_of
         self._store = store
         self._post = post
-        self._jobs: Mapping[str, Job] = {}
-        self._records: dict[str, ProgramRecord] = {}
+        self._jobs: Mapping[str, Job] = {}  # as of the last reload that was taken in
+        self._records: dict[str, ProgramRecord] = {}  # this and the next three are by job
         self._successes: dict[str, Run] = {}  # that are still to be recorded
-        self._recorded_at: dict[str, float] = {}
+        self._last_recorded_end: dict[str, float] = {}  # of the run that was last recorded
         # The jobs to check again. Each has, by position, when a program was first found missing.
         self._missing_since: dict[str, dict[str, float]] = {}
-        self._record_at = NEVER
-        self._check_at = NEVER
-        self._recheck_at = NEVER
+        # A round starts when any of these timers runs out. They are by the monotonic clock.
+        self._record_successes_at = NEVER
+        self._check_all_at = NEVER
+        self._recheck_missing_at = NEVER
         self._is_surveying = False
         self.faults: Mapping[str, Fault] = {}
 
     def begin(self, stored: Mapping[str, ProgramRecord], now: Now) -> None:
         """Take over the last scheduler's records. Its faults hold until a check says otherwise."""
         self._records = dict(stored)
+        # A lost program needs no time, but its job must be listed in order to be checked again.
         self._missing_since = {name: {} for name, record in stored.items() if record.losses}
-        self._check_at = now.monotonic + FIRST_CHECK_DELAY
+        self._check_all_at = now.monotonic + FIRST_CHECK_DELAY
         self._take_new_jobs()
 
     def restate(self) -> None:
@@ -87,42 +91,50 @@ class ProgramWatch(Part):
         if not has_succeeded_here or run.is_task or run.is_trial:
             return
         ended_at = run.ended_at or 0
-        # `abs`, since the clock may have been put back, and NEVER is infinitely far ahead.
-        is_record_old = abs(ended_at - self._recorded_at.get(run.job, NEVER)) >= RECORD_INTERVAL
-        if is_record_old or run.job in self._missing_since:
-            self._recorded_at[run.job] = ended_at
+        last_end = self._last_recorded_end.get(run.job)
+        # `abs`, since the clock may have been put back.
+        is_record_due = last_end is None or abs(ended_at - last_end) >= RECORD_INTERVAL
+        if is_record_due or run.job in self._missing_since:  # a success may show that it is back
+            self._last_recorded_end[run.job] = ended_at
             self._successes[run.job] = run
 
     def deadline(self, now: Now) -> float:
+        """Return when the next round is due. This also starts the timer for queued successes."""
         if self._is_surveying:
             return NEVER
         if self._were_jobs_reloaded():
             return 0
-        if self._successes and self._record_at == NEVER:
-            self._record_at = now.monotonic + _RECORD_DELAY
-        return min(self._record_at, self._check_at, self._recheck_at)
+        if self._successes and self._record_successes_at == NEVER:
+            self._record_successes_at = now.monotonic + _RECORD_DELAY
+        return min(self._record_successes_at, self._check_all_at, self._recheck_missing_at)
 
     def work(self, now: Now) -> None:
-        """Start a round for the queued successes, and for the other jobs whose check is due."""
+        """Start a round that records the queued successes, and checks the jobs that are due."""
         if self._were_jobs_reloaded():
             self._take_new_jobs()
-        due = [name for name in self._take_due_checks(now) if name not in self._successes]
-        successes = [run for name, run in self._successes.items() if name in self._jobs]
+        to_record = self._take_successes()
+        # Recording a job looks at its programs anyway, so it needs no check as well.
+        to_check = [name for name in self._take_due_checks(now) if name not in to_record]
+        if to_record or to_check:
+            self._start_round(list(to_record.values()), to_check, now)
+
+    def _take_successes(self) -> dict[str, Run]:
+        """Empty the queue of successes, and return by job those whose job is still loaded."""
+        successes = {name: run for name, run in self._successes.items() if name in self._jobs}
         self._successes = {}
-        self._record_at = NEVER
-        if successes or due:
-            self._start_round(successes, due, now)
+        self._record_successes_at = NEVER
+        return successes
 
     def _were_jobs_reloaded(self) -> bool:
         return self._current_jobs() is not self._jobs
 
     def _take_due_checks(self, now: Now) -> list[str]:
         """Return the names of the jobs to check now, and reset the timers that have run out."""
-        is_recheck_due = self._recheck_at <= now.monotonic
+        is_recheck_due = self._recheck_missing_at <= now.monotonic
         if is_recheck_due:
-            self._recheck_at = NEVER
-        if self._check_at <= now.monotonic:
-            self._check_at = now.monotonic + CHECK_INTERVAL
+            self._recheck_missing_at = NEVER
+        if self._check_all_at <= now.monotonic:
+            self._check_all_at = now.monotonic + CHECK_INTERVAL
             return list(self._records)
         return list(self._missing_since) if is_recheck_due else []
 
@@ -134,14 +146,14 @@ class ProgramWatch(Part):
         self._jobs = self._current_jobs()
         self._follow_renames()
         self._survey.forget_jobs()
-        self._recorded_at = {}
+        self._last_recorded_end = {}
         for name in list(self._records):
             job = self._jobs.get(name)
             runs_here = job and job.options.enabled and self._node.tags.issuperset(job.options.tags)
             if not runs_here:
                 self._forget_job(name)
         if self._missing_since:
-            self._recheck_at = 0
+            self._recheck_missing_at = 0
         self._update_faults()
 
     def _follow_renames(self) -> None:
@@ -160,8 +172,8 @@ class ProgramWatch(Part):
                 if old_name in self._missing_since:
                     self._missing_since[job.name] = self._missing_since[old_name]
 
-    def _start_round(self, successes: list[Run], due: list[str], now: Now) -> None:
-        """Start a thread that records these successes, and checks the jobs that are due."""
+    def _start_round(self, successes: list[Run], to_check: list[str], now: Now) -> None:
+        """Start a thread that records these successes, and checks the jobs with these names."""
         recorded: dict[str, ProgramRecord | None] = {}
         checked: dict[str, Statuses | None] = {}
 
@@ -171,7 +183,7 @@ class ProgramWatch(Part):
                 for run in successes:
                     old = self._records.get(run.job)
                     recorded[run.job] = self._survey.record_success(self._jobs[run.job], run, old)
-                for name in due:
+                for name in to_check:
                     checked[name] = self._survey.check(self._jobs[name], self._records[name])
             finally:
                 self._survey.forget_files()
@@ -202,7 +214,9 @@ class ProgramWatch(Part):
             elif statuses or name in self._missing_since:
                 self._update_losses(name, statuses, began)
         if self._missing_since:
-            self._recheck_at = min(self._recheck_at, began.monotonic + RECHECK_INTERVAL)
+            self._recheck_missing_at = min(
+                self._recheck_missing_at, began.monotonic + RECHECK_INTERVAL
+            )
         self._update_faults()
 
     def _update_losses(self, name: str, statuses: Statuses, now: Now) -> None:
@@ -215,12 +229,13 @@ class ProgramWatch(Part):
         lost = {loss.position: loss for loss in record.losses if loss.position in statuses}
         earlier = self._missing_since.pop(name, {})
         missing = {position: since for position, since in earlier.items() if position in statuses}
+        # `missing` has the programs that were not found, and `lost` those that are reported.
         for position, (verdict, program) in statuses.items():
             if not verdict.cannot_run:
                 continue
             if position in lost:
                 lost[position] = lost[position]._replace(program=program, problem=verdict.value)
-            elif self._is_failing(name):  # that has a concern already, and needs no second one
+            elif self._is_failing(name):  # `status` shows the job already, so once is enough
                 missing.pop(position, None)
             else:
                 since = missing.setdefault(position, now.monotonic)
@@ -231,7 +246,10 @@ class ProgramWatch(Part):
         self._set_record(name, record._replace(losses=tuple(lost.values())))
 
     def _is_failing(self, name: str) -> bool:
-        """Tell whether a job has an open concern for failing, other than one about its guard."""
+        """Tell whether a job is reported as failing, and not only because its guard said no.
+
+        A guard is a test at the start of a command, such as `test -f ready &&`.
+        """
         concerns = self._state_of(name).concerns
         return any(
             each.kind is Trouble.FAILING and each.is_open and not each.is_guard for each in concerns

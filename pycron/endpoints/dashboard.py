@@ -36,7 +36,7 @@ class Dashboard(Part):
         poller: Poller,
         helpers: Helpers,
         environments: Environments,
-        warn: Callable[[str, str], None],
+        warn: Callable[[str, str], None],  # takes a key that limits repeats, and the text
     ) -> None:
         self._address = address
         self._settings = settings
@@ -51,7 +51,7 @@ class Dashboard(Part):
         self._server: Helper | None = None
         self._started_at = 0.0
         self._no_start_before = 0.0
-        self._next_backoff = 0.0
+        self._next_backoff = 0.0  # the seconds to rest after the next failure
 
     def deadline(self, now: Now) -> float:
         return self._port.deadline(now)
@@ -66,6 +66,7 @@ class Dashboard(Part):
             restore_files(self._settings.state_dir, location, self._token)
 
     def quiesce(self, is_on: bool) -> None:
+        """Accept no connections while `is_on`, since a restart is near."""
         self._port.quiesce(is_on)
 
     def close(self, deadline: float) -> None:
@@ -92,7 +93,7 @@ class Dashboard(Part):
             turn_away(client, "The dashboard's server cannot be started; see `pycron events`.")
             self._back_off(f"cannot be started: {error.strerror}")
             self._port.resume()
-        finally:
+        finally:  # a server that has started has its own copies of these sockets
             for each in clients:
                 each.close()
 
@@ -125,7 +126,7 @@ class Dashboard(Part):
         self._server = None
         self._port.resume()
         has_run_for_long = time.monotonic() - self._started_at > _LONGEST_BACKOFF
-        if has_run_for_long:
+        if has_run_for_long:  # so a failure now counts as the first in a row
             self._next_backoff = 0
         if ending.failure:
             self._back_off(f"ended: {ending.failure}")

@@ -68,7 +68,7 @@ class Port(EverySecond):
         self,
         address: str,
         poller: Poller,
-        warn: Callable[[str, str], None],
+        warn: Callable[[str, str], None],  # takes a key that limits repeats, and the text
         on_request: Callable[[socket.socket], None],
     ) -> None:
         super().__init__(self._listen, self._needs_retry)
@@ -87,9 +87,10 @@ class Port(EverySecond):
         self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
-        self._listen()
+        self._listen()  # which resumes it at once, if nothing stands in the way
 
     def is_answering(self) -> bool:
+        """Return whether a client is pending, for which a restart should wait a moment."""
         return any(self._pending)
 
     def pause(self) -> None:
@@ -103,7 +104,7 @@ class Port(EverySecond):
         self._listen()
 
     def lend(self) -> tuple[socket.socket, list[socket.socket]]:
-        """Pause, and return the listening socket and the clients that have asked nothing yet."""
+        """Pause, and return the listening socket and the pending clients, for another to serve."""
         assert self._listener
         self.pause()
         return self._listener.socket, [self._release(client) for client in self._pending]

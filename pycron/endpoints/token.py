@@ -31,6 +31,7 @@ def find_token(folder: str) -> str:
 
 
 def _given_token() -> str:
+    """Return the token that the user has given as PYCRON_WEB_TOKEN, or "" if there is none."""
     return (given_credential("PYCRON_WEB_TOKEN") or "").strip()
 
 
@@ -75,15 +76,16 @@ def announce(folder: str, address: str, root: str) -> str:
 
 
 def restore_files(folder: str, location: str, token: str) -> None:
-    """Save the location and the token again if the state directory has lost them.
+    """Save the location and the token again, if the location's file has gone.
 
     `pycron web --link` needs both to lead to this server.
     """
     with contextlib.suppress(OSError, PycronError):
-        if not os.path.exists(os.path.join(folder, WEB_ADDRESS)):
-            if not _given_token():
-                _write(os.path.join(folder, _TOKEN_FILE), token)
-            _save_location(folder, location)
+        if os.path.exists(os.path.join(folder, WEB_ADDRESS)):
+            return
+        if not _given_token():  # one that the user has given is never saved
+            _write(os.path.join(folder, _TOKEN_FILE), token)
+        _save_location(folder, location)
 
 
 def _save_location(folder: str, location: str) -> None:

@@ -49,11 +49,11 @@ class Link:
         self._began_at = time.monotonic()
         self.interval = min(settings.silent_after / _BEATS_PER_PERIOD, _LONGEST_INTERVAL)
         self.role: Role | None = None  # as of the last beat that got through
-        self._roster: Roster | None = None
+        self._roster: Roster | None = None  # a keeper's copy
         self._jobs = JobList()
         self._may_read_jobs_at = 0.0
         self._batches_when_jobs_read = -1
-        self._published_jobs = ""
+        self._published_jobs = ""  # the list of jobs, as it was last sent
 
     def beat(self, batches_written: int) -> float:
         """Send a report, do any keeper's or speaker's work, and return the wait until the next.
@@ -77,7 +77,7 @@ class Link:
             # Redis lost its data during this beat. Keep the old copy for the next beat to put back.
             return _SHORTEST_WAIT
         self._roster = self._speaker.record_deliveries(roster)
-        if role.is_speaker and role.is_roster_complete:
+        if role.is_speaker and role.is_roster_complete:  # other keepers have put back any loss
             return self._act_as_speaker(self._roster)
         return self.interval
 
@@ -123,6 +123,7 @@ class Link:
         return role
 
     def _build_beat(self, is_stopped: bool) -> Beat:
+        """Return what Redis needs to tell when this machine is silent, and to choose its role."""
         period = self._settings.silent_after
         silent_in = period
         if is_stopped:  # a stopped machine is not missed until its first job is overdue
@@ -137,10 +138,12 @@ class Link:
             silent_in=silent_in,
             rank=self._speaker_rank(is_stopped),
             is_stopped=is_stopped,
+            # Redis notices a loss by this. Only a machine that can put the roster back gives it.
             heard_at=self.role.heard_at if self.role and self._roster else 0,
         )
 
     def _speaker_rank(self, is_stopped: bool) -> SpeakerRank:
+        """Return how fit this machine is to be the speaker. A target is where alerts are sent."""
         if is_stopped or not self._has_target:
             return SpeakerRank.NO_TARGET
         if self._speaker.cannot_deliver:
@@ -152,6 +155,7 @@ class Link:
 
         Return the wait until the next beat, which is shorter if a machine is about to go silent.
         """
+        # A replaced machine is an ephemeral one that has gone, and whose jobs others now have.
         machines, replaced = classify(roster, self._store.jobs)
         self._store.forget(replaced)
         self._roster = roster._replace(entries=[machine.entry for machine in machines])

@@ -1,7 +1,7 @@
 """A scheduler's part in its fleet. A thread talks to Redis, so no job ever waits for that.
 
 A beat is one report to Redis. One machine, the speaker, alerts about those that go silent. A few,
-the keepers, hold a copy of the list of machines.
+the keepers, hold a copy of the list of machines. A target is somewhere to send alerts.
 """
 
 import threading
@@ -44,7 +44,7 @@ class Member(Part):
         self._recorder = recorder
         self._alerts = alerts
         self._name = node.name
-        self._period = settings.silent_after
+        self._silent_after = settings.silent_after
         has_target = alerts.has_own_target(AlertEvent.SILENT)
         self._link = Link(settings, node, has_target, self._announce_on_loop)
         self._worker = Worker("fleet")
@@ -66,16 +66,17 @@ class Member(Part):
         role = self._link.role
         if self._outage:
             text = f"{self._name} cannot report to its fleet: {self._outage}"
-            faults[f"fleet{here}"] = Fault(text, self._period, _alert_delay(role))
+            faults[f"fleet{here}"] = Fault(text, self._silent_after, _alert_delay(role))
         elif role and role.namesakes:
             # The delay lets a new scheduler overlap with the one that it replaces.
-            faults[f"name{here}"] = Fault(describe_name_clash(self._name), 2 * self._period)
+            faults[f"name{here}"] = Fault(describe_name_clash(self._name), 2 * self._silent_after)
         return faults
 
     def deadline(self, now: Now) -> float:
         return NEVER if self._is_beating else self._next_beat_at
 
     def work(self, now: Now) -> None:
+        """Begin a beat on the thread."""
         self._next_beat_at = NEVER
         self._is_beating = True
         self._worker.submit(partial(self._beat, self._recorder.journal.written))
@@ -83,15 +84,18 @@ class Member(Part):
     def close(self, deadline: float) -> None:
         """Report a clean stop, if Redis answers at once."""
         give_up_at = min(deadline, time.monotonic() + _LAST_REPORT_TIMEOUT)
-        self._recorder.journal.flush(_JOURNAL_TIMEOUT)
+        self._recorder.journal.flush(_JOURNAL_TIMEOUT)  # the report is read from the journal
         done = threading.Event()
         self._worker.submit(self._link.leave)
         self._worker.submit(done.set)
         done.wait(max(0, give_up_at - time.monotonic()))
 
     def _beat(self, batches_written: int) -> None:
-        """Make one beat, on the thread, and tell the loop how it went."""
-        wait = min(self._link.interval / 2, _LONGEST_RETRY)
+        """Make one beat, on the thread, and tell the loop how it went.
+
+        `batches_written` counts the journal's writes, by which the link knows to read it again.
+        """
+        wait = min(self._link.interval / 2, _LONGEST_RETRY)  # until a retry, if this beat fails
         outage = None
         try:
             wait = self._link.beat(batches_written)

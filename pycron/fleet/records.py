@@ -1,6 +1,7 @@
 """The records that a fleet keeps in Redis, and how to read them without trusting them.
 
-A record is a JSON object. A field may be added if it has a default, and older readers ignore it.
+A record is a JSON object. A field may be added if it has a default, and older readers ignore it. A
+concern is a lasting problem that needs attention. A machine is silent once its reports are overdue.
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +62,7 @@ class Silence(NamedTuple):
     reminders: int = 0
     cleared_at: float | None = None
     returns: tuple[float, ...] = ()  # when the concern came back after it had cleared
-    is_flapping: bool = False
+    is_flapping: bool = False  # whether it keeps clearing and coming back
 
 
 def read_record(kind: type[R], fields: Any) -> R:

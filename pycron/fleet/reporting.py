@@ -37,6 +37,7 @@ def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
             concerns = open_concerns(connection)
     except PycronError as error:
         return [ConcernLine(Trouble.SCHEDULER, error.message)]
+    # A problem that the health check finds is left out if a concern already says the same.
     reasons = "\n".join(concern.reason for concern in concerns)
     lines = [ConcernLine(Trouble.SCHEDULER, text) for text in problems if text not in reasons]
     for each in concerns:
@@ -69,11 +70,13 @@ def read_jobs(folder: str | None) -> JobList:
 
 
 def _line_of(job: JobView) -> JobLine:
-    # A scheduler that is stopping shows no next slot, but the fleet must know when one is missed.
+    """Sum up a job for the report. If it is overdue, its `next_at` is the time that has passed."""
+    # A scheduler that is stopping shows no next run, but the fleet must know when one is missed.
     next_at = job._replace(is_all_stopping=False).next
     due = job.stored.due
     is_past_due = due is not None and due <= job.now
-    may_be_excused = job.is_paused or job.calendar
+    has_calendar = bool(job.calendar)  # which leaves some of its times out, or moves them
+    may_be_excused = job.is_paused or has_calendar
     if is_past_due and not may_be_excused:
         next_at = due
     return JobLine(

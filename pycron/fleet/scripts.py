@@ -5,6 +5,9 @@ A machine's id is its name, a tab, and its scheduler's token. All times are by R
 A beat is one machine's report. The roster is the list of all machines. One machine, the speaker,
 alerts about those that go silent. A few, the keepers, hold a copy of the roster, and put it back
 when a new epoch tells them that Redis has lost its data.
+
+In `meta`, `whole_at` is when the roster counts as complete, and `speaker_voice` is the speaker's
+`SpeakerRank`. Comparisons of times allow 0.001 seconds, since times are rounded on their way.
 """
 
 KEYS = (
@@ -169,11 +172,13 @@ for _, row in ipairs(missing) do
   redis.call('HSET', reports, row.id, row.report)
   if row.is_stopped then redis.call('SADD', stopped, row.id) end
 end
+-- A machine that was silent stays so, unless it has been heard since the copy was made.
 for _, row in ipairs(given.rows) do
   local is_heard_since = number(seen, row.id) > row.seen_at + 0.001
   if row.was_silent and not is_heard_since then redis.call('ZADD', silent_at, 'XX', 0, row.id) end
 end
 
+-- Returns the latest time in a `Silence`.
 local function changed_at(text)
   local silence = cjson.decode(text)
   return math.max(silence.since, tonumber(silence.alerted_at) or 0,
@@ -188,7 +193,8 @@ end
 """
 )
 
-# Removes machines, except any that has been heard since the caller looked.
+# Removes machines, except any that has been heard since the caller looked. If a name is `retired`,
+# the concern about its silence goes too.
 FORGET = (
     _COMMON
     + """

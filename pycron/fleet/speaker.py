@@ -1,7 +1,8 @@
 """Alerting about silent machines, by the same rules as for any other concern.
 
 One machine of the fleet, the speaker, does this at a time. The roster is the list of all machines,
-and a `Silence` is the concern about one of them as Redis stores it.
+and a `Silence` is the concern about one of them as Redis stores it. A concern is a lasting problem:
+it is alerted when it is raised, repeated as a reminder, and cleared with an alert of recovery.
 """
 
 from collections.abc import Callable, Sequence
@@ -89,7 +90,7 @@ class Speaker:
             if alert:
                 self._pending[name] = Announcement(alert, stored, silence)
                 self._send(self._pending[name])
-            elif pending:
+            elif pending:  # it is stored once the alert that is on its way has been delivered
                 pending.silence = silence
             elif silence != stored:
                 self._store(name, silence)
@@ -129,7 +130,7 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
 
 def _as_concern(name: str, silence: Silence) -> Concern:
     shared = {field: getattr(silence, field) for field in _SHARED_FIELDS}
-    # The core expects a flapping concern to have returned before, but Redis may hold anything.
+    # The core expects a flapping concern to list when it came back, but Redis may hold anything.
     shared["is_flapping"] = silence.is_flapping and bool(silence.returns)
     return Concern(Trouble.SILENT, None, Why.FAULT(fault=silence.reason), subject=name, **shared)
 

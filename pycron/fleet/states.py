@@ -68,14 +68,14 @@ def worst_first(state: MachineState, name: str) -> tuple[int, str]:
 
 
 def state_while_alive(concerns: Sequence[ConcernLine]) -> MachineState:
-    """Return the state of a live machine with these concerns. Quiet ones leave it ok."""
+    """Return the state of a live machine. Quiet concerns, which send no alert, leave it ok."""
     if all(concern.is_quiet for concern in concerns):
         return MachineState.OK
     return MachineState.CONCERNS
 
 
 def _gone_machine(entry: Entry, live_clusters: Collection[str | None], now: float) -> Machine:
-    """Classify a machine that no longer reports as either stopped or silent."""
+    """Classify a machine that no longer reports: stopped until its `silent_at`, then silent."""
     has_handed_over = entry.is_stopped and entry.report.cluster in live_clusters
     if has_handed_over:  # the other nodes of its cluster run its jobs, so it is never missed
         return Machine(entry, MachineState.STOPPED, ())
@@ -92,7 +92,7 @@ def _live_machines(alive: Sequence[Entry]) -> list[Machine]:
         cluster = entry.report.cluster
         concerns = []
         for concern in entry.report.concerns:
-            # One with no `since` comes from the node's own health check.
+            # One with no `since` comes from the node's own health check, and so is not shared.
             is_shared = cluster and concern.since
             if is_shared:
                 key = cluster, concern.kind, concern.job, concern.since
@@ -116,7 +116,7 @@ def _replaced_ids(
     ephemeral: Sequence[Entry], alive: Sequence[Entry], job_names: JobNames
 ) -> set[str]:
     """Return the ids of the ephemeral machines all of whose jobs are on live machines."""
-    # Digests settle most cases, and spare fetching the lists of jobs.
+    # A report's `job_names` is a digest. Those settle most cases, and spare fetching the lists.
     live_digests = {entry.report.job_names for entry in alive}
     replaced = {entry.id for entry in ephemeral if entry.report.job_names in live_digests}
     undecided = [entry for entry in ephemeral if entry.id not in replaced]
@@ -124,7 +124,7 @@ def _replaced_ids(
         names = job_names([entry.id for entry in (*undecided, *alive)])
         live_jobs = {name for entry in alive for name in names[entry.id]}
         for entry in undecided:
-            is_whole_list = len(names[entry.id]) == entry.report.job_count
+            is_whole_list = len(names[entry.id]) == entry.report.job_count  # a long one is cut
             if is_whole_list and live_jobs.issuperset(names[entry.id]):
                 replaced.add(entry.id)
     return replaced

@@ -97,7 +97,7 @@ class Store:
 
     def __init__(self, url: str) -> None:
         """Check the URL. Nothing is connected yet."""
-        self._connection = Connection(url, "fleet")
+        self._connection = Connection(url, cluster="fleet")  # the name is not part of these keys
 
     def beat(self, beat: Beat, report: Report, jobs: str = "") -> Role:
         """Publish a report, and any `jobs` as JSON. Return the role that Redis gives the sender."""
@@ -117,8 +117,10 @@ class Store:
 
     def roster(self) -> Roster:
         given = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}
-        now, epoch, rows, stored = self._run(scripts.READ_ROSTER, given)
-        silences = {read_text(name): _record_or_none(Silence, text) for name, text in stored}
+        now, epoch, rows, stored_silences = self._run(scripts.READ_ROSTER, given)
+        silences = {
+            read_text(name): _record_or_none(Silence, text) for name, text in stored_silences
+        }
         return Roster(
             now=float(now),
             epoch=epoch,
@@ -147,7 +149,10 @@ class Store:
         self._run(scripts.RESTORE, {"rows": rows, "silences": silences})
 
     def forget(self, entries: Iterable[Entry], retired: str = "") -> None:
-        """Remove these machines. Also drop the concern about a `retired` name, with no alert."""
+        """Remove these machines, except any that has reported since its entry was read.
+
+        If the name of one is given as `retired`, the concern about it goes too, with no alert.
+        """
         seen = {entry.id: entry.seen_at for entry in entries}
         if seen:
             self._run(scripts.FORGET, {"seen": seen, "retired": retired})

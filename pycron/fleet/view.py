@@ -125,6 +125,7 @@ def find_job(url: str, name: str, zone: Zone) -> JobAcrossFleet:
             view = _view_of(_with_only_concerns_of(name, machine), now, zone)
             found[place] = JobOnMachine(view, job)
     if not found:
+        # These names are as Redis has them, unchecked, so only printable text is suggested.
         names = {each for by_name in lines.values() for each in by_name if isinstance(each, str)}
         hint = suggest(name, sorted(each for each in names if each.isprintable()))
         raise NotFoundError(f"no machine in the fleet has a job named '{name}'", hint)
@@ -147,7 +148,7 @@ def _no_target_warning(machines: Sequence[Machine]) -> str | None:
 
 
 def forget_machine(url: str, name: str) -> None:
-    """Retire a machine that is silent or stopped. No recovery is sent for it."""
+    """Remove a silent or stopped machine from the fleet, with no alert that it has recovered."""
     with _open_fleet(url) as (store, machines, _):
         namesakes = [machine for machine in machines if machine.name == name]
         if not namesakes:
@@ -155,7 +156,8 @@ def forget_machine(url: str, name: str) -> None:
             raise NotFoundError(f"no machine in the fleet is named '{name}'", hint)
         if all(machine.is_alive for machine in namesakes):
             raise PycronError(f"{name} is still reporting", "stop its scheduler first")
-        store.forget([machine.entry for machine in namesakes if not machine.is_alive], name)
+        gone = [machine.entry for machine in namesakes if not machine.is_alive]
+        store.forget(gone, retired=name)
 
 
 @contextlib.contextmanager
@@ -174,6 +176,7 @@ def _open_fleet(url: str) -> Iterator[tuple[Store, list[Machine], float]]:
 
 
 def _view_of(machine: Machine, now: float, zone: Zone) -> MachineView:
+    """Return a machine's row. If it is silent, a first concern is added that says so."""
     entry = machine.entry
     report = entry.report
     concerns = machine.concerns

@@ -35,7 +35,7 @@ class Inspection(NamedTuple):
     logs: tuple[WatchedLog, ...] = ()
     most_kept: int = 0  # bytes of each log
     produces: str | None = None
-    products_before: Sequence[int] = ()
+    products_before: Sequence[int] = ()  # a fingerprint of each file that was there
     products_fault: str | None = None  # why they could not be marked
     pattern: str | None = None  # the job's own `error-pattern`, if it has one
     printed: str = ""  # the run's stdout and stderr as Latin-1, for that pattern
@@ -51,7 +51,7 @@ class LogFindings(NamedTuple):
     """Holds what a run added to one log file, and the lines of it that read as errors."""
 
     path: str
-    kept: str = ""  # as Latin-1; of what may be data, nothing is kept but its errors
+    kept: str = ""  # as Latin-1; empty if the file may be data, such as a dump, and not a log
     errors: Sequence[str] = ()
     may_be_old: bool = False  # some of the text may be from before the run
     fault: str | None = None  # why it could not be read
@@ -90,11 +90,11 @@ def _mark_log(file: LogFile, may_read: bool) -> WatchedLog:
 def bytes_to_read(inspection: Inspection) -> int | None:
     """Return about how much of the logs there is to read, or None if none has changed."""
     sizes = []
-    for file, before, _ in inspection.logs:
-        if not before:
+    for log in inspection.logs:
+        if not log.before:  # it could not be marked, and so will not be read
             continue
         try:
-            sizes.append(logs.bytes_to_read(before, is_truncated=file.is_truncated))
+            sizes.append(logs.bytes_to_read(log.before, is_truncated=log.file.is_truncated))
         except OSError:  # the reading will say why
             sizes.append(0)
     changed = [size for size in sizes if size is not None]
@@ -139,6 +139,7 @@ def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
     except OSError as error:
         return LogFindings(path, fault=error.strerror)
     errors = _errors_in(added.data, inspection.pattern) if added.data else []
+    # A file that stdout overwrites may be a dump or the like, so only its errors are kept.
     kept = b"" if log.file.may_be_data else logs.both_ends(added.data, inspection.most_kept)
     secrets = _named_secrets("\n".join([*errors, decode(kept)]), inspection.secret_names)
     return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old, secrets=secrets)

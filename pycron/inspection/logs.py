@@ -55,7 +55,7 @@ def bytes_to_read(before: Mark, *, is_truncated: bool) -> int | None:
     try:
         now = os.lstat(before.path)
     except FileNotFoundError:
-        return 0 if before.inode else None
+        return 0 if before.inode else None  # a file that has gone is a change
     is_same_file = now.st_ino == before.inode
     is_untouched = now.st_size == before.size and now.st_mtime_ns == before.modified
     if is_same_file and is_untouched:
@@ -105,7 +105,10 @@ def _join_with_gap(start: bytes, end: bytes, total: int) -> bytes:
 
 
 def _follow_links(path: str) -> str:
-    """Resolve a path a link at a time, since /dev/stdout may itself lead to a regular file."""
+    """Return the path with its links followed, or raise OSError if one leads into /dev or /proc.
+
+    It goes a link at a time, since `realpath` would go on through /dev/stdout to a regular file.
+    """
     for _ in range(_MOST_LINKS):
         folder, name = os.path.split(path)
         path = os.path.join(os.path.realpath(folder), name)
@@ -141,7 +144,10 @@ def _ending_at(file: int, size: int) -> bytes:
 
 
 def _is_continuation(before: Mark, file: int) -> bool:
-    """Tell whether a file is the marked log or a copy of it, perhaps with more added."""
+    """Tell whether a file is the marked log or a copy of it, perhaps with more added.
+
+    It is known by the bytes that the log ended with or, if the mark has none, by its inode.
+    """
     found = os.fstat(file)
     if found.st_size < before.size:
         return False

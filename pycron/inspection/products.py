@@ -26,7 +26,10 @@ def mark_products(pattern: str) -> list[int]:
 
 
 def measure_products(pattern: str, before: Sequence[int]) -> int | Reason:
-    """Return the size of the files that are new or changed, or else why the run has failed."""
+    """Return the size of the files that are new or changed, or else why the run has failed.
+
+    It has failed if there is no such file, or if any of them is empty.
+    """
     known = set(before)
     written = {path: found for path, found in _matches(pattern) if _fingerprint(found) not in known}
     if not written:
@@ -63,7 +66,7 @@ def _is_empty(path: str, size: int) -> bool:
     """Tell whether a file holds nothing. A compressor writes a few bytes even then."""
     if size == 0:
         return True
-    if size > _LARGEST_EMPTY_GZIP:
+    if size > _LARGEST_EMPTY_GZIP:  # the other formats' empty files are smaller still
         return False
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:

@@ -59,6 +59,7 @@ class JobBatch(NamedTuple):
     columns: dict[str, bytes]
 
     def column(self, name: str) -> list[Any]:
+        """Unpack one column, which has a value for each job."""
         values: list[Any] = marshal.loads(self.columns[name])
         return values
 
@@ -101,16 +102,19 @@ class Exposition:
             self._observe(run, duration)
 
     def _forget(self, removed: list[str]) -> None:
+        """Drop what has been counted for these jobs, which a reload has removed."""
         self._duration.forget(removed)
         self._lateness.forget(removed)
 
     def _observe(self, run: Run, duration: float) -> None:
         """Count a run's duration and, for a first attempt, how late it started."""
-        self._duration.observe(run.family, duration)
+        key = TASKS if run.is_task else run.job
+        self._duration.observe(key, duration)
         if run.attempt == 1 and run.started_at is not None:
             job = self._jobs.get(run.job)
+            # A calendar may have moved the run to another time, which does not make it late.
             due = job.calendar.run_time(run.scheduled_at) if job else run.scheduled_at
-            self._lateness.observe(run.family, run.started_at - due)
+            self._lateness.observe(key, run.started_at - due)
 
     def text(self) -> Iterator[bytes]:
         """Yield the text in pieces, which are empty while the journal is read. This may block."""
@@ -123,7 +127,7 @@ class Exposition:
             scheduler_concerns = journal.cluster().concerns
             for batch in _read_batches(journal, jobs):
                 batches.append(batch)
-                yield b""
+                yield b""  # lets the caller give way to the loop
         yield _BUILD.head + _BUILD.samples([(labels(version=__version__), 1)])
         for name, family in _FAMILIES.items():
             yield family.head
@@ -151,16 +155,17 @@ class Exposition:
         """
         yield _CONCERN.head
         for batch in batches:
-            is_last_batch = TASKS in batch.names
+            is_last_batch = TASKS in batch.names  # the scheduler's own concerns go with it
             concerns = list(scheduler_concerns) if is_last_batch else []
             for job_state in map(self._state.job_states.get, batch.names):
-                if job_state and job_state.watch:
+                if job_state and job_state.watch:  # which is where its concerns are kept
                     concerns += job_state.concerns
             label_sets = {_labels_of(concern) for concern in concerns if concern.is_open}
             yield _CONCERN.samples((each, 1) for each in sorted(label_sets))
 
 
 def _labels_of(concern: Concern) -> bytes:
+    """Return a concern's labels. One about the scheduler itself has an empty `job`."""
     job = TASKS_LABEL if concern.is_of_task else concern.job
     return labels(job=job or "", kind=concern.kind)
 
@@ -181,6 +186,7 @@ def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatc
 
     remaining = chain(jobs, [TASKS])
     while names := list(islice(remaining, _JOBS_PER_BATCH)):
+        # `hold` is the end of a job's initial delay, and `LETTERS` has a key for each outcome.
         stored = journal.state_columns(
             names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
         )
@@ -188,7 +194,7 @@ def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatc
         pause_ends = list(map(end_of_pause, own_pauses))
         timing = zip(map(jobs.get, names), due_times, delay_ends, pause_ends, strict=True)
         columns: dict[str, Any] = {
-            "labels": job_labels(name or TASKS_LABEL for name in names),
+            "labels": job_labels(name or TASKS_LABEL for name in names),  # `TASKS` is empty
             "totals": list(zip(*totals, strict=True)),
             "running": [running.get(name, 0) for name in names],
             "queued": [queued.get(name, 0) for name in names],

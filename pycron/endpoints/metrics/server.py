@@ -67,7 +67,7 @@ class MetricsServer(Port):
                 self._being_served += 1
             except RuntimeError:  # out of processes, which threads count against
                 turn_away(client, "the scheduler cannot start a thread")
-        if self._being_served < _MOST_AT_ONCE:
+        if self._being_served < _MOST_AT_ONCE:  # new connections are accepted only if there is room
             self.resume()
         else:
             self.pause()
@@ -93,7 +93,7 @@ class MetricsServer(Port):
         """Yield the reply to a request, in pieces."""
         if method == b"GET":
             yield from self._get(path, version)
-        elif method == b"HEAD":
+        elif method == b"HEAD":  # the first piece of the reply to GET, without any body
             head, blank_line, _ = next(self._get(path, version)).partition(b"\r\n\r\n")
             yield head + blank_line
         else:
@@ -112,7 +112,7 @@ class MetricsServer(Port):
 
     def _probe(self, check: Callable[[Connection], Health]) -> bytes:
         """Run a health check, and return a reply of 200, or of 503 with its problems."""
-        with Connection(self._state_dir, None, None) as connection:
+        with Connection(self._state_dir) as connection:
             problems = "\n".join(check(connection).problems)
         return http_reply(_UNAVAILABLE, problems) if problems else http_reply("200 OK", "OK")
 
@@ -133,7 +133,8 @@ class MetricsServer(Port):
         """Yield one piece for each turn of the loop.
 
         So a run waits for no more than one piece, and a stuck scheduler gives none. A loop that is
-        always busy must not starve the reply, so time spent waiting earns as much time to work.
+        always busy must not starve the reply, so time spent waiting earns a credit: for as long
+        again, pieces are yielded with no wait. An empty piece takes a turn, but is not yielded.
         """
         turn = threading.Lock()  # which the loop releases, when it gets to what was posted
         turn.acquire()
@@ -152,7 +153,10 @@ class MetricsServer(Port):
 
 
 def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Join small pieces, since each wakes the loop and the client. An empty one is passed on."""
+    """Join small pieces, since each wakes the loop and the client.
+
+    An empty piece is passed on while nothing is held, so that the caller can still give way.
+    """
     held = b""
     for piece in pieces:
         held += piece

@@ -55,6 +55,7 @@ class SupercronicExposition(Exposition):
             self._failures.pop(name, None)
 
     def _observe(self, run: Run, duration: float) -> None:
+        """Count a run in pycron's metrics and, unless it is a one-off task, in supercronic's."""
         super()._observe(run, duration)
         if run.is_task:
             return
@@ -77,7 +78,7 @@ class SupercronicExposition(Exposition):
         self, jobs: Mapping[str, Job], batches: Sequence[JobBatch]
     ) -> Iterator[list[tuple[bytes, Sequence[object]]]]:
         """Yield each batch's rows: a job's labels, and its value for each family in order."""
-        position = 0
+        position = 0  # the job's number among all the jobs, which supercronic gives as a label
         for batch in batches:
             rows: list[tuple[bytes, Sequence[object]]] = []
             for name, running, totals, histogram in zip(
@@ -92,7 +93,7 @@ class SupercronicExposition(Exposition):
                     continue
                 successes = self._successes[name]
                 failures = self._failures[name]
-                skips = totals[_SKIPPED_INDEX]
+                skips = totals[_SKIPPED_INDEX]  # reported as `deadline_exceeded`
                 values = running, successes + failures, successes, failures, skips, histogram
                 row_labels = labels(
                     command=job.shown_command, position=str(position), schedule=job.trigger

@@ -47,6 +47,7 @@ class Family:
         self, name: str, kind: str, meaning: str, lines: Iterable[Line] = (Line(),)
     ) -> None:
         self.head = f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n".encode()
+        # The text for one row. `samples` formats the values in, and then puts in the labels.
         self._template = b"".join(
             f"{name}{line.suffix}{{".encode()
             + _LABELS_PLACEHOLDER
@@ -87,7 +88,7 @@ class Histogram(Family):
         all_zero = bytes(self._layout.size)
         *counts, total = self._layout.unpack(self._packed.get(key, all_zero))
         first_bucket = bisect_left(self._bounds, value)
-        for index in range(first_bucket, len(counts)):
+        for index in range(first_bucket, len(counts)):  # the last of these is the count
             counts[index] += 1
         self._packed[key] = self._layout.pack(*counts, total + value)
 
