@@ -59,9 +59,9 @@ class Mirror:
         self._journal = journal_store.Store(os.path.join(self.folder, JOURNAL), Settings())
         self._replica: Replica | None = None
         self._old: OldCluster | None = None  # while the cluster is in an old layout
-        self._why_waiting: str | None = None
-        self._batch = Batch()
-        self._crontab = 0
+        self._why_waiting: str | None = None  # while an upgrade waits for old nodes to stop
+        self._batch = Batch()  # what has been read, and is yet to be written to the journal
+        self._crontab = 0  # the digest of the crontab whose jobs have been copied
         self._synced_at = 0.0
         self._failure: PycronError | None = None
         self._failed_at = 0.0
@@ -69,6 +69,7 @@ class Mirror:
 
     def sync(self) -> None:
         """Bring the copy up to date, unless that was done a moment ago."""
+        # `translated` turns an error of SQLite or of the disk into "cannot write FOLDER".
         with self._lock, translated("write", self.folder):
             if time.monotonic() - self._synced_at < _FRESH_SECONDS:
                 return
@@ -104,7 +105,9 @@ class Mirror:
 
     def _copy_current(self) -> ClusterInfo:
         """Read new history and any new jobs from the current layout, and describe the cluster."""
-        replica = self._replica = self._replica or self._resume(self._store)
+        if self._replica is None:
+            self._replica = self._resume(self._store)
+        replica = self._replica
         pulse = self._follow(self._store, replica)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
             cluster = self._store.cluster
@@ -116,6 +119,7 @@ class Mirror:
 
     def _copy_old(self, old: OldCluster) -> ClusterInfo:
         """Read new history and the jobs from an old layout, and describe the cluster."""
+        # Nothing is kept for next time, since by then the current layout may be in force.
         self._replica = None
         self._crontab = 0
         replica = self._resume(old)
@@ -124,7 +128,7 @@ class Mirror:
         return describe_old_cluster(old, pulse, replica.cursor)
 
     def _follow(self, store: Store, replica: Replica) -> Pulse:
-        """Read the nodes' heartbeats and the rest of the log. Return what the first read gave."""
+        """Read the nodes' heartbeats, and then the rest of the log. Return the heartbeats."""
         pulse = store.beat()  # before the log, so a task that no longer waits has its run
         replica.catch_up()
         self._members = Members()
@@ -138,9 +142,10 @@ class Mirror:
         """Make a replica that goes on from where the copy has got to."""
         scheduler = Scheduler(Node(token="reader", name=""))
         journal = Journal(self._journal.db, is_live=True)
+        # The replica needs only the open slots and runs, to notice those that have ended since.
         scheduler.state.absorb(journal.open_records()._replace(job_states=()))
         info = journal.cluster()
-        # An import may have moved entries away just as the old log was being read.
+        # An import may have moved entries away as the old log was being read, so read all again.
         is_just_imported = store is self._store and info.layout != records.FORMAT
         cursor = LOG_START if is_just_imported else info.cursor
         return Replica(scheduler, store, cursor, self._collect)
@@ -156,7 +161,7 @@ class Mirror:
         batch = self._batch
         self._batch = Batch()
         self._journal.write(batch)
-        self._journal.tidy(batch)
+        self._journal.tidy(batch)  # prunes old history
 
     def submit(self, tasks: Iterable[Task]) -> None:
         """Add one-off tasks to the cluster's queue, and wake the nodes."""
@@ -165,7 +170,7 @@ class Mirror:
         self._store.queue.add(tasks, time.time(), is_logged=is_logged)
         if is_logged:
             self._store.append("news", "")
-        self._synced_at = 0.0
+        self._synced_at = 0.0  # so that the next read shows them
 
     def first_tasks(self, limit: int) -> list[Task]:
         return self._old.first_tasks(limit) if self._old else self._store.queue.first(limit)
@@ -180,7 +185,7 @@ class Mirror:
         """Raise an error unless some node, of this release or an older one, is there to work."""
         self.sync()
         if not self._why_waiting:
-            self._pick_node()
+            self._pick_node()  # raises an error if there is none
 
     def _pick_node(self) -> str:
         """Return the token of the node with the current crontab that was heard from last.
@@ -207,5 +212,5 @@ class Mirror:
         reply = self._store.ask(node, encode_request(request), timeout=12)
         if reply is None:
             raise PycronError(f"node {self._members.alive[node].name} did not answer", "try again")
-        self._synced_at = 0.0
+        self._synced_at = 0.0  # so that the next read shows its effect
         return decode_reply(request, reply)
