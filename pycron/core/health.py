@@ -29,6 +29,7 @@ from pycron.model.run import (
     REPLAYS,
     RUNNING,
     SUCCEEDED,
+    Cause,
     Run,
 )
 from pycron.model.slot import Slot
@@ -96,7 +97,8 @@ def _is_recent_work(core: Core, job: Job, run: Run) -> bool:
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     """Count a failed slot, and raise `failing` if it is owed.
 
-    A task or a removed job has no concerns, so its failure is only alerted.
+    A task or a removed job has no concerns, so its failure is only alerted. So is the first failure
+    of a backfill whose slots are not owed, since somebody asked for them and may have walked away.
     """
     run = entry.run
     job_state = core.state.of(run.family)
@@ -107,6 +109,14 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     elif _still_matters(core, job, run):
         core.state.put_job(job_state._replace(streak=job_state.streak + 1))
         _raise_failing(core, job, entry, tail, begins_streak=not job_state.streak)
+    elif _is_first_failure_of_backfill(core, run):
+        _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
+
+
+def _is_first_failure_of_backfill(core: Core, run: Run) -> bool:
+    return run.cause is Cause.BACKFILL and any(
+        run.scheduled_at in replay.going and not replay.failed for _, replay in core.replays()
+    )
 
 
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:

@@ -267,6 +267,15 @@ def test_a_backfill_stops_after_five_failures_in_a_row_and_says_so():
     assert "stopped: 5 slots in a row failed" in world.notes[-1].text
 
 
+def test_a_backfill_alerts_of_its_first_failure_though_the_slot_is_not_owed():
+    world = World(job("a", HOURLY, "1 1", "notify-command=true"))
+    backfill(world, 3)
+    world.wait(MINUTE)
+    assert (progress(world).failed, world.loud) == (3, [])
+    [alert] = world.seen[actions.Alert]
+    assert (alert.event, alert.entry.run.id) == ("failure", world.of("a")[0].id)
+
+
 def test_kill_ends_a_backfill_and_its_followers():
     world = World(diamond())
     backfill(world, 24)
