@@ -139,7 +139,9 @@ def slot_variables(
         variables[b"PYCRON_LAST_SUCCESS_AT"] = _iso(zone, last_success).encode()
     for name, value in inputs.items():
         if value is None:
-            raise PycronError(f"it was handed two different values for {name}")
+            raise PycronError(
+                f"two of the steps or shards that it follows hand on different values for {name}"
+            )
         variables[b"PYCRON_IN_" + name.encode()] = value.encode()
     return variables
 

@@ -57,9 +57,15 @@ def print_concern(
     _print_held_up([concern])
     _print_suggestion(concern.next_command(*more_flags))
     _print_settling(concern, more_flags)
+    repeating = concern.repeating_command(*more_flags)
+    if repeating:
+        _print_sentence("if the job did not work, mend it and run it again:", "dim")
+        _print_suggestion(repeating)
+        if concern.repeating_caution:
+            _print_sentence(concern.repeating_caution, "yellow")
     teaching = concern.teaching_command(*more_flags)
     if teaching:
-        _print_sentence("if the job did work, say so:", "dim")
+        _print_sentence("if it did work, say so:", "dim")
         _print_suggestion(teaching)
 
 

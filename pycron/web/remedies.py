@@ -32,18 +32,31 @@ class Remedy(NamedTuple):
 def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
     """Return the buttons that deal with a concern, the advised one first."""
     job = concern.job
-    is_suspect = concern.teaching_command() is not None  # a success in doubt, which may be normal
-    if job and is_suspect:
-        # Only a person can tell that the job did its work, so this is never the advice.
+    if job is None:
+        return []
+    if concern.repeating_command():
+        return _for_suspect(job, concern)
+    return for_owed(connection, job, concern.owed, concern.zone)
+
+
+def _for_suspect(job: str, concern: ConcernView) -> list[Remedy]:
+    """Return the buttons for a suspect run. None stands out: only a person can judge it."""
+    question = f"Run {job} again for the slot of its suspect run?"
+    if concern.repeating_caution:
+        question += f" Note that {concern.repeating_caution}."
+    buttons = [Remedy("Rerun", _path(job, "rerun"), question, f"the suspect run of {job}")]
+    if concern.teaching_command():
         lesson = listing(concern.stored.lesson.in_words)
         question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."
-        return [Remedy("Accept as normal", _path(job, "ack", normal="1"), question, f"for {job}")]
-    return for_owed(connection, job, concern.owed, concern.zone) if job else []
+        buttons.append(
+            Remedy("Accept as normal", _path(job, "ack", normal="1"), question, f"for {job}")
+        )
+    return buttons
 
 
 def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> list[Remedy]:
     """Return the buttons that run a job's owed slots and give them up, the advised one first."""
-    if not owed.slots:
+    if not owed.slots or owed.is_being_rerun:
         return []
     question = f"Give up the {plural(owed.slots, 'slot')} that {job} owes, and run nothing?"
     dependants = dependants_of(connection, job)

@@ -223,3 +223,50 @@ def test_a_trial_is_labelled_and_is_no_setback(box):
     assert "trial" in text_of(box, "logs", "a") and "trial" in text_of(box, "show", "a")
     assert box.json("status")["recent"] == []
     assert [run["cause"] for run in box.json("why", "a")["runs"]] == ["manual"]
+
+
+def test_a_slot_that_is_being_rerun_is_not_offered_again(box):
+    box.start(entry("a", "@manual", "test -e $HOME/mended || exit 3; sleep 60"))
+    box.run("trigger", "a", "--wait", expect=3)
+    box.write("mended", "")
+    box.run(*concern_of(box, "a")["settle"][1:])
+    box.wait_for("a", "running")
+    assert concern_of(box, "a")["settle"] is None
+    text = text_of(box, "status", expect=1)
+    assert "a rerun is under way" in text and "pycron rerun" not in text
+    assert "pycron rerun" not in text_of(box, "why", "a")
+
+
+def test_a_slot_that_waits_for_a_need_is_settled_by_rerunning_the_needed_job(box):
+    at = int(time.time()) + 4
+    first, second = (time.strftime("%S %M %H %d %m * %Y", time.gmtime(at + n)) for n in (0, 1))
+    box.start(entry("prices", first, FRAGILE) + entry("report", second, NOTE, "needs=prices"))
+    box.wait_for("report", "skipped")
+    advice = box.json("why", "report")["settle"]
+    assert advice == ["pycron", "rerun", "prices"]
+    box.write("mended", "")
+    settle(box, advice)
+    until(lambda: box.lines("ran") == ["prices", "report"])
+
+
+def test_a_suspect_run_can_be_rerun_by_its_jobs_name(box):
+    copy = entry("copy", "@manual", "cat $HOME/data | wc -l")
+    site = Site(box, crontab=copy + entry("send", "@after copy", NOTE))
+    box.run("trigger", "copy")
+    box.wait_for("send", "succeeded")
+    assert concern_of(box, "copy")["kind"] == "suspect"
+    text = text_of(box, "status", expect=1)
+    assert "$ pycron rerun copy\n" in text and "a rerun does not repeat send" in text
+    assert "/jobs/copy/rerun" in site.call("/")[1]
+    box.write("data", "")
+    settle(box, ["pycron", "rerun", "copy"])
+    assert box.lines("ran") == ["send"]
+
+
+def test_triggering_a_follower_says_that_it_gets_no_values(box):
+    box.start(entry("a", "@manual", "true") + entry("b", "@after a", FRAGILE))
+    assert box.run("trigger", "a").stderr == ""
+    concern_of(box, "b")
+    notice = box.run("trigger", "b").stderr
+    assert "b follows a, but a triggered run gets no values" in notice
+    assert "`pycron rerun b` runs the slot that it owes" in notice

@@ -66,7 +66,7 @@ def test_two_values_for_one_name_fail_the_join(box):
     for name in "bc":
         text += entry(name, "@after a", "echo WHO=$PYCRON_JOB > $PYCRON_OUTPUT")
     box.start(text)
-    assert "two different values for WHO" in box.wait_for("d", "failed")[0]["reason"]
+    assert "hand on different values for WHO" in box.wait_for("d", "failed")[0]["reason"]
 
 
 def test_the_file_of_a_scheduler_that_died_is_removed_by_the_next(box):

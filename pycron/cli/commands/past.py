@@ -59,9 +59,10 @@ def rerun(
 ) -> None:
     """Repeat a run, or the work that a job has left undone.
 
-    Given a job, it runs the slots (scheduled times) that the job still owes. Given a run, it runs
-    that run's slot again. It uses today's definition of the job, and the jobs that were held up by
-    it then go on. A task is submitted again, and a trial is tried again.
+    Given a job, it runs the slots (scheduled times) that the job still owes, or else the slot of
+    its suspect run. Given a run, it runs that run's slot again. It uses today's definition of the
+    job, and the jobs that were held up by it then go on. A task is submitted again, and a trial is
+    tried again.
 
     A number means a run, unless a job has that number as its name; then write '#7' for run 7.
 

@@ -15,7 +15,7 @@ from pycron.cli import flags, render
 from pycron.cli.printer import relay, say_if_failed, write_raw
 from pycron.client.connection import Connection
 from pycron.client.names import name_for_order, pick_name
-from pycron.client.orders.trigger import trigger_job, trigger_order
+from pycron.client.orders.trigger import follower_notice, trigger_job, trigger_order
 from pycron.client.queries.following import wait_for_runs
 from pycron.client.queries.output import Output
 from pycron.client.queries.runs import RunView
@@ -77,7 +77,11 @@ def trigger(
         order = trigger_order(found.name, found.options, trial, assignments or ())
         raise _run_here(found, jobs.values(), order, as_json)
     connection = Connection(state_dir, redis, cluster)
-    reply = trigger_job(connection, name_for_order(connection, job), trial, assignments or ())
+    name = name_for_order(connection, job)
+    # Found before the run, whose own ending would change what the job owes.
+    notice = None if assignments else follower_notice(connection, name)
+    reply = trigger_job(connection, name, trial, assignments or ())
+    render.print_notice(notice and one_line(notice))
     if wait:
         raise relay(wait_for_runs(connection, reply.runs, whole=as_json), as_json)
     if as_json:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.queries.owed import NOTHING_OWED, HeldUp, Ledgers, OwedWork, command_for
+from pycron.client.queries.owed import NOTHING_OWED, HeldUp, Ledgers, OwedWork, command_for, some_of
 from pycron.client.queries.runs import GUARD_SAID_NO
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
@@ -32,6 +32,7 @@ class ConcernView(NamedTuple):
     zone: Zone
     owed: OwedWork = NOTHING_OWED
     held_up: Sequence[HeldUp] = ()
+    followers: Sequence[str] = ()  # of a suspect job: they went on after its run
 
     @property
     def kind(self) -> str:
@@ -65,7 +66,7 @@ class ConcernView(NamedTuple):
     @property
     def run(self) -> int | None:
         """Return the id of the run that the concern is about, if there is one."""
-        return self.stored.entry.run.id if self.stored.entry else None
+        return self.stored.run_id
 
     @property
     def sentence(self) -> str:
@@ -87,6 +88,18 @@ class ConcernView(NamedTuple):
         """Return the command that settles the job's owed slots, quoted for a shell."""
         words = self.owed.command(self.zone, flags)
         return shlex.join(words) if words else None
+
+    def repeating_command(self, *flags: str) -> str | None:
+        """Return the command that runs a suspect run's slot again, quoted for a shell."""
+        is_suspect = self.kind == Trouble.SUSPECT and not self.stored.cleared_at
+        return (
+            shlex.join(command_for("rerun", self.job, flags)) if self.job and is_suspect else None
+        )
+
+    @property
+    def repeating_caution(self) -> str | None:
+        """Return a warning to read before repeating a suspect run, if one is needed."""
+        return f"a rerun does not repeat {some_of(self.followers)}" if self.followers else None
 
     def teaching_command(self, *flags: str) -> str | None:
         """Return the command that declares a suspect run normal, quoted for a shell."""
@@ -141,7 +154,8 @@ def view_concerns(
         if job and not concern.is_of_task:
             owed = ledgers.owed_by(job) if concern.kind in _KINDS_THAT_OWE_SLOTS else NOTHING_OWED
             held_up = () if job in seen else ledgers.held_up_by(job)
-            view = view._replace(owed=owed, held_up=held_up)
+            followers = ledgers.followers_of(job) if concern.kind is Trouble.SUSPECT else ()
+            view = view._replace(owed=owed, held_up=held_up, followers=followers)
             seen.add(job)
         views.append(view)
     return views

@@ -17,7 +17,9 @@ from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
 from pycron.model.ledger import slot_time
 from pycron.model.options import AfterOn
+from pycron.model.run import Cause
 from pycron.model.settling import Settlement, settlement, slots_to_rerun
+from pycron.model.standing import UNMET_NEEDS
 from pycron.model.state import JobState
 from pycron.schedule.zones import Zone
 from pycron.text import listing, plural
@@ -42,15 +44,18 @@ class OwedWork(NamedTuple):
     slots: int = 0
     settlement: Settlement | None = None
     repeats: Sequence[str] = ()  # steps that are done, and that the settlement runs again
+    is_being_rerun: bool = False  # then there is no settlement, since a second would be refused
 
     @property
     def is_unknown(self) -> bool:
         """Say whether an owed slot may in fact have run, in which case no command is offered."""
-        return self.slots > 0 and self.settlement is None
+        return self.slots > 0 and self.settlement is None and not self.is_being_rerun
 
     @property
     def caution(self) -> str | None:
         """Return a warning to read before settling the owed slots, if one is needed."""
+        if self.is_being_rerun:
+            return "a rerun is under way"
         if self.is_unknown:
             return "nobody knows whether the slot ran, so check before you run it again"
         if self.repeats:
@@ -110,13 +115,20 @@ class Ledgers:
         ledger = job_state.ledger_or_empty
         if not ledger.owed_count:
             return NOTHING_OWED
-        plan = settlement(self._graph, name, ledger, time.time())
-        repeats = self._repeats(job_state, plan) if plan else ()
-        return OwedWork(ledger.owed_count, plan, repeats)
+        first = self._needed_job(job_state) or job_state
+        plan = settlement(self._graph, first.job, first.ledger_or_empty, time.time())
+        if plan is None:
+            return OwedWork(ledger.owed_count)
+        if self._is_being_rerun(plan.job, first):
+            return OwedWork(ledger.owed_count, is_being_rerun=True)
+        return OwedWork(ledger.owed_count, plan, self._repeats(first, plan))
 
     def settling_order(self, name: str | None) -> int:
         """Return a key that sorts a job after those that it needs, which must be settled first."""
         return self._graph.rank(name) if name and self._graph.needs(name) else 0
+
+    def followers_of(self, name: str) -> Sequence[str]:
+        return self._graph.followers(name)
 
     def held_up_by(self, name: str) -> Sequence[HeldUp]:
         """Return the jobs that owe slots because of this one, and are listed under it."""
@@ -134,6 +146,26 @@ class Ledgers:
             self._job_states |= {name: JobState(name) for name in unread}
             self._job_states |= {each.job: each for each in self._journal.job_states(unread)}
         return [self._job_states[name] for name in names]
+
+    def _needed_job(self, job_state: JobState) -> JobState | None:
+        """Return the job that must be rerun instead, if this one was skipped for an unmet need.
+
+        Its own rerun would be refused, and it goes on by itself once the need is met.
+        """
+        ledger = job_state.ledger_or_empty
+        own = slots_to_rerun(self._graph, job_state.job, ledger)
+        if not (own and own[-1].why in UNMET_NEEDS and ledger.listed_under):
+            return None
+        [needed] = self._states_of([ledger.listed_under])
+        can_be_rerun = slots_to_rerun(self._graph, needed.job, needed.ledger_or_empty)
+        return needed if can_be_rerun else None
+
+    def _is_being_rerun(self, step: str, job_state: JobState) -> bool:
+        """Say whether a rerun that began at `step` is on, or will reach, a job's last owed slot."""
+        [origin] = self._states_of([step])
+        at = max((each.last for each in job_state.ledger_or_empty.owed), default=0)
+        reruns = (each for each in origin.replays_under_way if each.cause is Cause.RERUN)
+        return any(at in each.going or each.will_reach(at) for each in reruns)
 
     def _repeats(self, job_state: JobState, plan: Settlement) -> list[str]:
         """Return the jobs that are done already, but that this settlement would run again.

@@ -21,6 +21,7 @@ from pycron.client.queries.standings import read_history, slot_at
 from pycron.client.times import read_moment, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
 from pycron.journal.reader import Journal
+from pycron.model.concern import Trouble
 from pycron.model.ledger import Span, Stretch, find
 from pycron.model.orders import Reran, Rerun, Trial
 from pycron.model.run import Cause, Run
@@ -52,11 +53,22 @@ def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) ->
 
 
 def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
-    """Rerun the job's slot at the typed time `when`, or all that it owes if `when` is None."""
+    """Rerun the job's slot at the typed time `when`, or else what it owes or has done in doubt."""
     journal = connection.journal
     target = Target(connection, name)
-    at = None if when is None else _slot_meant(journal, target, when)
+    at = _suspect_slot(target) if when is None else _slot_meant(journal, target, when)
     return connection.ask(_order(journal, target, at, is_alone))
+
+
+def _suspect_slot(target: Target) -> float | None:
+    """Return the slot of the job's suspect run, unless it has owed slots, which come first."""
+    job_state = target.job.stored
+    if job_state.ledger_or_empty.owed:
+        return None
+    for concern in job_state.concerns:
+        if concern.kind is Trouble.SUSPECT and concern.entry and not concern.cleared_at:
+            return concern.entry.run.scheduled_at
+    return None
 
 
 def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iterator[Output]:
