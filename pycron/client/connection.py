@@ -141,6 +141,13 @@ class Connection:
         """Say whether a scheduler is up. From outside a cluster, any of its nodes will do."""
         return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
 
+    def has_stopped_node(self) -> bool:
+        """Say whether Redis is asked because this machine's node of the cluster is not running."""
+        if not self.mirror:
+            return False
+        with Journal.open(self.folder) as own:
+            return not own.is_live and own.scheduler().cluster == self.scheduler.cluster
+
     def stopping(self) -> StopInfo | None:
         """Return the stop that this machine's scheduler is in the middle of, if it is."""
         is_over = self.scheduler.stopped_at or not self.journal.is_live

@@ -111,7 +111,8 @@ class Mirror:
         pulse = self._follow(self._store, replica)
         if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
             cluster = self._store.cluster
-            raise PycronError(f"this Redis has no cluster named {cluster}", "check --cluster")
+            hint = "check --cluster, or wait a moment if its first node is only now starting"
+            raise PycronError(f"this Redis has no cluster named {cluster}", hint)
         if replica.head.crontab != self._crontab:
             self._copy_jobs(self._store)
             self._crontab = replica.head.crontab

@@ -54,7 +54,7 @@ def compare(source: Source, text: str, context: Context, other: Dialect) -> list
         else:
             found = list(_differences(job, our_job, other.name))
         if found:
-            hint = "to keep its meaning, write:\n" + _rewrite(job, our_job, source)
+            hint = _hint(job, our_job, source)
             line = lines[job.line - 1].strip()
             problems.append(Problem(source.path, job.line, "warning", "; ".join(found), hint, line))
     return sorted(problems, key=lambda problem: problem.line)
@@ -66,11 +66,28 @@ def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
         yield f'times differ: {name} reads "{_in_words(theirs)}", pycron reads "{_in_words(ours)}"'
     if theirs.command != ours.command:
         yield f"the command differs: {name} runs `{theirs.command}`, pycron `{ours.command}`"
-    if theirs.stdin != ours.stdin:
-        yield f"the input differs: {name} gives {theirs.stdin!r}, pycron {ours.stdin!r}"
+    if theirs.stdin != ours.stdin and not _only_they_cut_at_percent(theirs, ours):
+        their_input, our_input = (
+            repr(job.stdin) if job.stdin else "none" for job in (theirs, ours)
+        )
+        yield f"the input differs: {name} gives {their_input}, pycron {our_input}"
     names = _changed_variables(theirs, ours)
     if names:
         yield f"variables differ: {', '.join(names)}"
+
+
+def _only_they_cut_at_percent(theirs: Job, ours: Job) -> bool:
+    """Say whether the other cron ends the command at a % that pycron takes as part of it."""
+    return bool(theirs.stdin) and ours.stdin is None
+
+
+def _hint(theirs: Job, ours: Job | None, source: Source) -> str:
+    """Return how to rewrite a line so that the change of cron does not change what it does."""
+    if ours and _only_they_cut_at_percent(theirs, ours):
+        whole = theirs._replace(command=ours.command, stdin=None)
+        rewritten = _rewrite(whole, ours, source)
+        return f"cron cuts the command at the %; to have both run all of it, write:\n{rewritten}"
+    return "to keep its meaning, write:\n" + _rewrite(theirs, ours, source)
 
 
 def _in_words(job: Job) -> str:
@@ -113,8 +130,6 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
         lines.append(f"# pycron: tz={theirs.zone.name}")
     command = theirs.command.replace("%", "\\%")
     if theirs.stdin:
-        if ours and ours.stdin is None:
-            lines.append("# cron cut this command at the %; pycron runs the whole line")
         command += "%" + theirs.stdin[:-1].replace("%", "\\%").replace("\n", "%")
     user = f"{theirs.options.user} " if source.system else ""
     return "\n".join([*lines, f"{_native_schedule(theirs)} {user}{command}"])

@@ -71,11 +71,14 @@ def resume_after_need(core: Core, job: Job) -> None:
     if not slots:
         return
     spans = tuple(Span(each.first, each.last) for each in slots)
+    count = sum(each.size for each in slots)
     for replay in core.state.of(job.name).replays_under_way:
         if replay.cause is Cause.CATCH_UP:
-            _store(core, job.name, replay, replay._replace(spans=spans, stopped=None, streak=0))
+            total = replay.done + len(replay.going) + count
+            renewed = replay._replace(spans=spans, total=total, stopped=None, streak=0)
+            _store(core, job.name, replay, renewed)
             return
-    begin(core, job, Replay(spans, sum(each.size for each in slots), Cause.CATCH_UP))
+    begin(core, job, Replay(spans, count, Cause.CATCH_UP))
 
 
 def stop(core: Core, name: str, reason: Reason) -> list[Replay]:

@@ -79,7 +79,7 @@ def _send_alert(request: Request) -> str | None:
     alert = request["alert"]
     sender = apprise.Apprise(asset=apprise.AppriseAsset(**on_this_thread))
     if not sender.add(request["target"]):
-        return "Apprise cannot use the URL"
+        return "Apprise cannot use the URL; a webhook is json://HOST, or jsons://HOST for HTTPS"
     # What the user has set in the URL is left as it is.
     lowercase_url = request["target"].lower()
     if "parse=" not in lowercase_url:

@@ -79,9 +79,10 @@ class UrlChecker:
         elif not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
             raise PycronError(f"{key}: {mask(as_written)} is not an http or https URL")
         elif _has_unknown_placeholder(url):
+            # Only a warning, since a typo in a ping is no reason to stop the job's work.
             # The placeholder is not quoted, since it may be a key that was typed between braces.
             hint = "only {job} and {node} are filled in; for a plain brace, write %7B"
-            raise PycronError(f"{key}: {mask(as_written)} has an unknown placeholder", hint)
+            report.warn(f"{key}: {mask(as_written)} has an unknown placeholder", hint)
         elif "{job}" in url:
             self._check_slug(url, job, report, is_named)
 

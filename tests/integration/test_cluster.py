@@ -324,3 +324,11 @@ def test_a_restarted_node_does_not_carry_out_an_order_again(cluster, redis):
             node.run("restart")
     node.run("trigger", "a", "--wait")
     assert len(node.runs("a")) == 4
+
+
+def test_health_beside_a_stopped_node_says_that_it_answers_for_the_cluster(cluster):
+    a, b = (cluster.add(name, tick()) for name in "ab")
+    a.stop()
+    assert "this machine's node is not running" in a.json("health", *cluster.flags)["warnings"][0]
+    assert b.json("health", *cluster.flags)["warnings"] == []
+    assert cluster.shared.json("health", *cluster.flags)["warnings"] == []

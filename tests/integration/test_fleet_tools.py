@@ -77,10 +77,10 @@ def test_check_warns_of_a_slug_that_changes_or_is_shared(box):
 
 
 @pytest.mark.parametrize("ending", ["{jobs}", "{Job}", "{job", "{{job}}", "{node}-{k3y}"])
-def test_check_refuses_a_misspelt_placeholder_in_a_ping(box, ending):
+def test_check_warns_of_a_misspelt_placeholder_in_a_ping(box, ending):
     box.env["PING"] = f"http://127.0.0.1:1/k3y/{ending}"
     box.write("crontab", entry("a", "@daily", "true", "ping-success=env:PING"))
-    done = box.run("check", "crontab", expect=1)
+    done = box.run("check", "crontab")
     assert "ping-success: env:PING has an unknown placeholder" in done.stdout + done.stderr
     assert "k3y" not in done.stdout + done.stderr
 

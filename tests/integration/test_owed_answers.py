@@ -207,6 +207,13 @@ def test_a_follower_is_described_by_its_after_on(box, after_on, words):
     assert box.json("check", "crontab")["jobs"][1]["description"] == words
 
 
+def test_a_join_is_described_with_each_of_its_branches(box):
+    branches = entry("a", "@yearly", "true") + entry("b", "@yearly", "true")
+    box.start(branches + entry("c", "@after a,b", "true"))
+    box.wait_for_journal()
+    assert box.job("c")["description"] == "After a and b succeed"
+
+
 def test_a_trial_is_labelled_and_is_no_setback(box):
     command = "test -z $DRY_RUN || until test -e go; do sleep 0.05; done"
     site = Site(box, crontab=entry("a", "@manual", command))

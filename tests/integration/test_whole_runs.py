@@ -157,7 +157,9 @@ def test_what_a_stopped_node_had_claimed_runs_once_on_another(cluster):
 
 def test_a_timeout_and_a_stop_load_nothing(box):
     hook = "lambda event, args: event == 'import' and os.path.exists('gone') and 1 / 0"
-    box.write("site/sitecustomize.py", f"import os, sys\nsys.addaudithook({hook})\n")
+    is_scheduler = "'pycron.doctor' not in sys.orig_argv"  # its check of the jobs may start late
+    site = f"import os, sys\nif {is_scheduler}: sys.addaudithook({hook})\n"
+    box.write("site/sitecustomize.py", site)
     box.write("variables", "A=1\n")
     text = entry("a", "@reboot", "touch gone; sleep 60", "timeout=200ms")
     text += entry("b", "* * * * * *", "[ -e gone ] && touch b; sleep 60", "env-file=variables")

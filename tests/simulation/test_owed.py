@@ -1,6 +1,7 @@
 """Every slot is done, excused or owed. These are the places where two features meet."""
 
 import cProfile
+import re
 
 import pytest
 
@@ -590,3 +591,17 @@ def test_a_join_goes_on_when_the_backfill_that_it_waited_for_is_killed(make_worl
     world.ask(orders.Kill, "b")
     world.wait(HOUR)
     assert (len(started(world, "j")), world.loud) == (3, [])
+
+
+def test_a_catch_up_counts_the_slots_that_a_second_need_adds_to_it():
+    report = job("report", "0 13 * * *", "600", "needs=prices catch-up=all")
+    world = breakable(World, job("prices", "30 12 * * *", "1") + report, "prices")
+    world.wait(3 * DAY + 2 * HOUR)
+    world.broken.clear()
+    rerun(world, "prices", NOON + DAY + HOUR / 2)
+    world.wait(MINUTE)
+    rerun(world, "prices", NOON + 3 * DAY + HOUR / 2)
+    world.wait(2 * HOUR)
+    [ending] = [note.text for note in world.notes if "catch-up finished" in note.text]
+    done, total = re.findall(r"(\d+) of (\d+) slots", ending)[0]
+    assert done == total

@@ -63,6 +63,13 @@ def test_the_rewrite_that_compare_offers_keeps_the_times(dialect):
                     )
 
 
+def test_compare_offers_a_line_in_which_both_crons_keep_a_percent_sign():
+    [problem] = compare(Source("c"), "0 2 * * * date +%F", CONTEXT, DIALECTS["debian"])
+    assert problem.message == "the command differs: debian runs `date +`, pycron `date +%F`"
+    rewritten = problem.hint.split("\n", 1)[1]
+    assert [jobs(rewritten, each)[0].command for each in ("debian", "pycron")] == ["date +%F"] * 2
+
+
 @pytest.mark.parametrize("dialect", ["pycron", "debian"])
 @pytest.mark.parametrize(
     ("written", "hint"),

@@ -55,9 +55,7 @@ def service(
         run_arguments += "--dialect", dialect
     unit = Unit(run_arguments, state_dir, for_user)
     if paths and os.getcwd() != os.path.realpath(os.path.expanduser("~")):
-        render.warn(
-            "a service's jobs start in the home directory, not this one; `cwd` changes that"
-        )
+        render.warn("the service's jobs will start in the home directory, unless they set `cwd`")
     if only_print:
         print(unit.text, end="")
         return

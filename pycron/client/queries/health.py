@@ -44,6 +44,10 @@ def check_health(
     with contextlib.suppress(PycronError):  # a fault of the journal is among the warnings already
         if health.problems and not connection.journal.is_live:
             return health
+        if connection.has_stopped_node():
+            health.warnings.append(
+                "this machine's node is not running; the answer is the cluster's"
+            )
         already_said = "\n".join(health.problems + health.warnings)
         lines = []
         for concern in open_concerns(connection):

@@ -30,7 +30,7 @@ from pycron.schedule.calendar import Calendar
 from pycron.schedule.describe import describe
 from pycron.schedule.fields import has_spread
 from pycron.schedule.parse import parse_schedule
-from pycron.schedule.triggers import Schedule, aligned_to_delay_end
+from pycron.schedule.triggers import After, Schedule, aligned_to_delay_end
 from pycron.schedule.zones import Zone, get_zone
 
 _MANY_JOBS = 1000  # from this many on, every job's state is read instead of those named
@@ -46,7 +46,10 @@ def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
 @lru_cache(maxsize=4096)  # every minute of the day fits
 def _in_words(trigger: str, zone: Zone, seed: str, dialect: str, after_on: str) -> str:
     """Describe a schedule expression in English. `seed` picks the values of H and ~."""
-    return describe(_parse(trigger, zone, seed, dialect), zone, after_on)
+    schedule = _parse(trigger, zone, seed, dialect)
+    if isinstance(schedule, After):  # the parser leaves its list of jobs as one string
+        schedule = After(*schedule.jobs[0].split(","))
+    return describe(schedule, zone, after_on)
 
 
 class JobView(NamedTuple):
