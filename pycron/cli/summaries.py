@@ -98,7 +98,8 @@ def _print_heading(concern: ConcernView, subject: str | None, tally: str | None)
     age = rough_duration(max(1, round(time.time() - concern.since)))
     parts = [subject and paint(one_line(subject), "bold"), f"for {age}", tally]
     quiet = " (quiet)" if concern.is_quiet else ""
-    print(f"  {paint(f'{concern.kind:<11}', style)}{', '.join(filter(None, parts))}{quiet}")
+    kind = "guard" if concern.is_guard else concern.kind  # a guard's no is not a failure
+    print(f"  {paint(f'{kind:<11}', style)}{', '.join(filter(None, parts))}{quiet}")
 
 
 def _print_held_up(concerns: Sequence[ConcernView]) -> None:

@@ -61,7 +61,7 @@ class _Round:
         # A warning or a note is given once for each file, but an error for every job that has it.
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
-        self.findings = sorted(self.findings + new, key=lambda each: each.severity)  # errors first
+        self.findings = sorted(self.findings + new, key=Finding.rank)
         while self._is_over_limit():
             keep = min(MOST_FINDINGS, len(self.findings) - 1)  # at least one goes each time
             self.left_out += len(self.findings) - keep

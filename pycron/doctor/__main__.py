@@ -36,8 +36,7 @@ def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
 def main() -> None:
     """Print up to `MOST_FINDINGS` findings, errors first, and how many were left out."""
     findings = list(_findings(json.loads(sys.stdin.readline())))
-    # The severities sort by name, which puts errors first.
-    shown = sorted(findings, key=lambda each: each.severity)[:MOST_FINDINGS]
+    shown = sorted(findings, key=Finding.rank)[:MOST_FINDINGS]
     print(json.dumps([shown, len(findings) - len(shown)]))
 
 

@@ -38,6 +38,10 @@ class Finding(NamedTuple):
     file: str = ""
     line: int = 0
 
+    def rank(self) -> int:
+        """Return a sort key that puts the gravest findings first."""
+        return ("error", "warning", "note").index(self.severity)
+
     def about(self, job: Job) -> "Finding":
         """Return a copy that names this job, and the place where it is defined."""
         return Finding(self.severity, self.message, self.hint, job.name, job.origin.path, job.line)

@@ -8,7 +8,7 @@ import sqlite3
 from typing import Any
 
 from pycron.journal import rows
-from pycron.journal.schema import IS_NO_TRIAL, Fetch
+from pycron.journal.schema import Fetch
 from pycron.model.job import Listing
 
 # Where a name may be known, in the order of trying: as a loaded job, a removed one, or a task.
@@ -49,32 +49,6 @@ class Listings:
         """
         clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
         return self._select(clause, search, limit, offset)
-
-    def failing_first(self, search: str, offset: int, limit: int) -> tuple[list[Listing], int]:
-        """Return one page of the matching jobs, failing ones first, and how many match in all.
-
-        A job is failing if it has a streak, or a retry that is waiting or running.
-        """
-        retrying = f"SELECT job FROM runs WHERE ended_at IS NULL AND attempt > 1 AND {IS_NO_TRIAL}"
-        failing = f"(SELECT job FROM job_states WHERE streak > 0 UNION ALL {retrying})"
-        is_failing = f"name IN {failing} AND {matches(search)}"
-        is_healthy = f"name NOT IN {failing} AND {matches(search)}"
-        paged = "ORDER BY position LIMIT ?2 OFFSET ?3"
-
-        page = self._select(f"WHERE {is_failing} {paged}", search, limit, offset)
-        [(failing_count,)] = self._rows(f"SELECT count(*) FROM jobs WHERE {is_failing}", search)
-        healthy_offset = max(0, offset - failing_count)
-        room_left = limit - len(page)
-        page += self._select(f"WHERE {is_healthy} {paged}", search, room_left, healthy_offset)
-        if not search:
-            return page, self.count()
-        [(total,)] = self._rows(f"SELECT count(*) FROM jobs WHERE {matches(search)}", search)
-        return page, total
-
-    def failing_count(self) -> int:
-        """Return how many loaded jobs have a streak of failures."""
-        sql = "SELECT count(*) FROM job_states CROSS JOIN jobs ON name = job WHERE streak > 0"
-        return int(self._rows(sql)[0][0])
 
     def linked(self) -> list[Listing]:
         """Return the jobs that the graph of pipelines is built from.

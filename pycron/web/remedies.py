@@ -26,6 +26,7 @@ class Remedy(NamedTuple):
     path: str
     question: str  # asked before anything is done
     target: str  # ends the label for a screen reader
+    is_last_resort: bool = False  # offered only on the job's own page
     stands_out: bool = False
 
 
@@ -66,7 +67,7 @@ def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> li
     let_go = Remedy("Let go", _path(job, "ack", let_go="1"), question, f"of what {job} owes")
     if owed.settlement and owed.settlement.order == "let-go":
         return [let_go._replace(stands_out=True)]
-    return [_run_owed(job, owed, zone), let_go]
+    return [_run_owed(job, owed, zone), let_go._replace(is_last_resort=True)]
 
 
 def _run_owed(job: str, owed: OwedWork, zone: Zone) -> Remedy:

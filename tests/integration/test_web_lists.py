@@ -134,9 +134,9 @@ def test_what_went_wrong_says_what_has_been_rerun_with_success(box):
     box.run("trigger", "load", "--wait")
     assert "rerun with success" not in site.call("/")[1] + box.run("status").stdout
     box.run("rerun", first, "--wait")
-    assert "1 of 2 since rerun with success" in site.call("/")[1]
+    assert "1 of 2 mended by a rerun" in site.call("/")[1]
     box.run("rerun", second, "--wait")
-    assert "  since rerun with success; exit 1" in box.run("status").stdout
+    assert "  mended by a rerun (exit 1)" in box.run("status").stdout
     assert [(each["count"], each["made_good"]) for each in box.json("status")["recent"]] == [(2, 2)]
 
 

@@ -53,7 +53,7 @@ def ls(
     In RECENT, oldest first: + succeeded, F failed, T timed out, K killed,
     I interrupted, - skipped, M missed.
 
-    --tz, --system and --dialect apply only last_run you name a FILE.
+    --tz, --system and --dialect apply only when you name a FILE.
 
     \b
     Examples:

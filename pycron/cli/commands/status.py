@@ -138,7 +138,7 @@ def _print_recent(connection: Connection, found: Status, when: str) -> None:
             Cell(f"  {each.kind:<9}", render.STATE_STYLES.get(each.kind, "red")),
             each.job or "-",
             _how_often(each.times, each.at),
-            Cell("; ".join(filter(None, [each.remedy, each.reason])), "dim"),
+            Cell(f"{each.remedy} ({each.reason})" if each.remedy else each.reason, "dim"),
         ]
         for each in recent[:_MOST_ROWS]
     ]

@@ -41,7 +41,7 @@ class ConcernView(NamedTuple):
     @property
     def label(self) -> str:
         """Return its kind, except that a guard's no is not called failing."""
-        return GUARD_SAID_NO if self.stored.is_guard else self.kind
+        return GUARD_SAID_NO if self.is_guard else self.kind
 
     @property
     def job(self) -> str | None:
@@ -58,6 +58,10 @@ class ConcernView(NamedTuple):
     @property
     def is_quiet(self) -> bool:
         return self.stored.is_quiet
+
+    @property
+    def is_guard(self) -> bool:
+        return self.stored.is_guard
 
     @property
     def is_of_task(self) -> bool:

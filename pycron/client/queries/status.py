@@ -47,12 +47,12 @@ class Setback(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        """Return words on how many of the slots were since rerun with success, or "" for none."""
+        """Return words on how many of the slots a rerun has since mended, or "" for none."""
         if not self.made_good:
             return ""
         if self.made_good < self.times:
-            return f"{self.made_good:,} of {self.times:,} since rerun with success"
-        return "since rerun with success"
+            return f"{self.made_good:,} of {self.times:,} mended by a rerun"
+        return "mended by a rerun"
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
         shape = self._asdict() | {"at": zone.iso(self.at)}
