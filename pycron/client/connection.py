@@ -145,8 +145,11 @@ class Connection:
         """Say whether Redis is asked because this machine's node of the cluster is not running."""
         if not self.mirror:
             return False
-        with Journal.open(self.folder) as own:
-            return not own.is_live and own.scheduler().cluster == self.scheduler.cluster
+        try:
+            with Journal.open(self.folder) as own:
+                return not own.is_live and own.scheduler().cluster == self.scheduler.cluster
+        except PycronError:  # the cluster's answer must not depend on a journal that it never uses
+            return False
 
     def stopping(self) -> StopInfo | None:
         """Return the stop that this machine's scheduler is in the middle of, if it is."""

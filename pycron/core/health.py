@@ -22,6 +22,7 @@ from pycron.model.job import Job
 from pycron.model.ledger import Values
 from pycron.model.options import AlertEvent, Overlap
 from pycron.model.reason import Reason, Why
+from pycron.model.replay import NO_REPLAYS
 from pycron.model.run import (
     FAILURES,
     MISSED,
@@ -109,14 +110,23 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     elif _still_matters(core, job, run):
         core.state.put_job(job_state._replace(streak=job_state.streak + 1))
         _raise_failing(core, job, entry, tail, begins_streak=not job_state.streak)
-    elif _is_first_failure_of_backfill(core, run):
-        _alert(core, AlertEvent.FAILURE, job, entry, 1, tail)
+    elif run.cause is Cause.BACKFILL and not run.failed_at_guard:
+        _alert_once_for_backfill(core, job, entry, tail)
 
 
-def _is_first_failure_of_backfill(core: Core, run: Run) -> bool:
-    return run.cause is Cause.BACKFILL and any(
-        run.scheduled_at in replay.going and not replay.failed for _, replay in core.replays()
-    )
+def _alert_once_for_backfill(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
+    """Alert of a failure, unless the backfill that brought its slot has alerted already."""
+    for origin in (job.name, *core.graph.above(job.name)):
+        job_state = core.state.of(origin)
+        replays = job_state.replays or NO_REPLAYS
+        backfill = replays.backfill
+        if not backfill or backfill.has_alerted or entry.run.scheduled_at not in backfill.going:
+            continue
+        alert = Alert(event=AlertEvent.FAILURE, entry=entry, job=job, failures=1, tail=tail)
+        if concerns.alert(core, alert):
+            replays = replays._replace(backfill=backfill._replace(has_alerted=True))
+            core.state.put_job(job_state._replace(replays=replays))
+        return
 
 
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:

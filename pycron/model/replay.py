@@ -53,6 +53,7 @@ class Replay(NamedTuple):
     done: int = 0  # slots that have reached its end, well or badly
     failed: int = 0
     streak: int = 0  # slots that have failed in a row
+    has_alerted: bool = False  # of a failure in a slot that is not owed
     stopped: str | None = None  # why it ended early
 
     @property

@@ -35,17 +35,17 @@ def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
     job = concern.job
     if job is None:
         return []
-    if concern.repeating_command():
-        return _for_suspect(job, concern)
+    if concern.suspect_slot:
+        return _for_suspect(job, concern.suspect_slot, concern)
     return for_owed(connection, job, concern.owed, concern.zone)
 
 
-def _for_suspect(job: str, concern: ConcernView) -> list[Remedy]:
+def _for_suspect(job: str, slot: str, concern: ConcernView) -> list[Remedy]:
     """Return the buttons for a suspect run. None stands out: only a person can judge it."""
-    question = f"Run {job} again for the slot of its suspect run?"
+    question = f"Run {job} again for the slot of {slot}?"
     if concern.repeating_caution:
         question += f" Note that {concern.repeating_caution}."
-    buttons = [Remedy("Rerun", _path(job, "rerun"), question, f"the suspect run of {job}")]
+    buttons = [Remedy("Rerun", _path(job, "rerun", at=slot), question, f"the suspect run of {job}")]
     if concern.teaching_command():
         lesson = listing(concern.stored.lesson.in_words)
         question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."

@@ -240,7 +240,7 @@ def test_a_slot_that_is_being_rerun_is_not_offered_again(box):
     box.wait_for("a", "running")
     assert concern_of(box, "a")["settle"] is None
     text = text_of(box, "status", expect=1)
-    assert "a rerun is under way" in text and "pycron rerun" not in text
+    assert "being run again" in text and "pycron rerun" not in text
     assert "pycron rerun" not in text_of(box, "why", "a")
 
 
@@ -263,7 +263,7 @@ def test_a_suspect_run_can_be_rerun_by_its_jobs_name(box):
     box.wait_for("send", "succeeded")
     assert concern_of(box, "copy")["kind"] == "suspect"
     text = text_of(box, "status", expect=1)
-    assert "$ pycron rerun copy\n" in text and "a rerun does not repeat send" in text
+    assert "$ pycron rerun copy --at " in text and "a rerun does not repeat send" in text
     assert "/jobs/copy/rerun" in site.call("/")[1]
     box.write("data", "")
     settle(box, ["pycron", "rerun", "copy"])

@@ -276,6 +276,23 @@ def test_a_backfill_alerts_of_its_first_failure_though_the_slot_is_not_owed():
     assert (alert.event, alert.entry.run.id) == ("failure", world.of("a")[0].id)
 
 
+def test_a_backfill_alerts_once_however_many_of_its_branches_fail():
+    branches = (job(name, "@after a", "1 1", "notify-command=true") for name in ("b", "c"))
+    world = World(job("a", HOURLY, "1") + "".join(branches))
+    backfill(world, 3)
+    world.wait(MINUTE)
+    assert len(world.seen[actions.Alert]) == 1
+
+
+def test_a_guard_that_says_no_in_a_backfill_sends_no_alert():
+    world = World(f"# pycron: name=a notify-command=true\n{HOURLY} test -f ready && ./load\n")
+    world.behave = lambda *_: (1, 1)
+    backfill(world, 3)
+    world.wait(MINUTE)
+    assert all(run.failed_at_guard for run in world.of("a")) and len(world.of("a")) == 3
+    assert world.seen[actions.Alert] == []
+
+
 def test_kill_ends_a_backfill_and_its_followers():
     world = World(diamond())
     backfill(world, 24)

@@ -79,7 +79,7 @@ def trigger(
     connection = Connection(state_dir, redis, cluster)
     name = name_for_order(connection, job)
     # Found before the run, whose own ending would change what the job owes.
-    notice = None if assignments else follower_notice(connection, name)
+    notice = None if trial or assignments else follower_notice(connection, name)
     reply = trigger_job(connection, name, trial, assignments or ())
     render.print_notice(notice and one_line(notice))
     if wait:

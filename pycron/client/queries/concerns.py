@@ -17,6 +17,7 @@ from pycron.errors import PycronError
 from pycron.journal.bookmark import Bookmark
 from pycron.model.concern import Concern, Trouble
 from pycron.model.evidence import NO_LESSON
+from pycron.model.ledger import slot_time
 from pycron.model.reason import Why
 from pycron.model.requests import GetConcerns
 from pycron.schedule.zones import Zone
@@ -28,7 +29,7 @@ _KINDS_THAT_OWE_SLOTS = (Trouble.FAILING, Trouble.LATE)
 class ConcernView(NamedTuple):
     """Shows an open concern, with what its job owes and the jobs that it holds up."""
 
-    stored: Concern  # only `pycron.client` reads this
+    stored: Concern
     zone: Zone
     owed: OwedWork = NOTHING_OWED
     held_up: Sequence[HeldUp] = ()
@@ -93,12 +94,18 @@ class ConcernView(NamedTuple):
         words = self.owed.command(self.zone, flags)
         return shlex.join(words) if words else None
 
+    @property
+    def suspect_slot(self) -> str | None:
+        """Return the time of a suspect run's slot as `--at` takes it, if there is one."""
+        entry = self.stored.entry
+        is_suspect = self.kind == Trouble.SUSPECT and not self.stored.cleared_at
+        return slot_time(entry.run.scheduled_at, self.zone) if entry and is_suspect else None
+
     def repeating_command(self, *flags: str) -> str | None:
         """Return the command that runs a suspect run's slot again, quoted for a shell."""
-        is_suspect = self.kind == Trouble.SUSPECT and not self.stored.cleared_at
-        return (
-            shlex.join(command_for("rerun", self.job, flags)) if self.job and is_suspect else None
-        )
+        if not (self.job and self.suspect_slot):
+            return None
+        return shlex.join(command_for("rerun", self.job, ("--at", self.suspect_slot, *flags)))
 
     @property
     def repeating_caution(self) -> str | None:

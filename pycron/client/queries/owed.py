@@ -17,7 +17,6 @@ from pycron.journal.reader import Journal
 from pycron.model.graph import Graph
 from pycron.model.ledger import slot_time
 from pycron.model.options import AfterOn
-from pycron.model.run import Cause
 from pycron.model.settling import Settlement, settlement, slots_to_rerun
 from pycron.model.standing import UNMET_NEEDS
 from pycron.model.state import JobState
@@ -55,7 +54,7 @@ class OwedWork(NamedTuple):
     def caution(self) -> str | None:
         """Return a warning to read before settling the owed slots, if one is needed."""
         if self.is_being_rerun:
-            return "a rerun is under way"
+            return "past slots are being run again; see `pycron ps`"
         if self.is_unknown:
             return "nobody knows whether the slot ran, so check before you run it again"
         if self.repeats:
@@ -119,7 +118,7 @@ class Ledgers:
         plan = settlement(self._graph, first.job, first.ledger_or_empty, time.time())
         if plan is None:
             return OwedWork(ledger.owed_count)
-        if self._is_being_rerun(plan.job, first):
+        if self._is_under_way(plan, first):
             return OwedWork(ledger.owed_count, is_being_rerun=True)
         return OwedWork(ledger.owed_count, plan, self._repeats(first, plan))
 
@@ -160,12 +159,19 @@ class Ledgers:
         can_be_rerun = slots_to_rerun(self._graph, needed.job, needed.ledger_or_empty)
         return needed if can_be_rerun else None
 
-    def _is_being_rerun(self, step: str, job_state: JobState) -> bool:
-        """Say whether a rerun that began at `step` is on, or will reach, a job's last owed slot."""
-        [origin] = self._states_of([step])
+    def _is_under_way(self, plan: Settlement, job_state: JobState) -> bool:
+        """Say whether a rerun or backfill is already doing the work of this settlement.
+
+        It is if it has the job's last owed slot, or if the same order still has slots to open.
+        """
+        [origin] = self._states_of([plan.job])
         at = max((each.last for each in job_state.ledger_or_empty.owed), default=0)
-        reruns = (each for each in origin.replays_under_way if each.cause is Cause.RERUN)
-        return any(at in each.going or each.will_reach(at) for each in reruns)
+        for replay in origin.replays_under_way:
+            has_the_slot = at in replay.going or replay.will_reach(at)
+            is_same_order = replay.cause == plan.order and bool(replay.spans)
+            if has_the_slot or is_same_order:
+                return True
+        return False
 
     def _repeats(self, job_state: JobState, plan: Settlement) -> list[str]:
         """Return the jobs that are done already, but that this settlement would run again.
