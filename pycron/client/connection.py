@@ -29,7 +29,7 @@ def redis_in_environment() -> str | None:
     """Return the Redis URL that the environment gives, or None if it gives no usable one."""
     from pycron.config.secret_files import given_credential
 
-    with contextlib.suppress(PycronError):  # --redis was given instead
+    with contextlib.suppress(PycronError):  # a faulty one is no error if --redis was given
         return given_credential("PYCRON_REDIS")
     return None
 
@@ -64,7 +64,7 @@ class Connection:
             self.mirror = mirror.Mirror(redis, name, cache, redis_timeout)
 
     def _is_beside_node(self, redis: str, cluster: str | None) -> bool:
-        """Say whether this machine runs a node of the cluster that the environment names.
+        """Say whether `redis` came from the environment, and a node of that cluster runs here.
 
         A command in a node's container inherits PYCRON_REDIS. It should still read the node's own
         journal, which knows more than a mirror.
@@ -89,9 +89,9 @@ class Connection:
     def _clear_cache(self) -> None:
         self._journal: Journal | None = None
         self._scheduler: SchedulerInfo | None = None
-        self._commands: dict[tuple[str, int | None], str | None] = {}
-        self._zones: dict[str, Zone] = {}
-        self._other_zones: dict[str, str] | None = None
+        self._commands: dict[tuple[str, int | None], str | None] = {}  # by job and definition
+        self._zones: dict[str, Zone] = {}  # by job, for those that were asked about
+        self._other_zones: dict[str, str] | None = None  # of all jobs not in the scheduler's zone
 
     def copy(self, by: str | None = None) -> Self:
         """Return a connection for another thread, whose orders are recorded as from `by`."""
@@ -142,7 +142,7 @@ class Connection:
         return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
 
     def has_stopped_node(self) -> bool:
-        """Say whether Redis is asked because this machine's node of the cluster is not running."""
+        """Say whether this reads a cluster through Redis, while this machine's node is down."""
         if not self.mirror:
             return False
         try:
@@ -158,13 +158,13 @@ class Connection:
 
     def is_all_stopping(self) -> bool:
         """Say whether every scheduler that could start a run is stopping."""
-        if not self.mirror and not self.stopping():  # the scheduler on this machine is not
+        if not self.mirror and not self.stopping():  # this machine's is not, so no other matters
             return False
         nodes = self.cluster().nodes if self.scheduler.cluster else ()
-        others = [node for node in nodes if node.token != self.scheduler.token]
-        if not others:
+        other_nodes = [node for node in nodes if node.token != self.scheduler.token]
+        if not other_nodes:
             return bool(self.stopping())
-        return all(node.state == "stopping" for node in others)
+        return all(node.state == "stopping" for node in other_nodes)
 
     def cluster(self) -> ClusterInfo:
         """Return the cluster's nodes and state, as the journal last recorded them."""
@@ -226,11 +226,12 @@ class Connection:
             return self.folder
         self.folder, warning = location.prepare(self._named_dir)
         if self.folder is None:
-            raise PycronError(str(warning).partition(":")[0], "pass --state-dir")
+            cause = str(warning).partition(":")[0]  # the rest is only true of a scheduler
+            raise PycronError(cause, "pass --state-dir")
         return self.folder
 
     def ask(self, request: Request[R_co]) -> R_co:
-        """Send a request or an order, and return its reply. A refusal is raised."""
+        """Send a request or an order, and return its reply. Raise if the scheduler refuses it."""
         from pycron.control import client  # loads `socket`, which most queries do not need
 
         self.close()  # so that the next query sees what this changes

@@ -1,6 +1,7 @@
 """Turns what a user typed into a job's full name, and formats names for display.
 
-An unnamed job is a crontab line that was given no name, and so has a generated one.
+An unnamed job is a crontab line that was given no name, and so has a generated one. An order is a
+command to the scheduler, such as `pause`. A mirror is a local copy of a cluster's journal.
 """
 
 import contextlib
@@ -48,16 +49,22 @@ def name_for_order(connection: Connection, text: str) -> str:
             return resolve_job(connection, text)
     except NotFoundError:
         # If no scheduler is running, let the order fail with that, which is the more useful error.
-        if connection.mirror or location.is_owned(connection.folder or ""):
+        may_be_running = connection.mirror or location.is_owned(connection.folder or "")
+        if may_be_running:
             raise
-    except PycronError:  # a broken journal must not block an order, but Redis carries the order too
+    except PycronError:
+        # A broken journal must not block an order. But a mirror is read from Redis, and the order
+        # would have to go the same way.
         if connection.mirror:
             raise
     return valid(text)
 
 
 def job_or_run(connection: Connection, text: str) -> str | int:
-    """Read what a user typed as a job's name, or as a run's number. A job's name comes first."""
+    """Read what a user typed as a job's name, or as a run's number such as 12 or #12.
+
+    A job whose name is that number wins.
+    """
     if not re.fullmatch("#?[0-9]{1,11}", text):
         return name_for_order(connection, text)
     with contextlib.suppress(PycronError):
@@ -74,7 +81,10 @@ def current_name(connection: Connection, name: str) -> str:
 
 
 def resolve_job(connection: Connection, text: str) -> str:
-    """Return the whole name of the only job or task that is, or starts with, this text."""
+    """Return the whole name of the only job or task that is, or starts with, this text.
+
+    A job's former name gives its present one.
+    """
     journal = connection.journal
     text = valid(text)
     if journal.jobs.knows(text):

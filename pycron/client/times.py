@@ -29,7 +29,8 @@ def read_period(since: str | None, until: str | None, zone: Zone, dashes: str = 
     start = read_moment(since_label, since, zone, now) if since else ALWAYS.since
     end = read_moment(until_label, until, zone, now) if until else ALWAYS.until
     last_day = _as_date(until or "", zone, now)
-    if start == end and _is_date(last_day):  # both name one day, which means all of it
+    is_one_whole_day = start == end and _is_date(last_day)  # as in --since today --until today
+    if is_one_whole_day:
         end = _day_after(last_day, zone, now)
     if start >= end:
         raise UsageError(

@@ -2,8 +2,8 @@
 
 The window is the second or the minute in question. A slot is a time at which the job is due. In a
 job's stored state, `since` is when its present schedule was loaded, and `mark` is the time up to
-which the scheduler has dealt with its slots. To prune is to delete old history. Functions return
-sentences, with the main reason first.
+which the scheduler has dealt with its slots. A job's calendar may leave a slot out, or move it to
+another time. To prune is to delete old history. Functions return sentences, the main reason first.
 """
 
 import time
@@ -20,11 +20,11 @@ from pycron.model.left_out import why_left_out
 from pycron.model.pause import has_own_pause
 from pycron.model.reason import Why
 from pycron.model.run import RUNNING
-from pycron.model.state import JobState
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import mismatches
 from pycron.schedule.triggers import Delay
 
+# The latest note on any of these tells whether Redis is out of reach.
 _REDIS_TOPICS = (Topic.REDIS_AWAY, Topic.REDIS_BACK, Topic.STARTED)
 PRUNED = "its history from that time has been pruned; --keep sets how much is kept"
 _LOST = "the journal from that time was lost"
@@ -35,10 +35,14 @@ MAY_HAVE_RUN = (_LOST, _LAGGING)  # the reasons that leave open whether the job 
 def explain(
     connection: Connection, name: str, job: JobView | None, window: Window, was_due: bool
 ) -> list[str]:
-    """Return the reasons why a job has no record for the window, the main one first."""
+    """Return the reasons why a job has no record for the window, the main one first.
+
+    `job` is None if it is not loaded. `was_due` says that today's schedule has a slot there.
+    """
     # Only a cron expression can show that the job was not due.
     has_cron_schedule = job is not None and isinstance(job.schedule, Cron)
     may_have_run = was_due or not has_cron_schedule
+    # A loss is a note that the whole journal, with all records until then, had to be replaced.
     losses = connection.journal.losses(since=window.start) if may_have_run else []
     if losses:
         return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
@@ -64,19 +68,22 @@ def _explain_loaded_job(connection: Connection, job: JobView, window: Window) ->
     was_loaded = window.last_second >= job_state.since
     if was_loaded and not job.is_enabled:
         return ["the job is disabled (enabled=false)"]
+    # Look for a slot in the window that came after the schedule was loaded.
     slot = schedule.next_after(max(at - 1, job_state.since))
     if slot is not None and slot <= window.last_second:
         return [_explain_unrecorded_slot(connection, job, slot)]
     # Any slot that the window still has must be from before the schedule was loaded.
     if not was_loaded or window.has_slot_of(schedule):
         return _explain_time_before_loading(connection, job, at)
+    # An `@delay` schedule has no times of its own. Its one coming slot is the timer `due`.
     if isinstance(schedule, Delay) and at > job_state.mark:
         if job.pause_end > at:
             return [_describe_pause(job, at)]
-        if job_state.due is not None and job_state.due < min(at, job.now - 1):
+        overdue_before = min(at, job.now - 1)  # the scheduler gets a second to start it
+        if job_state.due is not None and job_state.due < overdue_before:
             return [_explain_untaken_slot(connection, job, job_state.due)]
     # A cron expression shows that it was not due. For other schedules, only history could.
-    if not isinstance(schedule, Cron) and _is_pruned(connection, job_state, at):
+    if not isinstance(schedule, Cron) and _is_pruned(connection, job.name, at):
         return [PRUNED]
     return _explain_not_due(job, window)
 
@@ -89,7 +96,8 @@ def _explain_unrecorded_slot(connection: Connection, job: JobView, slot: int) ->
         return f"that slot is {why_left_out(left_out)}"
     runs_at = job.calendar.run_time(slot)
     is_moved = runs_at != slot
-    if is_moved and runs_at > max(job.now, job.pause_end):
+    will_run = runs_at > max(job.now, job.pause_end)
+    if is_moved and will_run:
         return f"that slot is left out, so if-left-out moves it to {job.zone.readable(runs_at)}"
     if runs_at > job.now:
         if job.pause_end > runs_at:
@@ -104,29 +112,28 @@ def _describe_pause(job: JobView, at: int) -> str:
     return "the job is paused" if has_own_pause(job.stored, at) else "everything is paused"
 
 
-def _is_pruned(connection: Connection, job_state: JobState, at: int) -> bool:
+def _is_pruned(connection: Connection, name: str, at: int) -> bool:
     """Say whether pruning may have removed the job's runs from that time."""
-    return at < time.time() - 1 and pruned_since(connection.journal, job_state, at) > 0
+    is_past = at < time.time() - 1
+    return is_past and pruned_since(connection.journal, name, at) > 0
 
 
 def _explain_time_before_loading(connection: Connection, job: JobView, at: int) -> list[str]:
     """Explain a moment before the job's present schedule was loaded."""
     journal = connection.journal
     since = job.zone.readable(job.stored.since)
-    sentences = [
-        f"the job, with this schedule, is newer than that: it was not loaded until {since}"
-    ]
-    earlier = journal.last_started(job.name, at)
-    if earlier:
-        sentences = [
-            f"the job has been changed since: as it is now, it was not loaded until {since}"
-        ]
-        definition = journal.definition(earlier)
+    not_loaded = f"it was not loaded until {since}"
+    earlier_run = journal.last_started(job.name, at)
+    if earlier_run:
+        sentences = [f"the job has been changed since: as it is now, {not_loaded}"]
+        definition = journal.definition(earlier_run)
         if definition and definition.trigger != job.listing.trigger:
             sentences.append(f"its last run before then had the schedule {definition.trigger}")
-    if _is_pruned(connection, job.stored, at):
+    else:
+        sentences = [f"the job, with this schedule, is newer than that: {not_loaded}"]
+    if _is_pruned(connection, job.name, at):
         sentences.append(PRUNED)
-    notes = journal.notes(until=at, limit=1)
+    notes = journal.notes(until=at, limit=1)  # the last event before then
     if notes and notes[0].topic is Topic.STOPPED:
         sentences.append(
             f"the scheduler was down: it had stopped at {job.zone.readable(notes[0].at)}"
@@ -142,12 +149,12 @@ def _explain_unloaded_job(connection: Connection, name: str, window: Window) -> 
     job_state = journal.job_state(name)
     if latest and latest.is_task:
         return [f"it is a one-off task, which was due at {zone.readable(latest.scheduled_at)}"]
-    is_known_to_cluster = job_state.signature and connection.scheduler.cluster
-    if is_known_to_cluster:
+    is_loaded_by_another_node = job_state.is_loaded and connection.scheduler.cluster
+    if is_loaded_by_another_node:
         return ["the job is not in this node's crontab, and has no record for that time"]
     removed = f"the job was removed{removal_time_clause(connection, name)}"
     sentences = [f"{removed}: it is no longer loaded, and has no record for that time"]
-    if _is_pruned(connection, job_state, window.start):
+    if _is_pruned(connection, name, window.start):
         sentences.append(PRUNED)
     elif window.end <= job_state.since and not journal.last_started(name, window.start):
         loaded_at = zone.readable(job_state.since)
@@ -162,18 +169,18 @@ def _explain_not_due(job: JobView, window: Window) -> list[str]:
     schedule = job.schedule
     if not isinstance(schedule, Cron):
         return [f"it was not due then; it runs: {job.in_words[0].lower()}{job.in_words[1:]}"]
-    fields = list(mismatches(schedule, window.start))
+    objections = mismatches(schedule, window.start)  # a sentence for each field that does not match
     if window.seconds > 1:  # any second of that minute would do
-        fields = [text for text in fields if "the second" not in text]
-    if not fields:
+        objections = [text for text in objections if "the second" not in text]
+    if not objections:  # every field matches, and yet there is no slot
         return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
-    is_hour_wrong = any(" hour " in text for text in fields)
+    is_hour_wrong = any(" hour " in text for text in objections)
     zone_note = f" ({job.zone.name})" if is_hour_wrong else ""
-    return [f"it was not due: {fields[0]}{zone_note}", *fields[1:]]
+    return [f"it was not due: {objections[0]}{zone_note}", *objections[1:]]
 
 
 def _explain_untaken_slot(connection: Connection, job: JobView, slot: float) -> str:
-    """Explain why no scheduler has taken a slot that is already due."""
+    """Explain why no scheduler has started or skipped a slot that is already due."""
     journal = connection.journal
     scheduler = connection.scheduler
     if job.is_all_stopping:
@@ -184,10 +191,10 @@ def _explain_untaken_slot(connection: Connection, job: JobView, slot: float) -> 
         stopped_at = scheduler.stopped_at
         how = f"it stopped at {job.zone.readable(stopped_at)}" if stopped_at else "it died"
         fell_during_stop = scheduler.stopping and stopped_at and slot <= stopped_at
-        if fell_during_stop and not scheduler.cluster:  # where another node may have taken it
+        if fell_during_stop and not scheduler.cluster:  # in a cluster, another node may have run it
             return f"{Why.WAS_STOPPING()}: {how}, and has not been started since"
         return f"the scheduler was down: {how}, and has not been started since"
-    if not connection.is_running():
+    if not connection.is_running():  # a cluster's mirror counts as live even with no node
         return f"no node of cluster {scheduler.cluster} is running"
     redis_notes = [note for note in journal.notes(limit=200) if note.topic in _REDIS_TOPICS]
     if redis_notes and redis_notes[-1].topic is Topic.REDIS_AWAY:

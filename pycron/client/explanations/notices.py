@@ -16,6 +16,7 @@ from pycron.journal.reader import Journal
 from pycron.model.filters import Period
 from pycron.model.history import Topic
 from pycron.model.run import FOREVER
+from pycron.model.scheduler import SchedulerInfo
 from pycron.units import rough_duration
 
 _BRIEF_LAG = 1.0  # seconds; a shorter one is not worth a notice
@@ -51,25 +52,37 @@ def pause_notice(connection: Connection) -> str | None:
 
 
 def load_error_notice(connection: Connection) -> str | None:
-    """Return what the errors in the scheduler's files mean for its jobs, if there are errors."""
+    """Return a heading for the errors in the scheduler's crontabs, or None if there are none.
+
+    It says what became of the jobs. Either the scheduler refused a whole edit and kept the version
+    that it had, or it loaded what it could and left the rest out.
+    """
     scheduler = connection.scheduler
     if not scheduler.errors:
         return None
     if not connection.is_live():
         return "Before it stopped, the scheduler found these errors in its files."
-    since_start = Period(scheduler.started_at or 0)
-    refusals = connection.journal.periods.notes(since_start, topics=[Topic.REFUSED])
-    is_refused = any(scheduler.errors[0] in note.text for _, note in refusals)
-    if is_refused:
+    if _was_reload_refused(connection.journal, scheduler):
         return "An edit is not loaded, and the last good version still runs."
     return "Lines or files that have an error are not loaded."
 
 
+def _was_reload_refused(journal: Journal, scheduler: SchedulerInfo) -> bool:
+    """Say whether the scheduler's present errors made it refuse to reload a file.
+
+    Only the journal's note of the refusal shows that, and the note quotes just the first error.
+    """
+    first_error = scheduler.errors[0]
+    since_start = Period(scheduler.started_at or 0)
+    refusals = journal.periods.notes(since_start, topics=[Topic.REFUSED])
+    return any(first_error in note.text for _, note in refusals)
+
+
 def lag_notice(connection: Connection) -> str | None:
     """Return a notice if answers are out of date because the journal is not being written."""
-    if connection.mirror or not connection.folder:
+    if connection.mirror or not connection.folder:  # a mirror is synced whenever it is opened
         return None
-    with contextlib.suppress(PycronError):  # the question itself reports a journal's fault
+    with contextlib.suppress(PycronError):  # if the journal is broken, the caller's query says so
         waiting = connection.upgrade_wait()
         if waiting:
             return f"This node's journal is out of date, since {waiting}"

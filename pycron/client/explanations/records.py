@@ -2,7 +2,7 @@
 
 A slot is one time at which a job was due. A record is a run, or a series of slots that did not run.
 The window is the second or the minute in question. In a pipeline, a follower runs after other
-jobs, and a root follows none. A `job` of None is not loaded: it is a one-off task, or was removed.
+jobs, and a head follows none. A `job` of None is not loaded: it is a one-off task, or was removed.
 """
 
 import time
@@ -35,8 +35,9 @@ class Account(NamedTuple):
 
 def account_for(connection: Connection, name: str, job: JobView | None, window: Window) -> Account:
     """Find and describe the job's records for the window. If it has none, say why."""
+    # A follower of several heads is due only when all of them are.
     was_due = job is not None and all(
-        window.has_slot_of(root.schedule) for root in roots_of(connection, job)
+        window.has_slot_of(head.schedule) for head in heads_of(connection, job)
     )
     # Today's schedule says nothing about a job that is gone, or a time before it was loaded.
     may_have_been_due = was_due or job is None or window.start < job.stored.since
@@ -47,19 +48,19 @@ def account_for(connection: Connection, name: str, job: JobView | None, window: 
 
     sentences = absence.explain(connection, name, job, window, was_due)
     zone = connection.zone_of(name)
-    started = [run for run in nearby if run.started_at]
-    for run in started[:_MOST_OVERLAPPING_RUNS]:
+    other_runs = [run for run in nearby if run.started_at]
+    for run in other_runs[:_MOST_OVERLAPPING_RUNS]:
         sentences.append(f"going on at that time: {describe_run(run, zone)}")
     return Account([], sentences)
 
 
-def roots_of(connection: Connection, job: JobView) -> list[JobView]:
+def heads_of(connection: Connection, job: JobView) -> list[JobView]:
     """Return the jobs whose schedules give this job its slots: itself, unless it is a follower."""
     if not isinstance(job.schedule, After):
         return [job]
     names = graph_of(connection.journal).roots(job.name)
-    roots = [view_job(connection, name) for name in names]
-    return [root for root in roots if root]
+    heads = [view_job(connection, name) for name in names]
+    return [head for head in heads if head]
 
 
 def _overlapping_records(connection: Connection, name: str, window: Window) -> list[RunView]:
@@ -86,7 +87,8 @@ def _is_for_window(record: RunView, window: Window, may_have_been_due: bool) -> 
         return False
     if window.slots_of(record):
         return True
-    # The window may lie in the middle of a series of slots that did not run.
+    # The window may lie in the middle of a series of slots that did not run. A run that had nothing
+    # to do also has the state "skipped", but it did start, and is never part of a series.
     never_started = record.state in NOT_RUN and not record.had_nothing_to_do
     return never_started and may_have_been_due
 
@@ -121,6 +123,7 @@ def _describe_blocking_run(connection: Connection, record: RunView) -> str | Non
     if earlier is None:
         return None
     if earlier.started_at and earlier.state == RUNNING:
+        # `clock_steps` is how far the clock has been set forward or back during the run.
         age = time.time() - earlier.started_at - earlier.clock_steps
         return f"run {earlier.id} has been going for {rough_duration(max(0, age))}"
     if earlier.duration is not None:

@@ -1,6 +1,7 @@
 """Describes in a sentence what became of a run, for `pycron why`.
 
 A slot is one time at which a job was due. A `RunView` may also stand for slots that did not run.
+A suspect run succeeded, but shows a sign that it did not work. A replay is a rerun or a backfill.
 """
 
 from pycron.client.queries.runs import RunView
@@ -24,7 +25,10 @@ _SCHEDULER_DIED = (Why.DIED, Why.NODE_SILENT, Why.NODE_GONE)
 
 
 def may_not_have_started(run: RunView) -> bool:
-    """Say whether the scheduler died after it recorded the run's start, but before its process."""
+    """Say whether the scheduler died between recording the run's start and recording its pid.
+
+    Nobody can tell then whether its command was ever started.
+    """
     reason = run.stored.reason
     return reason is not None and reason.why in _SCHEDULER_DIED and run.stored.pid is None
 
@@ -79,7 +83,10 @@ def _ending(run: RunView) -> str:
 
 
 def _delay_clause(run: RunView, late: float) -> str:
-    """Return a clause on why a run did not start at its scheduled time, or "" if it did."""
+    """Return a clause on why a run did not start at its scheduled time, or "" if it did.
+
+    `late` is in seconds, and `run.waited` says what it waited for, if anything.
+    """
     if run.cause in REPLAYS or run.is_trial:
         return f", as a {run.cause},"
     was_on_time = late < 1 and not run.waited

@@ -1,7 +1,7 @@
 """Finds and words the standing of one slot (a time at which a job was due), for `pycron why`.
 
 A slot is open, done, excused (it need not run), owed (its work is undone) or settled (undone, but
-no longer owed). A job's ledger lists what it still owes.
+no longer owed). A job's ledger lists what it still owes, in stretches of slots that ended alike.
 """
 
 import shlex
@@ -24,7 +24,7 @@ class SlotStanding(NamedTuple):
 
     standing: Standing
     owed: OwedWork = NOTHING_OWED
-    is_later_done: bool = False
+    is_later_done: bool = False  # a later slot of the job is done
 
     def sentence(self, zone: Zone, flags: Sequence[str] = ()) -> str | None:
         """Return the standing as a sentence, or None for an open or a done slot.
@@ -54,22 +54,25 @@ def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding
     journal = connection.journal
     ledger = job.stored.ledger_or_empty
     stretch = find(ledger.stretches, at)
-    known = stretch or slot_at(journal, job.name, at)
+    known = stretch or slot_at(journal, job.name, at)  # the ledger, or else the slot's own record
     if known is None:
         return None
-    standing = known.standing
-    # A ledger lists its latest owed slots, and only counts the older ones.
+    is_later_done = job.stored.done_through > at
+    if known.standing is not Standing.OWED:
+        return SlotStanding(known.standing, is_later_done=is_later_done)
+    # A record says how the slot stood when it ended. It is still owed only if the ledger has it,
+    # which lists the latest owed slots and only counts the older ones.
     is_counted_as_owed = ledger.older_owed and at <= ledger.older_through
-    is_in_ledger = stretch is not None or is_counted_as_owed
-    if standing is Standing.OWED and not is_in_ledger:
-        standing = Standing.SETTLED  # its record is out of date: the ledger holds all that is owed
-    if standing is Standing.OWED:
-        return SlotStanding(standing, Ledgers(journal, [job.stored]).owed_by(job.name))
-    return SlotStanding(standing, is_later_done=job.stored.done_through > at)
+    if stretch or is_counted_as_owed:
+        return SlotStanding(Standing.OWED, Ledgers(journal, [job.stored]).owed_by(job.name))
+    return SlotStanding(Standing.SETTLED, is_later_done=is_later_done)
 
 
 def is_all_that_rerun_runs(connection: Connection, job: JobView, at: float) -> bool:
-    """Say whether the advice for the job is `rerun JOB`, and that would run just this slot."""
+    """Say whether `rerun JOB` is the way to settle what the job owes, and runs only this slot.
+
+    A button that reruns this slot is then as good as that command.
+    """
     journal = connection.journal
     owed = Ledgers(journal, [job.stored]).owed_by(job.name)
     if owed.settlement != Settlement("rerun", job.name):

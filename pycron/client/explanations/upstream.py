@@ -50,6 +50,7 @@ def explain_upstream(connection: Connection, job: JobView, window: Window) -> Up
     graph = graph_of(connection.journal)
     standings = _standings_in(connection.journal, graph.upstream(job.name), window)
     is_slot_open = Standing.OPEN in standings.values()
+    # Each holds a sentence for each job above that is so.
     awaited = []
     not_done = []
     done = []
@@ -65,9 +66,8 @@ def explain_upstream(connection: Connection, job: JobView, window: Window) -> Up
             awaited.append(f"it waits for {name}: {progress}")
         elif not records and graph.parents(name):
             to_visit += [each for each in graph.parents(name) if each not in to_visit]
-        elif (
-            not records and is_slot_open
-        ):  # a join waits for each parent that it has not heard from
+        elif not records and is_slot_open:
+            # While the slot is open in some job, a join waits for each parent that has no record.
             awaited.append(f"it waits for {name}: {sentences[0]}")
         else:
             not_done.append(f"it follows {name}: {sentences[0]}")
@@ -99,7 +99,7 @@ def describe_skipped_join(connection: Connection, job: JobView, record: RunView)
     if not is_follower or record.state not in NOT_RUN or reason is None:
         return None
     graph = graph_of(connection.journal)
-    jobs_above = graph.upstream(job.name)[1:]
+    _itself, *jobs_above = graph.upstream(job.name)  # nearest first
     for join in filter(graph.is_join, jobs_above):
         slot = slot_at(connection.journal, join, record.scheduled_at)
         if slot and slot.reason:  # only a slot that did not run has one
@@ -115,6 +115,7 @@ def describe_blocking_job(connection: Connection, record: RunView) -> str | None
     if reason is None or reason.why not in _REASONS_THAT_NAME_A_JOB:
         return None
     name = str(reason.details["job"])
+    # Find that job's latest slot up to and including this one, or the last of this series.
     just_after_slot = (record.until or record.scheduled_at) + 0.001
     history = connection.journal.history(name, until=just_after_slot)
     runs = [run for run in islice(history, _MOST_RECORDS_READ) if not run.is_trial]

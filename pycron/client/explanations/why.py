@@ -2,7 +2,7 @@
 
 A slot is one time at which a job was due, and it is owed while its work is undone. A record is a
 run, or a series of slots that did not run. The window is the second or the minute in question. In a
-pipeline, a follower runs after other jobs, and a root follows none. A move is a slot that the
+pipeline, a follower runs after other jobs, and a head follows none. A move is a slot that the
 option `if-left-out` shifts to another time. A `job` of None is a task, or was removed.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.client.explanations import absence
-from pycron.client.explanations.records import MOST_RUNS_DESCRIBED, account_for, roots_of
+from pycron.client.explanations.records import MOST_RUNS_DESCRIBED, account_for, heads_of
 from pycron.client.explanations.runs import describe_run, may_not_have_started
 from pycron.client.explanations.standing import SlotStanding, standing_of
 from pycron.client.explanations.upstream import (
@@ -109,7 +109,7 @@ def explain(
     else:
         window = Window(int(at), span)
     move = _move_within(job, window) if job else None
-    if move:
+    if move:  # its records are kept under the slot's own time, not the one that it runs at
         window = Window(move.slot)
 
     runs, sentences = account_for(connection, name, job, window)
@@ -122,6 +122,7 @@ def explain(
         is_pending = is_pending or upstream.is_awaited
     if move and not runs:
         is_pending = is_pending or move.at > now
+    # With no time given, the question is also how the job is doing now.
     open_failure = _open_failure(job) if job and at is None else None
     sentences += _describe_failure(connection, runs, open_failure, zone)
     if job and at is None:
@@ -186,7 +187,10 @@ def _describe_delays(
 def _describe_failure(
     connection: Connection, runs: list[RunView], open_failure: Run | None, zone: Zone
 ) -> list[str]:
-    """Return sentences on the last of these runs that failed, or else on `open_failure`."""
+    """Quote the last line of the last of these runs that failed.
+
+    If none did, describe and quote `open_failure`: the run for which the job is still failing.
+    """
     failures = [run.stored for run in runs if run.state in FAILURES]
     failure = failures[-1] if failures else open_failure
     if failure is None:
@@ -202,18 +206,22 @@ def _describe_failure(
 
 def _changes_since_it_worked(journal: Journal, name: str, runs: list[RunView]) -> list[str]:
     """List what changed when the job began to fail, unless these runs are from before that."""
-    breakage = journal.breakage(name)
-    if breakage and runs and max(run.stored.slot for run in runs) < breakage.bad.slot:
-        return []
+    breakage = journal.breakage(name)  # its last success, and the first failure (`bad`) after that
+    if breakage and runs:
+        latest_slot_id = max(run.stored.slot for run in runs)  # ids grow with time
+        if latest_slot_id < breakage.bad.slot:
+            return []
     return describe_changes(breakage)
 
 
 def _exact_slot(job: JobView, runs: Sequence[RunView], window: Window) -> float:
-    """Return the time of the job's last slot in the window, or of its last owed one if any is.
+    """Pick the one slot in the window whose standing is reported, and return its exact time.
 
-    If the window has no known slot, return its start.
+    An owed slot comes first, and else the last one that the runs or the job's state know of. If
+    there is none, return the window's start.
     """
-    owed = [each for each in job.stored.ledger_or_empty.owed if window.overlaps(each)]
+    # A stretch is a series of slots that ended alike, and it may begin before the window.
+    owed = [stretch for stretch in job.stored.ledger_or_empty.owed if window.overlaps(stretch)]
     if owed:
         return max(window.start, owed[-1].first)
     times = [at for run in runs for at in window.slots_of(run)]
@@ -223,7 +231,7 @@ def _exact_slot(job: JobView, runs: Sequence[RunView], window: Window) -> float:
 
 
 def _open_failure(job: JobView) -> Run | None:
-    """Return the failed run behind the job's open "failing" concern, if it has one."""
+    """Return the failed run for which `pycron status` lists the job as failing, if it does."""
     for concern in job.stored.concerns:
         if concern.kind is Trouble.FAILING and concern.cleared_at is None:
             return concern.entry.run if concern.entry else None
@@ -231,7 +239,7 @@ def _open_failure(job: JobView) -> Run | None:
 
 
 def _describe_flapping(job: JobView) -> list[str]:
-    """Return a sentence on each concern that stays open, although its cause has gone for now."""
+    """Return a sentence on each problem that has gone for now, but keeps coming back (flaps)."""
     return [
         f"it is flapping, and counts as {each.kind} until an hour passes without trouble; "
         f"last, {each.reason}"
@@ -272,17 +280,20 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
 
 
 def _slots_lately_due(connection: Connection, job: JobView, now: float) -> list[float]:
-    """Return the latest times at which the job fell due, whether or not it has a record of them."""
+    """Return the times at which the job last fell due, whether or not it has a record of them.
+
+    One is its last scheduled slot. A follower adds each head's last run that was not scheduled.
+    """
     journal = connection.journal
-    roots = roots_of(connection, job)
-    schedule = shared_schedule([root.schedule for root in roots])
+    heads = heads_of(connection, job)
+    schedule = shared_schedule([head.schedule for head in heads])
     # A running scheduler may not have recorded a slot of this very second yet.
     last_second = int(now) - 1 if journal.is_live else int(now)
     scheduled = schedule.latest(job.stored.since, last_second)
     slots: list[float] = [scheduled] if scheduled else []
     if isinstance(job.schedule, After):
-        for root in roots:  # one that was triggered by hand passes that slot down too
-            run = journal.latest(root.name)
+        for head in heads:  # one that was triggered by hand passes that slot down too
+            run = journal.latest(head.name)
             if run and run.cause is not Cause.SCHEDULE:
                 slots.append(run.scheduled_at)
     return slots

@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
     def has_slot_of(self, schedule: Schedule) -> bool:
         """Say whether the schedule is due at some time in the window."""
-        return bool(schedule.count(self.start - 1, self.last_second))
+        return bool(schedule.count(after=self.start - 1, until=self.last_second))
 
     def stretches_of(self, job_state: JobState) -> list[Stretch]:
         """Return the stretches in a job's state that overlap the window, oldest first."""

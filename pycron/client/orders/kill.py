@@ -13,6 +13,8 @@ from pycron.journal.queue import open_queue
 from pycron.model.orders import Kill, Killed
 from pycron.model.task import batch_of, is_batch_name, task_command
 
+_LONGEST_COMMAND = 1000  # characters of a task's command that are sent with the order
+
 
 def kill_target(connection: Connection, text: str) -> str | int:
     """Read what a user typed, and return a task's or a job's name, or a run's number."""
@@ -37,9 +39,12 @@ def _is_task_or_batch(name: str) -> bool:
 
 
 def kill_work(connection: Connection, target: str | int) -> Killed:
-    """Cancel the work wherever it has got to: in a queue, waiting or running."""
-    task = None
-    is_batch = False
+    """Cancel a run by its id, or a job's runs, a task or a batch by name.
+
+    The scheduler ends what it has taken. Tasks that are still in the queue may be removed here.
+    """
+    task = None  # if the target is a single task that is still in the queue
+    is_batch = False  # the target is a batch that still has tasks in the queue
     is_live = True
     if isinstance(target, str):
         # A broken journal must not keep a run from being stopped.
@@ -55,5 +60,5 @@ def kill_work(connection: Connection, target: str | int) -> Killed:
             dropped = queue.remove(str(target))
         if not is_live:
             return Killed(job=str(target), runs=[], dropped=dropped)
-    command = task_command(task.spec)[:1000] if task else None
+    command = task_command(task.spec)[:_LONGEST_COMMAND] if task else None
     return connection.ask(Kill(target, command, dropped))

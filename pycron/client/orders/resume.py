@@ -22,7 +22,7 @@ class Skipped(NamedTuple):
     slots: int
     first: str  # in ISO 8601, in the job's zone
     last: str
-    has_schedule: bool
+    has_schedule: bool  # of its own, or from the jobs that it follows
     command: str  # "" unless the job has only a generated name
 
     def backfill(self, flags: Sequence[str]) -> list[str] | None:
@@ -54,16 +54,17 @@ class Resumed(NamedTuple):
 def resume_jobs(connection: Connection, name: str | None) -> Resumed:
     """Resume a job, or with None everything. A journal that cannot be read does not prevent it."""
     now = time.time()
-    paused: list[str] = []
+    paused: list[str] = []  # before the order
     with contextlib.suppress(PycronError):
         journal = connection.journal
-        switch = journal.global_pause()
+        global_pause = journal.global_pause()
         states = journal.job_states([name] if name else journal.jobs.names())
-        paused = [each.job for each in states if pause_end(each, switch) > now]
-    reply = connection.ask(Pause(name, until=None))
+        paused = [each.job for each in states if pause_end(each, global_pause) > now]
+    reply = connection.ask(Pause(name, until=None))  # a pause with no `until` is a resume
     skipped: list[Skipped] = []
     with contextlib.suppress(PycronError):
-        skipped = _skipped(connection, sorted(set(paused) - set(reply.still_paused)), now)
+        resumed = sorted(set(paused) - set(reply.still_paused))
+        skipped = _skipped(connection, resumed, now)
     return Resumed(reply, skipped)
 
 
@@ -74,8 +75,8 @@ def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> 
     graph = graph_of(connection.journal)
     skipped = []
     for name, count, first, last in losses:
-        # A job in a pipeline gets its slots from the jobs at the top of it.
-        has_schedule = all(views[root].has_schedule for root in graph.roots(name))
+        # A job in a pipeline gets its slots from the heads: the jobs at the top of it.
+        has_schedule = all(views[head].has_schedule for head in graph.roots(name))
         iso = views[name].zone.iso
         command = command_if_unnamed(connection, name)
         skipped.append(Skipped(name, count, iso(first), iso(last), has_schedule, command))

@@ -23,7 +23,7 @@ def stop_scheduler(
     If that takes a while, call `report` with the reason. The request goes through the scheduler's
     socket, since outside its container its pid may mean another process.
     """
-    folder = connection.folder
+    folder = connection.folder  # a running scheduler "owns" it, by holding its lock
     if not (folder and location.is_owned(folder)):
         raise NoSchedulerError(folder)
     try:

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pycron.client.connection import Connection
 from pycron.errors import PycronError
@@ -23,6 +23,9 @@ from pycron.model.task import (
     task_spec,
 )
 
+if TYPE_CHECKING:
+    from pycron.cluster.mirror import Mirror
+
 Lines = Iterable[tuple[int, str]]  # a batch's shell commands, each with its line's number
 
 
@@ -31,7 +34,7 @@ class Submitted(NamedTuple):
 
     name: str
     tasks: int
-    after: int  # the id of the last run before these were queued
+    after: int  # the id of the last run before these were queued, from which to watch for theirs
     notice: str | None  # why nothing will take them yet
 
     def to_json(self) -> dict[str, Any]:
@@ -52,8 +55,8 @@ def submit_tasks(
     result, which lets the tasks run although everything is paused.
     """
     options = read_task_options(written)
-    stem = f"task-{os.urandom(5).hex()}"
-    count = 0
+    stem = f"task-{os.urandom(5).hex()}"  # the name of the task, or of the batch
+    count = 0  # known only once `_store` has consumed `tasks()`
     is_paused = _is_everything_paused(connection, due)
     priority = queue_priority(options.priority, passes_a_pause=awaited and is_paused)
 
@@ -102,31 +105,53 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
 
     Return the id of the last run before them, and a notice if nothing will run them yet.
     """
-    tasks = chain(list(islice(tasks, 1)), tasks)  # reads the input before any lock is taken
-    last_id = 0
-    nodes: Sequence[NodeInfo] | None = None  # None if there is no cluster to judge by
-    waiting = None  # a message, if the node is waiting for an upgrade to finish
+    first = list(islice(tasks, 1))  # this spools a whole batch, before any lock is taken
+    tasks = chain(first, tasks)
     if connection.mirror:
-        nodes = ()
-        with contextlib.suppress(PycronError), connection:
-            last_id = connection.journal.last_id()
-            nodes = connection.cluster().nodes
-            waiting = connection.upgrade_wait()
-        connection.mirror.submit(tasks)
-    else:
-        with connection:
-            last_id = connection.journal.last_id()
-            if connection.journal.is_live and connection.scheduler.cluster:
-                nodes = connection.cluster().nodes or None  # empty until this node has joined
-            waiting = connection.upgrade_wait()
-        with open_queue(connection.writable_folder()) as queue:
-            queue.add(tasks, time.time())
-        try:
-            connection.ask(CheckQueue())
-        except PycronError as error:
-            return last_id, f"{error.message}; the task is saved, and waits for `pycron run`"
-    if waiting:
-        return last_id, f"{waiting}; the task is saved, and waits until then"
+        return _store_in_redis(connection, connection.mirror, tasks)
+    return _store_in_journal(connection, tasks)
+
+
+def _store_in_redis(
+    connection: Connection, mirror: "Mirror", tasks: Iterator[Task]
+) -> tuple[int, str | None]:
+    """Put the tasks in the cluster's queue, and return what `_store` does."""
+    last_id = 0
+    nodes: Sequence[NodeInfo] = ()
+    upgrade_wait = None
+    with contextlib.suppress(PycronError), connection:  # these only inform the reply
+        last_id = connection.journal.last_id()
+        nodes = connection.cluster().nodes
+        upgrade_wait = connection.upgrade_wait()
+    mirror.submit(tasks)
+    return last_id, _cluster_notice(nodes, upgrade_wait)
+
+
+def _store_in_journal(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
+    """Put the tasks in this machine's queue, wake its scheduler, and return what `_store` does."""
+    nodes = None
+    with connection:
+        last_id = connection.journal.last_id()
+        if connection.journal.is_live and connection.scheduler.cluster:
+            nodes = connection.cluster().nodes or None  # empty until this node has joined
+        upgrade_wait = connection.upgrade_wait()
+    with open_queue(connection.writable_folder()) as queue:
+        queue.add(tasks, time.time())
+    try:
+        connection.ask(CheckQueue())
+    except PycronError as error:
+        return last_id, f"{error.message}; the task is saved, and waits for `pycron run`"
+    return last_id, _cluster_notice(nodes, upgrade_wait)
+
+
+def _cluster_notice(nodes: Sequence[NodeInfo] | None, upgrade_wait: str | None) -> str | None:
+    """Return why the cluster will not run a task yet, if there is a reason.
+
+    `nodes` is None if there is no cluster to judge by. `upgrade_wait` is a message, if the cluster
+    is waiting for nodes of an older release to stop.
+    """
+    if upgrade_wait:
+        return f"{upgrade_wait}; the task is saved, and waits until then"
     if nodes is not None and not any(node.accepts_tasks for node in nodes):
-        return last_id, "no running node has --accept-tasks; the task is saved, and waits for one"
-    return last_id, None
+        return "no running node has --accept-tasks; the task is saved, and waits for one"
+    return None

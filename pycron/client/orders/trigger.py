@@ -16,14 +16,18 @@ def trigger_job(
     connection: Connection, name: str, is_trial: bool, assignments: Sequence[str]
 ) -> Triggered:
     """Tell the scheduler to run a job now. `assignments` are variables, as NAME=value."""
-    # Only the job's own options tell which other names are those of secrets.
+    # A variable may not be a secret, and the job's options can declare more names to be secrets.
     listing = connection.journal.jobs.get(name) if assignments else None
     options = restore_options(listing.options) if listing else DEFAULTS
     return connection.ask(trigger_order(name, options, is_trial, assignments))
 
 
 def follower_notice(connection: Connection, name: str) -> str | None:
-    """Return a warning about triggering a job that follows others, or None for any other job."""
+    """Return a warning about triggering a job that follows others, or None for any other job.
+
+    Such a job normally gets values from them. If it has a slot left undone (owed), the user may
+    have meant to run that, so the warning gives the command.
+    """
     try:
         parents = graph_of(connection.journal).parents(name)
         if not parents:

@@ -147,9 +147,9 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
         waits_for_another_job = run.waited and run.waited.why in _WAITS_FOR_ANOTHER_JOB
         if not waits_for_another_job:
             stuck[run.job] = run
-    switch = journal.global_pause()
+    global_pause = journal.global_pause()
     for job_state in journal.job_states(stuck):
-        is_paused = pause_end(job_state, switch) > now
+        is_paused = pause_end(job_state, global_pause) > now
         if not is_paused:
             run = stuck[job_state.job]
             waited = rough_duration(now - run.scheduled_at)

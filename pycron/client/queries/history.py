@@ -1,7 +1,7 @@
 """Reads the past of one job, loaded or not: its runs, and its outcomes day by day.
 
 A slot is one time at which the job was due. A stretch is one record for a series of slots that were
-passed over without a run. A pipeline's roots are the jobs that follow no other.
+passed over without a run. A pipeline's heads are the jobs that follow no other.
 """
 
 from bisect import bisect_left, bisect_right
@@ -15,7 +15,6 @@ from pycron.client.connection import Connection
 from pycron.client.queries import pipeline
 from pycron.client.queries.jobs import view_job
 from pycron.client.queries.owed import NOTHING_OWED, Ledgers, OwedWork
-from pycron.client.queries.pruned import pruned
 from pycron.client.queries.runs import SUSPECT, RunView, latest_results, verdict_of, view_of
 from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
@@ -95,10 +94,10 @@ class JobHistory:
         return written_files(self.job.listing.command) if self.job else []
 
     def can_backfill(self) -> bool:
-        """Say whether the job, or else every root of its pipeline, has a schedule."""
+        """Say whether the job, or else every head of its pipeline, has a schedule."""
         for name in pipeline.graph_of(self._journal).roots(self.name):
-            root = self.job if name == self.name else view_job(self._connection, name)
-            if root is None or not root.has_schedule:
+            head = self.job if name == self.name else view_job(self._connection, name)
+            if head is None or not head.has_schedule:
                 return False
         return True
 
@@ -165,7 +164,7 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
                 days[zone.local(start).date()][outcome] += count - run_later
 
     is_cut_off = len(slots) == _MOST_SLOTS
-    is_partial = is_cut_off or pruned(journal, journal.job_state(name), [SUCCEEDED]).runs > 0
+    is_partial = is_cut_off or journal.pruned(name, [SUCCEEDED]).runs > 0
     return Days(dict(days), is_partial)
 
 

@@ -2,7 +2,7 @@
 
 A listing is a job's definition as the journal keeps it, and its state holds what has happened to
 it. A slot is a time at which it is due. An open run is running or queued. A concern is a problem
-that `pycron status` shows. The switch is the state that holds the pause of all jobs.
+that `pycron status` shows.
 """
 
 import json
@@ -57,7 +57,7 @@ class JobView(NamedTuple):
 
     listing: Listing
     stored: JobState  # only `pycron.client` reads this
-    switch: JobState  # only `pycron.client` reads this
+    global_pause: JobState  # only `pycron.client` reads this
     now: float
     open_runs: Sequence[Run] = ()  # only `pycron.client` reads this
     last: RunView | None = None
@@ -117,7 +117,7 @@ class JobView(NamedTuple):
     @property
     def pause_end(self) -> float:
         """Return when the job's own pause, or the pause of all jobs, ends."""
-        return pause_end(self.stored, self.switch)
+        return pause_end(self.stored, self.global_pause)
 
     @property
     def is_paused(self) -> bool:
@@ -255,7 +255,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
-    switch = journal.global_pause()
+    global_pause = journal.global_pause()
     is_all_stopping = connection.is_all_stopping()
     open_runs = defaultdict(list)
     for run in journal.open_runs():
@@ -270,7 +270,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
             open_runs=open_runs.get(listing.name, ()),
             last=last_runs.get(listing.name),
             concerns=concerns.get(listing.name, ()),
-            switch=switch,
+            global_pause=global_pause,
             now=now,
             is_all_stopping=is_all_stopping,
         )

@@ -1,7 +1,7 @@
 """Draws a job's pipeline as a tree, with a run for each step.
 
 A step is a job in the pipeline. It may run `after` other jobs, or `need` them to have succeeded. A
-root runs after none. A slot is one time at which a job was due.
+head runs after none. A slot is one time at which a job was due.
 """
 
 from bisect import bisect_left
@@ -80,10 +80,10 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     journal = connection.journal
     graph = graph_of(journal)
     own = _outcomes(journal, name)
-    roots = [root for root in graph.roots(name)[:_MOST_STEPS] if root != name]
+    heads = [head for head in graph.roots(name)[:_MOST_STEPS] if head != name]
     all_times = set(own)
-    for root in roots:
-        all_times.update(_outcomes(journal, root))
+    for head in heads:
+        all_times.update(_outcomes(journal, head))
     times = sorted(all_times)
     chosen = times[-1] if at is None and times else at
     tree = _tree(connection, graph, name, lambda job: _last_run(journal, job, chosen))
@@ -147,7 +147,7 @@ def _tree(
     linked = graph.connected(name)
     position = {each: index for index, each in enumerate(graph.names)}
     shown = sorted(linked[:_MOST_STEPS], key=lambda each: position.get(each, 0))
-    children: dict[str | None, list[str]] = defaultdict(list)  # the roots are under None
+    children: dict[str | None, list[str]] = defaultdict(list)  # the heads are under None
     for each in shown:
         parents = [job for job in graph.needs(each) + graph.parents(each) if job in shown]
         children[parents[-1] if parents else None].append(each)

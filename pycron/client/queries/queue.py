@@ -216,12 +216,14 @@ def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]
     """
     waiting = {entry.run.job for entry in entries if entry.run.state is QUEUED}
     job_states = {job_state.job: job_state for job_state in journal.job_states(waiting)}
-    switch = journal.global_pause()
+    global_pause = journal.global_pause()
     now = time.time()
     for entry in entries:
         run = entry.run
         job_state = job_states.get(run.job) or JobState(run.job)
-        if _is_ready(run, now) and is_held(run, entry.task, pause_end(job_state, switch), now):
+        if _is_ready(run, now) and is_held(
+            run, entry.task, pause_end(job_state, global_pause), now
+        ):
             run = run._replace(waited=why_held(job_state, now))
         yield entry._replace(run=run)
 

@@ -149,7 +149,7 @@ def _pruned_runs(journal: Journal, search: Search) -> int:
     """Return an upper bound on how many pruned runs the search would have covered."""
     job_states = journal.job_states([search.job] if search.job else None)
     states = FAILURES if search.failed else RAN
-    return sum(pruned_since(journal, each, search.since, states) for each in job_states)
+    return sum(pruned_since(journal, each.job, search.since, states) for each in job_states)
 
 
 def _newly_ended(

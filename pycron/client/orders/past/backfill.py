@@ -2,7 +2,7 @@
 
 A backfill runs a job for the past slots (scheduled times) at which it has not done its work, or
 with `redo` for all of them. A step is a job in a pipeline. A follower is a step that runs after
-others, a join follows several, and a root follows none. A stretch is a series of one job's slots
+others, a join follows several, and a head follows none. A stretch is a series of one job's slots
 that ended alike. Intervals and spans are (first, last) in Unix seconds, both included.
 """
 
@@ -16,7 +16,7 @@ from pycron.client.connection import Connection
 from pycron.client.orders.past.target import Target, check_size
 from pycron.client.orders.past.undone import Stretches, as_spans, undone
 from pycron.client.queries.jobs import JobView
-from pycron.client.queries.pruned import RAN, pruned
+from pycron.client.queries.pruned import RAN
 from pycron.client.queries.standings import as_history, read_stretches
 from pycron.errors import NoSchedulerError, PycronError, UsageError
 from pycron.journal.reader import Journal
@@ -57,7 +57,8 @@ def plan(
     """Plan a backfill of the slots at which the job, or a step below it, has work left to do."""
     if not 1 <= parallel <= MAX_PARALLEL:
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
-    # Its state is read before its slots, so that a backfill in between is noticed by its serial.
+    # A job's backfills are numbered by `serial`. Its state is read before its slots, so that if
+    # another backfill begins in between, this plan has a stale number and the scheduler refuses it.
     target = Target(connection, name)
     journal = connection.journal
     job = target.job
@@ -76,7 +77,7 @@ def plan(
     backfill = Replay(
         spans=to_run,
         total=_count(target, todo),
-        timings=tuple(map(_timing, target.roots_of(name))),
+        timings=tuple(map(_timing, target.heads_of(name))),
         history=tuple(history),
         repeats_job=redo,
         repeats_followers=redo,
@@ -119,19 +120,20 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
         time.sleep(_WAIT_SECONDS)
 
 
-def _timing(root: JobView) -> Timing:
-    """Return what the scheduler needs to compute a root's slots."""
-    listed = root.listing
-    return Timing(root.name, listed.trigger, listed.zone, listed.dialect, root.stored.hold)
+def _timing(head: JobView) -> Timing:
+    """Return what the scheduler needs to compute a head's slots."""
+    listed = head.listing
+    delay_end = head.stored.hold  # of its `initial-delay`
+    return Timing(head.name, listed.trigger, listed.zone, listed.dialect, delay_end)
 
 
 def _require_slots(target: Target) -> None:
-    """Raise unless every root of the job's pipeline has a schedule to take slots from."""
+    """Raise unless every head of the job's pipeline has a schedule to take slots from."""
     hint = "`pycron trigger` runs it now, and `pycron rerun` repeats one of its runs"
-    for root in target.roots_of(target.name):
-        if not root.has_schedule:
-            what = "is" if root is target.job else f"follows {root.name}, which is"
-            message = f"{target.name} {what} {root.listing.trigger}, and so has no schedule"
+    for head in target.heads_of(target.name):
+        if not head.has_schedule:
+            what = "is" if head is target.job else f"follows {head.name}, which is"
+            message = f"{target.name} {what} {head.listing.trigger}, and so has no schedule"
             raise PycronError(message, hint)
 
 
@@ -157,8 +159,9 @@ def _slots_to_run(
     graph = target.graph
     name = target.name
     left_out = list(_left_out(target, target.job, whole))
-    # With `redo`, the job runs wherever it can, and its followers only come after it.
-    followers = [] if redo else graph.downstream(name)[1:]
+    _itself, *steps_below = graph.downstream(name)
+    # With `redo`, the job runs wherever it can, so the steps below have no slot to add.
+    followers = [] if redo else steps_below
     enabled_followers = [step for step in followers if target.jobs[step].is_enabled]
     todo: list[Interval] = []
     for step in [name, *enabled_followers]:
@@ -170,7 +173,8 @@ def _slots_to_run(
         if not redo:
             _refuse_unknown(journal, target, job, stretches[step], slots)
         if graph.roots(step) != graph.roots(name):
-            # A join may lack some of the job's slots. It is due only at those that have a record.
+            # This step has other heads too, so it has only some of the job's slots. List them one
+            # by one, since a span would take in the job's other slots between them.
             slots = [(at, at) for at in spans.times(schedule, slots)]
         todo += slots
     return as_spans(target.schedule, todo)
@@ -182,7 +186,8 @@ def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interva
     Raise if a slot falls in a part of the calendar that has not been read.
     """
     for each in job.listing.left_out_within(*whole):
-        if each.rule == "unread" and target.schedule.count(each.first - 1, each.last):
+        is_beyond_known_dates = each.rule == "unread"
+        if is_beyond_known_dates and target.schedule.count(each.first - 1, each.last):
             message = f"the calendar {each.source} is not read as far back as that"
             raise PycronError(message, f"begin at {job.zone.iso(each.last + 1)} or later")
         yield each.first, each.last
@@ -190,9 +195,10 @@ def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interva
 
 def _count(target: Target, todo: Sequence[Interval]) -> int:
     """Return the exact number of the job's slots in these intervals."""
-    if len(target.roots_of(target.name)) == 1:
+    if len(target.heads_of(target.name)) == 1:
         return spans.size(target.schedule, todo)
-    return sum(1 for _ in spans.times(target.schedule, todo))  # a shared schedule only estimates
+    # For the times that several heads have in common, `size` may be only an estimate.
+    return sum(1 for _ in spans.times(target.schedule, todo))
 
 
 def _unreachable_slots_notice(
@@ -209,12 +215,14 @@ def _unreachable_slots_notice(
         return None
     open_or_done = [each for each in own if each.standing in (Standing.OPEN, Standing.DONE)]
     accounted_for = [*todo, *_intervals(open_or_done), *_left_out(target, target.job, whole)]
-    left = spans.size(target.schedule, spans.cut(target.schedule, whole, accounted_for))
-    if not left:
+    unreachable = spans.size(target.schedule, spans.cut(target.schedule, whole, accounted_for))
+    if not unreachable:
         return None
-    roots = listing(graph.roots(name))
+    heads = listing(graph.roots(name))
     cause = "because of the recorded results of the jobs that it follows"
-    return f"{name} is not due at {plural(left, 'slot')}, {cause}; backfill {roots} for those"
+    return (
+        f"{name} is not due at {plural(unreachable, 'slot')}, {cause}; backfill {heads} for those"
+    )
 
 
 def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
@@ -234,8 +242,9 @@ def _refuse_unknown(
     iso = job.zone.iso
     todo_first = todo[0][0]
     todo_last = todo[-1][1]
-    # A run that is newer than all pruned records cannot have been followed by a lost rerun.
-    last_pruned_id = pruned(journal, job.stored, (*RAN, SKIPPED)).through_id
+    # A kept run may have been followed by a rerun that has been pruned, unless its record's id is
+    # above all pruned ones. A stretch with a `reason` did not run at all.
+    last_pruned_id = journal.pruned(job.name, (*RAN, SKIPPED)).through_id
     trusted_runs = [each for each in own if each.reason is None and each.record > last_pruned_id]
     not_planned = spans.cut(schedule, (todo_first, todo_last), todo)
     beyond_doubt = [*_intervals(trusted_runs), *not_planned]
@@ -255,12 +264,15 @@ def _gaps_in_history(journal: Journal, job: JobView) -> Iterator[tuple[Interval,
     """Yield each interval in which a run may have left no record, together with the reason."""
     if not isinstance(job.schedule, After):
         listed = job.listing
-        first = journal.slots.first_by_another_schedule(job.name, listed.trigger, listed.zone)
-        if first:
-            nearest = job.schedule.latest(0, int(first)) or 0
-            yield (nearest, job.stored.since), "it had another schedule then"
+        first_run = journal.slots.first_by_another_schedule(job.name, listed.trigger, listed.zone)
+        if first_run:
+            # That run may have done the work of the slot that today's schedule has before it.
+            slot_before = job.schedule.latest(0, int(first_run)) or 0
+            schedule_loaded_at = job.stored.since
+            yield (slot_before, schedule_loaded_at), "it had another schedule then"
+    # A run that exits with one of its `skip-codes` is stored as skipped, and yet is done.
     done_states = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
-    kept_from = pruned(journal, job.stored, done_states).before
+    kept_from = journal.pruned(job.name, done_states).before
     if kept_from:
         last_pruned_second = math.ceil(min(kept_from, job.now + 1)) - 1
         yield (0, last_pruned_second), "its history from then has been pruned"

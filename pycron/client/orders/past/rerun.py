@@ -16,7 +16,7 @@ from pycron.client.orders.submit import Submitted, submit_tasks
 from pycron.client.queries.following import wait_for_runs
 from pycron.client.queries.jobs import JobView
 from pycron.client.queries.output import Output
-from pycron.client.queries.pruned import RAN, pruned
+from pycron.client.queries.pruned import RAN
 from pycron.client.queries.standings import read_history, slot_at
 from pycron.client.times import read_moment, seconds_meant
 from pycron.errors import NotFoundError, PycronError, UsageError
@@ -37,23 +37,31 @@ _MILLISECOND = 0.001  # `status` prints the time of a triggered slot this precis
 
 
 def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) -> Reran | Submitted:
-    """Run a run's slot again. A task is submitted again, and a trial is tried again."""
+    """Run a run's slot again. A one-off task is submitted again, and a trial (test run) repeated.
+
+    `is_awaited` means that the user waits for the result, and matters only for a task.
+    """
     slot = connection.journal.slot(run.slot)
     if slot is None:
         raise PycronError(f"the slot of run {run.id} has been pruned")
     if run.is_task:
         return _submit_again(connection, slot, is_awaited)
     if slot.cause is Cause.TRIAL:
-        return Reran(*connection.ask(Trial(slot.job, slot.variables)))
+        triggered = connection.ask(Trial(slot.job, slot.variables))
+        return Reran(triggered.job, triggered.runs)
     if slot.size > 1:
         hint = "`pycron backfill` runs a span of slots, and `pycron rerun JOB --at TIME` runs one"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
     order = _order(connection.journal, Target(connection, slot.job), slot.scheduled_at, is_alone)
+    # Inputs are the values that the steps above passed down. Prefer those that this very run had.
     return connection.ask(order.replace(inputs=slot.inputs or order.inputs))
 
 
 def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
-    """Rerun the job's slot at the typed time `when`, or else what it owes or has done in doubt."""
+    """Rerun the job's slot at the typed time `when`.
+
+    With no time, rerun what it owes. If it owes nothing, rerun the slot of its suspect run.
+    """
     journal = connection.journal
     target = Target(connection, name)
     at = _suspect_slot(target) if when is None else _slot_meant(journal, target, when)
@@ -61,7 +69,10 @@ def rerun_job(connection: Connection, name: str, when: str | None, is_alone: boo
 
 
 def _suspect_slot(target: Target) -> float | None:
-    """Return the slot of the job's suspect run, unless it has owed slots, which come first."""
+    """Return the slot of the job's suspect run: one that succeeded, but seems not to have worked.
+
+    Return None if there is no such run, or if the job has owed slots, which come first.
+    """
     job_state = target.job.stored
     if job_state.ledger_or_empty.owed:
         return None
@@ -76,9 +87,10 @@ def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iter
 
     With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
     """
-    runs = reply.runs
+    runs = reply.runs  # the ids of the first slot's runs
     for finished in range(reply.slots):
-        if finished and runs:
+        is_later_slot = finished > 0
+        if is_later_slot and runs:
             runs = _next_runs(connection, reply.job, after=max(runs))
         if not runs:
             message = f"the rerun of {reply.job} started {finished:,} of its {reply.slots:,} slots"
@@ -97,7 +109,7 @@ def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
             # Read before the runs, so that a slot which opens in between is not missed.
             replays = journal.job_state(name).replays
             runs = journal.slots.first_reruns(name, after)
-            is_rerun_going_on = replays and replays.others  # those other than the backfill
+            is_rerun_going_on = replays and replays.others  # `backfill` is a field apart
             if runs or not is_rerun_going_on:
                 return runs
             connection.require_live()
@@ -113,15 +125,16 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
     else:
         slots = [Span(at, at)]
     if not slots:
-        return Rerun(name, is_alone=is_alone)  # the core's refusal says why there is nothing
+        return Rerun(name, is_alone=is_alone)  # the scheduler will refuse it, and say why
     for span in slots:
         _refuse_pruned(journal, target, span.first, is_alone)
-    jobs = target.graph.upstream(name) if is_alone else target.jobs
+    jobs = target.graph.upstream(name) if is_alone else target.jobs  # both include the job itself
     history = tuple(read_history(journal, each, target.schedule, slots) for each in jobs)
     check_size(history, _ALONE_HINT)
     is_one_slot = slots[0].first == slots[-1].last
-    own = slot_at(journal, name, slots[0].first) if is_one_slot else None
-    return Rerun(name, at, history, own.inputs if own else None, is_alone)
+    record = slot_at(journal, name, slots[0].first) if is_one_slot else None
+    inputs = record.inputs if record else None  # the values that the steps above passed to it
+    return Rerun(name, at, history, inputs, is_alone)
 
 
 def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) -> None:
@@ -139,13 +152,14 @@ def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) 
             _require_record(journal, target.jobs[parent], at, hint)
     if is_alone:
         return
-    rerun_steps = graph.downstream(name)  # the job itself comes first
-    for follower in rerun_steps[1:]:
+    _itself, *followers = graph.downstream(name)
+    # Each follower that is not done will run, with values from parents that are not being rerun.
+    for follower in followers:
         stretch = _require_record(journal, target.jobs[follower], at, _ALONE_HINT)
         if stretch and stretch.standing is Standing.DONE:
             continue
         for parent in graph.parents(follower):
-            if parent not in rerun_steps:
+            if parent != name and parent not in followers:
                 _require_record(journal, target.jobs[parent], at, _ALONE_HINT)
 
 
@@ -155,10 +169,12 @@ def _require_record(journal: Journal, job: JobView, at: float, hint: str) -> Str
     if in_ledger:
         return in_ledger
     slot = slot_at(journal, job.name, at)
-    gone = pruned(journal, job.stored, RAN)
-    # Failures are kept for longer, so one may outlive the rerun that mended it.
+    gone = journal.pruned(job.name, RAN)
+    may_be_pruned = at < gone.before
+    # Failures are kept for longer, so one may outlive the rerun that mended it. A record is surely
+    # the slot's last only if it is done, or is newer than every pruned one.
     is_final = slot and (slot.standing is Standing.DONE or slot.id > gone.through_id)
-    if at < gone.before and not is_final:
+    if may_be_pruned and not is_final:
         raise PycronError(f"what {job.name} did for that slot has been pruned", hint)
     return slot.as_stretch() if slot else None
 
@@ -173,7 +189,7 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
     iso = target.job.zone.iso
     moment = read_moment("--at", when, target.job.zone, target.job.now)
     second = int(moment)
-    found = _slots_from(journal, target, second, 1)
+    found = _slots_from(journal, target, second, seconds=1)
     if moment != second:  # a fraction of a second picks one of several triggered slots
         exact = [at for at in found if abs(at - moment) < _MILLISECOND]
         found = exact or found
@@ -183,7 +199,8 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
         earlier = target.schedule.latest(0, min(second, target.past_through))
         hint = f"the slot before that is {iso(earlier)}" if earlier else None
         raise NotFoundError(f"{name} has had no slot at {iso(second)}", hint)
-    if int(found[0]) != int(found[-1]):
+    is_ambiguous = int(found[0]) != int(found[-1])  # they are in different seconds
+    if is_ambiguous:
         message = f"{when} could be the slot of {iso(found[0])} or that of {iso(found[-1])}"
         raise UsageError(message, "give the seconds too")
     ledgers = [target.jobs[step].stored.ledger_or_empty for step in target.graph.downstream(name)]
@@ -196,7 +213,8 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
 def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
     """List the times of the job's slots in the `seconds` from `start`, oldest first.
 
-    They come from its schedule (at most two), from the journal's records and from its ledger.
+    They come from the journal's records, from its ledger and from its schedule. Two from the
+    schedule are enough to show that the time is ambiguous.
     """
     end = start + seconds
     scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
@@ -217,7 +235,7 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submi
         hint = "give its command to `pycron submit`"
         raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
     spec = json.loads(slot.task)
-    lines = [(1, spec["command"])]
+    lines = [(1, spec["command"])]  # a batch of one line, which is used if it has no `program`
     return submit_tasks(
         connection, spec["program"], lines, spec["options"], time.time(), is_awaited
     )

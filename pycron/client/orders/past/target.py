@@ -1,7 +1,7 @@
 """Loads the job that a rerun or a backfill begins at, with the pipeline around it.
 
 A step is a job in a pipeline. A follower runs after other steps, and has no schedule of its own. A
-root follows none, and its schedule gives the slots (due times) of the steps below it.
+head follows none, and its schedule gives the slots (due times) of the steps below it.
 """
 
 from collections.abc import Sequence
@@ -32,13 +32,13 @@ class Target:
         self.job = self.jobs[name]
         self.schedule = self.schedule_of(name)
 
-    def roots_of(self, name: str) -> list[JobView]:
+    def heads_of(self, name: str) -> list[JobView]:
         """Return the jobs at the top of a step's pipeline. A job that follows none is its own."""
-        return [self.jobs[root] for root in self.graph.roots(name)]
+        return [self.jobs[head] for head in self.graph.roots(name)]
 
     def schedule_of(self, name: str) -> Schedule:
-        """Return a step's schedule. A follower's has the times that all its roots share."""
-        return shared_schedule([root.schedule for root in self.roots_of(name)])
+        """Return a step's schedule. A follower's has the times that all its heads share."""
+        return shared_schedule([head.schedule for head in self.heads_of(name)])
 
     @property
     def past_through(self) -> int:
@@ -46,8 +46,8 @@ class Target:
 
         That is now, unless a due slot is still waiting for the scheduler, which will run it itself.
         """
-        due = min(root.stored.next_slot or FOREVER for root in self.roots_of(self.name))
-        return int(min(self.job.now, due - 1))
+        next_slot = min(head.stored.next_slot or FOREVER for head in self.heads_of(self.name))
+        return int(min(self.job.now, next_slot - 1))
 
 
 def check_size(history: Sequence[History], hint: str) -> None:

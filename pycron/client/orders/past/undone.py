@@ -27,10 +27,12 @@ def undone(
     """Yield the intervals in which a step is due and still has to run.
 
     Slots that are open (running or waiting) are left alone. So are done ones, unless `redo` is set.
+    A step that follows others is due only where their results satisfy its `after-on` option.
     """
     left_alone = (Standing.OPEN,) if redo else (Standing.OPEN, Standing.DONE)
-    for first, last in _pieces([stretches[job] for job in graph.upstream(step)], whole):
-        stretch_of = partial(stretch_at, stretches, at=first)
+    histories = [stretches[job] for job in graph.upstream(step)]  # its own, and those above it
+    for first, last in _pieces(histories, whole):
+        stretch_of = partial(stretch_at, stretches, at=first)  # `first` speaks for the whole piece
         own = stretch_of(step)
         if own and own.standing in left_alone:
             continue
@@ -47,7 +49,7 @@ def as_spans(schedule: Schedule, times: Iterable[Interval]) -> list[Interval]:
             joined[-1] = earlier_first, max(last, earlier_last)
         else:
             joined.append((first, last))
-    return [span for each in joined for span in spans.cut(schedule, each, ())]
+    return [span for each in joined for span in spans.cut(schedule, each, holes=())]
 
 
 def _has_slot_between(schedule: Schedule, after: int, before: int) -> bool:
@@ -55,11 +57,11 @@ def _has_slot_between(schedule: Schedule, after: int, before: int) -> bool:
     return slot is not None and slot < before
 
 
-def _pieces(jobs: Iterable[Sequence[Stretch]], whole: Interval) -> Iterator[Interval]:
+def _pieces(histories: Iterable[Sequence[Stretch]], whole: Interval) -> Iterator[Interval]:
     """Split `whole` wherever any job's stretch begins or ends, so that each piece is uniform."""
     first, last = whole
     edges = {first, last + 1}
-    for stretches in jobs:
+    for stretches in histories:
         for stretch in stretches:
             edges.update((int(stretch.first), int(stretch.last) + 1))
     return ((start, stop - 1) for start, stop in pairwise(sorted(edges)))
