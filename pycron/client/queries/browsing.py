@@ -52,8 +52,8 @@ class _OutputSearch:
         self._journal = journal
         self._pattern = re.compile(re.escape(text), re.IGNORECASE)
         self._bytes = 0
-        self.runs = 0
-        self.incomplete: list[int] = []
+        self.runs = 0  # how many were searched
+        self.incomplete: list[int] = []  # the ids of those whose output was not all kept
 
     @property
     def is_spent(self) -> bool:
@@ -89,15 +89,17 @@ def browse(
     search = _OutputSearch(journal, text) if text else None
     runs = list(_page_of_matches(journal, page, wanted, search, before, limit))
     page.runs = _views(connection, runs)
-    has_given_up = len(page.runs) < limit
-    last = journal.run(page.older) if page.older and has_given_up else None
-    if last:
-        page.stopped_at = last.started_at or last.scheduled_at
+    is_full = len(page.runs) >= limit
+    # A page that is not full, although there is older history, has spent its budget.
+    last_reached = journal.run(page.older) if page.older and not is_full else None
+    if last_reached:
+        page.stopped_at = last_reached.started_at or last_reached.scheduled_at
     if search:
         page.searched = search.runs
         if search.incomplete:
             page.unseen.append(gap_warning(search.incomplete))
-    is_last_page_of_job = wanted.job and not wanted.is_prefix and not page.older
+    is_of_one_job = wanted.job and not wanted.is_prefix
+    is_last_page_of_job = is_of_one_job and not page.older
     gone = count_pruned_runs(connection, wanted.job, wanted.period) if is_last_page_of_job else 0
     if gone:
         page.unseen.append(
@@ -132,14 +134,15 @@ def _page_of_matches(
     lowest_id = journal.first_id_since(since) if since else 0
     batch_size = 100 if search else limit + 1  # one more than fits shows that there is a next page
     for _ in range(_MOST_BATCHES):
-        ids, reached = journal.browsing.step(wanted, below, lowest_id, batch_size)
+        ids, lowest_searched = journal.browsing.step(wanted, below, lowest_id, batch_size)
         for run in reversed(journal.runs_by_id(ids)):
+            # A run that is stored as running reads as interrupted if its scheduler has died.
             if wanted.states and run.state not in wanted.states:
                 continue
             if count == limit or (search and search.is_spent):
                 page.older = below
                 return
-            below = run.id
+            below = run.id  # the next page would go on from here
             if search:
                 hit = search.find(run)
                 if hit is None:
@@ -147,7 +150,7 @@ def _page_of_matches(
                 page.hits[run.id] = hit
             count += 1
             yield run
-        if reached <= lowest_id:
+        if lowest_searched <= lowest_id:
             return
-        below = reached
+        below = lowest_searched
     page.older = below

@@ -1,7 +1,9 @@
 """Builds the views of open concerns: the problems that `pycron status` and the dashboard show.
 
 A slot is one time at which a job was due. It is owed while its work is undone, until a command such
-as `rerun` settles it. A quiet concern does not call for attention. `flags` are added to the
+as `rerun` settles it. A quiet concern does not call for attention. A suspect run succeeded, but
+shows a sign that it did not work. A guard is a test at the start of a command, which may say that
+there is nothing to do. A concern with no job is the scheduler's own. `flags` are added to the
 suggested commands, so that they reach the same scheduler.
 """
 
@@ -79,7 +81,10 @@ class ConcernView(NamedTuple):
 
     @property
     def outage(self) -> str | None:
-        """Return the cause of the missed slots, if the concern is about missed slots."""
+        """Return why slots were missed, such as a stopped scheduler, if that is the concern.
+
+        Concerns with the same cause are shown together. One that keeps coming back stays apart.
+        """
         reason = self.stored.reason
         is_missed = reason.why is Why.SLOT_MISSED and not self.stored.is_flapping
         return str(reason.details["cause"]) if is_missed else None
@@ -114,6 +119,7 @@ class ConcernView(NamedTuple):
 
     def teaching_command(self, *flags: str) -> str | None:
         """Return the command that declares a suspect run normal, quoted for a shell."""
+        # The lesson is the sign that made the run suspect, which the job would learn to ignore.
         has_something_to_accept = self.stored.lesson != NO_LESSON and not self.stored.cleared_at
         if self.job is None or not has_something_to_accept:
             return None
@@ -121,7 +127,7 @@ class ConcernView(NamedTuple):
 
     def next_command(self, *flags: str) -> str:
         """Return the command to run next to find the concern's cause, quoted for a shell."""
-        entry = self.stored.entry
+        entry = self.stored.entry  # the run, or the missed slots, that it is about
         job = self.job
         if job is None:
             return shlex.join(["pycron", "events", *flags])
@@ -145,7 +151,7 @@ def open_concerns(connection: Connection) -> list[ConcernView]:
     concerns = _concerns_from_scheduler(connection)
     journal = connection.journal  # only now, since asking the scheduler closes it
     job_states = journal.watched()  # those that may hold concerns
-    if concerns is None:
+    if concerns is None:  # the journal is up to date, or the scheduler did not answer
         concerns = journal.concerns(job_states)
     return view_concerns(connection, concerns, Ledgers(journal, job_states))
 
@@ -173,7 +179,10 @@ def view_concerns(
 
 
 def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]:
-    """Return a sort key: loud before quiet, then by kind, by pipeline order, and newest first."""
+    """Return a sort key: loud before quiet, then by kind, and then newest first.
+
+    Among late jobs, one that needs another comes after it, since that one must be settled first.
+    """
     order = ledgers.settling_order(concern.job) if concern.kind is Trouble.LATE else 0
     return concern.is_quiet, _RANK[concern.kind], order, -concern.since
 
@@ -181,6 +190,7 @@ def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]
 def _concerns_from_scheduler(connection: Connection) -> list[Concern] | None:
     """Ask the scheduler for its concerns if the journal is behind. Otherwise return None."""
     folder = None if connection.mirror else connection.folder
+    # The bookmark is a file in which the scheduler notes since when it cannot write the journal.
     is_journal_behind = folder and Bookmark.read(folder).backlog.since
     if is_journal_behind:
         with contextlib.suppress(PycronError):

@@ -30,8 +30,9 @@ class JobDetails(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """Return the written options, with those that were set back to their default."""
+        """Return every option that was set for the job, even if it was set to its default value."""
         # `sources` names every option that was set, but `written_options` omits default values.
+        # So begin with the default of each, and then put the other values over them.
         defaults = {}
         for key in self.job.sources:
             if key in OPTIONS and key != "name":
@@ -45,7 +46,7 @@ class JobDetails(NamedTuple):
         """List in words what the user has declared normal for this job, with `ack --normal`."""
         watch = self.job.stored.watch_or_empty
         normal = list(watch.taught.in_words)
-        if watch.accepted:  # pycron 0.2 did not keep their text, so they can only be counted
+        if watch.accepted:  # lines of output, of which pycron 0.2 kept only checksums
             normal.append(f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2")
         return normal
 

@@ -16,7 +16,10 @@ from pycron.text import valid
 
 
 def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -> list[Finding]:
-    """Have the running scheduler check its jobs, and add the errors in its files."""
+    """Have the running scheduler check its jobs, and add the errors in its files.
+
+    With `resolves_calls`, it imports the module of each job that calls a Python function.
+    """
     reply = connection.ask(Checkup(resolves_calls))
     load_errors = [Finding("error", text) for text in connection.scheduler.errors]
     return load_errors + reply.findings
@@ -29,7 +32,7 @@ def examine_files(settings: Settings) -> list[Finding]:
         Finding("error", each.message, each.hint, file=each.file, line=each.line)
         for each in loaded.errors
     ]
-    for each in loaded.skipped:
+    for each in loaded.skipped:  # files that were not read
         if not each.is_harmless:
             findings.append(Finding("warning", f"skipped: {each.reason}", file=each.path))
     jobs = [job for job in loaded.jobs.values() if job.options.enabled]

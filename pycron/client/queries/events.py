@@ -47,7 +47,7 @@ def read_events(
     follow: bool = False,
 ) -> Iterator[Event]:
     """Yield the last `limit` events of a period, oldest first, and with `follow` each new one."""
-    numbered = connection.journal.periods.notes(period, job)
+    numbered = connection.journal.periods.notes(period, job)  # (number, note), as they were written
     last_number = numbered[-1][0] if numbered else 0
     past = sorted((note for _, note in numbered), key=lambda note: note.at)
     if limit is not None:
@@ -58,7 +58,7 @@ def read_events(
         time.sleep(_POLL_SECONDS)
         with connection:
             periods = connection.journal.periods
-            if periods.last_note() < last_number:  # a fresh journal counts anew
+            if periods.last_note() < last_number:  # the journal was replaced, and counts anew
                 last_number = 0
             for number, note in periods.notes(period, job, last_number):
                 last_number = number

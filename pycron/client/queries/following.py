@@ -59,9 +59,9 @@ class RunWatcher:
 
         Each run is taken out of `watching`. The caller puts it back if it is still open.
         """
-        self._last_id = min(self._last_id, journal.last_id())  # a fresh journal counts anew
+        self._last_id = min(self._last_id, journal.last_id())  # a replaced journal counts anew
         runs = journal.runs_by_id(self.watching)
-        self.watching = {run.id: self.watching[run.id] for run in runs}
+        self.watching = {run.id: self.watching[run.id] for run in runs}  # without pruned ones
         for run in runs:
             yield run, self.watching.pop(run.id)
         while True:
@@ -79,8 +79,10 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
     With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
     """
 
+    slot_id = min(ids)
+
     def is_ours(run: Run) -> bool:
-        return run.slot == min(ids)
+        return run.slot == slot_id
 
     def is_pending() -> bool:
         """Say whether a run has yet to reach the journal. Raise if its scheduler has died."""
@@ -89,7 +91,7 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
             raise NoSchedulerError(journal.folder)
         return journal.last_id() < max(ids)
 
-    return _wait(connection, RunWatcher(min(ids) - 1, is_ours), len(ids), is_pending, whole)
+    return _wait(connection, RunWatcher(slot_id - 1, is_ours), len(ids), is_pending, whole)
 
 
 def wait_for_tasks(
@@ -101,6 +103,7 @@ def wait_for_tasks(
     """
 
     def is_pending() -> bool:
+        """Say whether some may still be in a queue. Of a cluster's, only the length is known."""
         return connection.cluster().waiting_tasks > 0 or connection.journal.queue.has_any(name)
 
     watcher = RunWatcher(after, lambda run: run.job.startswith(name))
@@ -120,7 +123,7 @@ def _wait(
     """
     while count > 0:
         with connection:
-            may_be_more = is_pending()
+            may_be_more = is_pending()  # asked first, so that a run that comes between is seen
             outputs: Iterator[Output]
             if whole:
                 outputs = (run_output(connection, run) for run in watcher.ended(connection))
@@ -137,4 +140,5 @@ def _wait(
             raise PycronError(
                 unseen, "they were cancelled, or their records are already pruned; see --keep"
             )
-        time.sleep(_WAIT_SECONDS if count else 0)
+        if count > 0:
+            time.sleep(_WAIT_SECONDS)

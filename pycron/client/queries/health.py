@@ -1,7 +1,7 @@
 """Checks whether the scheduler is doing its job, for `pycron health` and the probes.
 
 A problem makes it unhealthy, and a warning does not. A concern is something open that `pycron
-status` shows.
+status` shows. A mirror is the copy of a cluster's journal that a client outside it reads.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from pycron.model.reason import Why
 from pycron.model.requests import GetStatus
 from pycron.units import DAY, rough_duration
 
-UNCLAIMED_SECONDS = 60
-_OVERDUE_SECONDS = 900
+_UNCLAIMED_SECONDS = 60  # a job is overdue if it has been due for this long, and has no run
+_OVERDUE_SECONDS = 900  # or, by default, if its run has been queued for this long
 _MOST_LISTED = 20
 # Waiting for these reasons is not unhealthy. A restart would only interrupt the job waited for.
 _WAITS_FOR_ANOTHER_JOB = (Why.LOCK, Why.BEHIND, Why.MAX_PARALLEL, Why.MAX_TASKS, Why.NODES_FULL)
@@ -42,7 +42,8 @@ def check_health(
     """Check the scheduler and its jobs, and list the open concerns among the warnings."""
     health = check_scheduler_and_jobs(connection, failures, overdue)
     with contextlib.suppress(PycronError):  # a fault of the journal is among the warnings already
-        if health.problems and not connection.journal.is_live:
+        is_down = health.problems and not connection.journal.is_live
+        if is_down:
             return health
         if connection.has_stopped_node():
             health.warnings.append(
@@ -51,6 +52,7 @@ def check_health(
         already_said = "\n".join(health.problems + health.warnings)
         lines = []
         for concern in open_concerns(connection):
+            # A concern with no job is the scheduler's own, and may be among its faults above.
             is_repeat = not concern.job and concern.reason in already_said
             if not is_repeat:
                 lines.append(concern.sentence)
@@ -61,7 +63,11 @@ def check_health(
 
 
 def check_liveness(connection: Connection) -> Health:
-    """Check only for what a restart mends: a scheduler that is down, stalled or at fault."""
+    """Check only for what a restart mends: no answer from the scheduler, or a `failure` in it.
+
+    A failure is an error in pycron itself. Other faults, such as a Redis that is out of reach or a
+    full disk, would outlast a restart, and so are only warnings.
+    """
     try:
         status = connection.ask(GetStatus())
     except PycronError as error:
@@ -83,9 +89,9 @@ def ask_for_health(connection: Connection) -> Health:
             connection.mirror.require_node()
         else:
             status = connection.ask(GetStatus())
-            if status.fault:
+            if status.fault:  # jobs may not be running
                 health.problems.append(status.fault)
-            if status.journal_fault:
+            if status.journal_fault:  # they run, but are not being recorded
                 health.warnings.append(status.journal_fault)
     except PycronError as error:
         health.problems.append(with_hint(error.message, error.hint))
@@ -106,7 +112,7 @@ def check_scheduler_and_jobs(
     answer = answer or ask_for_health(connection)
     health = Health(problems=[*answer.problems], warnings=[*answer.warnings])
     if health.problems or health.warnings:
-        return health  # the journal is behind, and would mislead
+        return health  # with a fault, or no scheduler, the journal may be out of date and mislead
     try:
         stop = stop_under_way(connection)
         if stop:  # that explains any overdue job too
@@ -121,17 +127,18 @@ def _add_journal_findings(
     health: Health, connection: Connection, failures: int, overdue: float
 ) -> None:
     """Add to `health` what the journal shows to be wrong with the cluster, the jobs or itself."""
-    upgrade_wait = connection.upgrade_wait()
+    upgrade_wait = connection.upgrade_wait()  # says that nodes of an older release must stop first
     if upgrade_wait:
         health.warnings.append(upgrade_wait)
-    displaced = connection.cluster().displaced
+    displaced = connection.cluster().displaced  # says that another crontab has replaced this node's
     if displaced and connection.scheduler.cluster:
         health.warnings.append(displaced)
-    # A waiting node's journal stands still. It looks for overdue jobs in Redis instead.
-    if connection.mirror or not upgrade_wait:
+    # A waiting node does not update its journal, and itself looks for overdue jobs in Redis.
+    is_journal_current = connection.mirror or not upgrade_wait
+    if is_journal_current:
         health.problems.extend(_job_problems(connection.journal, failures, overdue))
     health.warnings.extend(connection.scheduler.errors)
-    recent_losses = connection.journal.losses(time.time() - DAY)
+    recent_losses = connection.journal.losses(time.time() - DAY)  # of the whole journal
     health.warnings.extend(note.text for note in recent_losses)
 
 
@@ -140,9 +147,9 @@ def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
     now = time.time()
     problems = [
         f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"
-        for job_state in journal.overdue(now - UNCLAIMED_SECONDS)
+        for job_state in journal.overdue(now - _UNCLAIMED_SECONDS)
     ]
-    stuck = {}
+    stuck = {}  # a run that has been queued for too long, by job
     for run in journal.queued_before(now - overdue):
         waits_for_another_job = run.waited and run.waited.why in _WAITS_FOR_ANOTHER_JOB
         if not waits_for_another_job:

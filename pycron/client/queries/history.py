@@ -1,7 +1,8 @@
 """Reads the past of one job, loaded or not: its runs, and its outcomes day by day.
 
 A slot is one time at which the job was due. A stretch is one record for a series of slots that were
-passed over without a run. A pipeline's heads are the jobs that follow no other.
+passed over without a run. A slot is owed while its work is undone. A suspect run succeeded, but
+shows a sign that it did not work. A pipeline's heads are the jobs that follow no other.
 """
 
 from bisect import bisect_left, bisect_right
@@ -20,7 +21,7 @@ from pycron.errors import NotFoundError
 from pycron.journal.reader import Journal
 from pycron.model.changes import describe_changes
 from pycron.model.job import Definition
-from pycron.model.ledger import Stretch
+from pycron.model.ledger import Stretch, is_scheduled
 from pycron.model.pause import why_held
 from pycron.model.replay import Replay
 from pycron.model.run import FAILURES, SUCCEEDED
@@ -34,7 +35,7 @@ MENDED = "mended"  # it failed, and succeeded when it was run again
 OPEN = "open"
 _MOST_SLOTS = 5000
 _RUNS_SEARCHED_FOR_SUSPECTS = 1000
-_LONGEST_SPLIT = 400  # days
+_LONGEST_SPLIT = 400  # days; a longer stretch is counted on its first day
 
 
 class JobHistory:
@@ -71,7 +72,7 @@ class JobHistory:
         return self.job.stored.backfill if self.job else None
 
     def backfill_wait(self) -> str | None:
-        """Return why a backfill cannot start its next slot, if the job is paused."""
+        """If the job is paused, return that as the reason why its backfill waits."""
         job = self.job
         return str(why_held(job.stored, job.now)) if job and job.is_paused else None
 
@@ -155,8 +156,8 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
         days[zone.local(at).date()][outcome] += 1
 
     # A slot that was passed over and later run has been counted above, and must not count twice.
-    # Scheduled slots are on whole seconds, and triggered ones fall between them.
-    scheduled = sorted(at for at in latest if at % 1 == 0)
+    # A stretch has only scheduled slots, so one that was triggered by hand meanwhile is not of it.
+    scheduled = sorted(filter(is_scheduled, latest))
     for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
         for start, end, count in _split_at_midnights(first, last, size, schedule, zone):
             run_later = bisect_right(scheduled, end) - bisect_left(scheduled, start)
@@ -171,13 +172,17 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
 def _suspect_slots(journal: Journal, name: str) -> set[float]:
     """Return the times of a job's latest slots that have a suspect run, and no rerun after it."""
     runs = latest_results(journal, name, _RUNS_SEARCHED_FOR_SUSPECTS)
+    # A rerun has the same time, but a new slot id. The runs are oldest first, so the last one wins.
     last_slot_ids = {run.scheduled_at: run.slot for run in runs}
     suspects = (run for run in runs if verdict_of(run) == SUSPECT)
     return {run.scheduled_at for run in suspects if run.slot == last_slot_ids[run.scheduled_at]}
 
 
 def _latest_outcomes(records: Iterable[tuple[float, str | None]]) -> dict[float, str]:
-    """Map each slot's time to its latest outcome, given (time, outcome) pairs, oldest first."""
+    """Map each slot's time to its latest outcome, given (time, outcome) pairs, oldest first.
+
+    A success after a failure is MENDED, and no outcome yet is OPEN.
+    """
     latest: dict[float, str] = {}
     for at, outcome in records:
         if outcome == SUCCEEDED and latest.get(at) in (*FAILURES, MENDED):

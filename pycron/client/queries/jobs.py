@@ -2,7 +2,8 @@
 
 A listing is a job's definition as the journal keeps it, and its state holds what has happened to
 it. A slot is a time at which it is due. An open run is running or queued. A concern is a problem
-that `pycron status` shows.
+that `pycron status` shows. A guard is a test at the start of a command: when it says no, the run is
+stored as failed, but the job is not in trouble. The state's `hold` is when its initial delay ends.
 """
 
 import json
@@ -19,10 +20,10 @@ from pycron.client.queries.ranking import failing_jobs, guard_said_no, trouble_f
 from pycron.client.queries.runs import RunView, latest_results, verdict_of, view_of
 from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
+from pycron.model import pause
 from pycron.model.concern import Trouble
 from pycron.model.job import Listing, initial_delay_end
 from pycron.model.options import Options, restore_options
-from pycron.model.pause import pause_end
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
 from pycron.model.state import LETTERS, JobState
 from pycron.model.upcoming import next_slot
@@ -57,7 +58,7 @@ class JobView(NamedTuple):
 
     listing: Listing
     stored: JobState  # only `pycron.client` reads this
-    global_pause: JobState  # only `pycron.client` reads this
+    global_pause: JobState  # holds the pause of all jobs; only `pycron.client` reads this
     now: float
     open_runs: Sequence[Run] = ()  # only `pycron.client` reads this
     last: RunView | None = None
@@ -117,7 +118,7 @@ class JobView(NamedTuple):
     @property
     def pause_end(self) -> float:
         """Return when the job's own pause, or the pause of all jobs, ends."""
-        return pause_end(self.stored, self.global_pause)
+        return pause.pause_end(self.stored, self.global_pause)
 
     @property
     def is_paused(self) -> bool:
@@ -150,7 +151,10 @@ class JobView(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """List the job's states and the kinds of its concerns. A problem replaces "idle"."""
+        """List the labels to show for the job: its states, and the kinds of its open concerns.
+
+        An idle job that has a problem is labelled with that alone, and not as "idle".
+        """
         states = self.states
         kinds = [concern.label for concern in self.concerns]
         if states != ["idle"]:
@@ -177,7 +181,7 @@ class JobView(NamedTuple):
 
     @property
     def success_rate(self) -> float | None:
-        return success_rate(self.stored)
+        return success_rate_of(self.stored)
 
     @property
     def shown_success_rate(self) -> float | None:
@@ -190,7 +194,7 @@ class JobView(NamedTuple):
 
     @property
     def totals(self) -> dict[str, int]:
-        return totals(self.stored)
+        return totals_of(self.stored)
 
     @property
     def failures_in_a_row(self) -> int:
@@ -233,12 +237,13 @@ class JobView(NamedTuple):
         }
 
 
-def totals(job_state: JobState) -> dict[str, int]:
+def totals_of(job_state: JobState) -> dict[str, int]:
     """Return how often the job has had each outcome."""
+    # `LETTERS` has every outcome as a key, and the state has a counter of the same name for each.
     return {state: getattr(job_state, state) for state in LETTERS}
 
 
-def success_rate(job_state: JobState) -> float | None:
+def success_rate_of(job_state: JobState) -> float | None:
     """Return the share of finished runs that succeeded, or None if none has finished.
 
     Runs that were killed do not count.
@@ -279,7 +284,10 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def _is_shown_as_last(open_run: Run, last: RunView | None) -> bool:
-    """Say whether a run with no recorded end should replace `last` as its job's last run."""
+    """Say whether a run with no recorded end should replace `last` as its job's last run.
+
+    One that is running does so only if there is no finished run to show instead.
+    """
     if open_run.is_trial:
         return False
     if open_run.state == INTERRUPTED:  # its scheduler died, and could not record that
@@ -295,7 +303,7 @@ def _open_concerns_by_job(
     concerns = [each for state in job_states for each in state.concerns if each.is_open]
     by_job = defaultdict(list)
     for view in view_concerns(connection, concerns, Ledgers(connection.journal, job_states)):
-        by_job[view.stored.family].append(view)
+        by_job[view.stored.family].append(view)  # the job's name, for any that is a job's own
     return by_job
 
 
@@ -314,8 +322,9 @@ def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     views = view_jobs(connection, listings)
     for index, view in enumerate(views):
         if _without_location(view.listing) not in loaded:
-            first_allowed = initial_delay_end(view.options.initial_delay, view.now)
-            views[index] = view._replace(stored=view.stored._replace(due=None, hold=first_allowed))
+            delay_end = initial_delay_end(view.options.initial_delay, view.now)
+            # With no timer (`due`), its next run is worked out from the file's schedule.
+            views[index] = view._replace(stored=view.stored._replace(due=None, hold=delay_end))
     return views
 
 
@@ -357,7 +366,7 @@ def removed_jobs(connection: Connection, limit: int) -> list[tuple[str, float]]:
 
 def scheduler_dialect(connection: Connection) -> str:
     """Return the dialect (which cron's rules) that the scheduler reads its crontabs in."""
-    recorded = connection.scheduler.reading.get("dialect")
+    recorded = connection.scheduler.reading.get("dialect")  # among its settings for reading files
     if recorded:
         return str(recorded)
     # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
@@ -383,12 +392,12 @@ class JobPage(NamedTuple):
 
 def count_jobs_and_runs(connection: Connection) -> Counts:
     journal = connection.journal
-    live = journal.open_counts()
+    open_runs = journal.open_counts()
     return Counts(
         jobs=journal.jobs.count(),
         failing=len(failing_jobs(journal)),
-        running=live[RUNNING],
-        queued=live[QUEUED],
+        running=open_runs[RUNNING],
+        queued=open_runs[QUEUED],
     )
 
 
@@ -404,8 +413,9 @@ def job_page(connection: Connection, search: str, offset: int, limit: int) -> Jo
 def recent_verdicts(connection: Connection, job: JobView) -> list[str]:
     """Return `job.recent`, with each state replaced by the verdict of its run, if that is kept.
 
-    The stored letters name no runs. So the last success among them is matched with the last run
-    that succeeded, the one before with the one before, and likewise for each state.
+    A verdict is the state, or a truer word such as "suspect". `job.recent` names no runs. So its
+    last success is matched with the last run that succeeded, the one before with the one before,
+    and likewise for each state.
     """
     verdicts_by_state: dict[str, list[str]] = defaultdict(list)
     # Open runs and trials have no letter, so read a few more.

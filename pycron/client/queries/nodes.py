@@ -35,7 +35,7 @@ class NodeView(NamedTuple):
 def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
     """List the live nodes by name. With `with_dead`, add those that have gone, latest first."""
     beats = _last_beats(connection)
-    journal = connection.journal
+    journal = connection.journal  # only now, since asking the scheduler closes it
     connection.require_live()
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")

@@ -69,7 +69,10 @@ class Output(NamedTuple):
         return {"state": self.run.state, "offset": self.end, "parts": parts}
 
     def bytes_to_json(self) -> dict[str, Any]:
-        """Return the raw chunks in base64, for a terminal. Markers of gaps are left out."""
+        """Return the raw chunks in base64, for a terminal. Markers of gaps are left out.
+
+        `total` is how many bytes the run wrote, kept or not, or 0 if there is nothing to show.
+        """
         chunks = [
             {
                 "offset": chunk.offset,
@@ -93,6 +96,7 @@ def run_output(
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
     """Read a run's chunks from the offset `start` on, with a marker for each gap."""
+    # A run with no exit code may never have had its bytes counted, so its 0 proves nothing.
     was_silent = run.ended_at and not run.exit.output_bytes and run.exit.code is not None
     if run.started_at is None or was_silent:
         return []

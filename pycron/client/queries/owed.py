@@ -3,7 +3,8 @@
 A slot is one time at which a job was due. It is owed while its work is undone, and the job's ledger
 lists it. A settlement is the order that clears it: a rerun, a backfill or a let-go. A concern is a
 problem that `pycron status` shows. A job that only owes because another held it up has no concern
-of its own, and is listed under that other job.
+of its own, and its ledger's `listed_under` names that other job. A step is a job in a pipeline. A
+job may also need another: it has its own schedule, but waits for that one's work.
 """
 
 import time
@@ -65,14 +66,17 @@ class OwedWork(NamedTuple):
         """Return the command line that settles the owed slots, or None if there is none."""
         if self.settlement is None:
             return None
-        order, job = self.settlement.order, self.settlement.job
+        order = self.settlement.order
+        job = self.settlement.job
         if order == "let-go":
             return command_for("ack", job, ["--let-go", *flags])
-        times = [word for name, at in self.times(zone).items() for word in (f"--{name}", at)]
-        return command_for(order, job, [*times, *flags])
+        time_flags = []
+        for name, at in self.times(zone).items():
+            time_flags += [f"--{name}", at]
+        return command_for(order, job, [*time_flags, *flags])
 
     def times(self, zone: Zone) -> dict[str, str]:
-        """Return the times that the settling order takes, by the names of its parameters."""
+        """Return the times that the settling command takes: "at", "from" and "until", or none."""
         if self.settlement is None:
             return {}
         order, _, first, last = self.settlement
@@ -114,13 +118,13 @@ class Ledgers:
         ledger = job_state.ledger_or_empty
         if not ledger.owed_count:
             return NOTHING_OWED
-        first = self._needed_job(job_state) or job_state
-        plan = settlement(self._graph, first.job, first.ledger_or_empty, time.time())
-        if plan is None:
+        to_settle = self._needed_job(job_state) or job_state
+        plan = settlement(self._graph, to_settle.job, to_settle.ledger_or_empty, time.time())
+        if plan is None:  # a slot may have run after all, so no command is safe to suggest
             return OwedWork(ledger.owed_count)
-        if self._is_under_way(plan, first):
+        if self._is_under_way(plan, to_settle):
             return OwedWork(ledger.owed_count, is_being_rerun=True)
-        return OwedWork(ledger.owed_count, plan, self._repeats(first, plan))
+        return OwedWork(ledger.owed_count, plan, self._repeats(to_settle, plan))
 
     def settling_order(self, name: str | None) -> int:
         """Return a key that sorts a job after those that it needs, which must be settled first."""
@@ -131,8 +135,9 @@ class Ledgers:
 
     def held_up_by(self, name: str) -> Sequence[HeldUp]:
         """Return the jobs that owe slots because of this one, and are listed under it."""
-        is_awaited = self._graph.followers(name) or self._graph.needers(name)
-        return self._held_up.get(name, ()) if is_awaited else ()
+        if not self._graph.has_dependants(name):  # which saves the query behind `_held_up`
+            return ()
+        return self._held_up.get(name, ())
 
     @cached_property
     def _graph(self) -> Graph:
@@ -142,7 +147,7 @@ class Ledgers:
         """Return the states of these jobs, reading from the journal those not yet cached."""
         unread = [name for name in names if name not in self._job_states]
         if unread:
-            self._job_states |= {name: JobState(name) for name in unread}
+            self._job_states |= {name: JobState(name) for name in unread}  # if it has none stored
             self._job_states |= {each.job: each for each in self._journal.job_states(unread)}
         return [self._job_states[name] for name in names]
 
@@ -153,7 +158,8 @@ class Ledgers:
         """
         ledger = job_state.ledger_or_empty
         own = slots_to_rerun(self._graph, job_state.job, ledger)
-        if not (own and own[-1].why in UNMET_NEEDS and ledger.listed_under):
+        was_need_unmet = own and own[-1].why in UNMET_NEEDS  # at its latest owed slot
+        if not (was_need_unmet and ledger.listed_under):
             return None
         [needed] = self._states_of([ledger.listed_under])
         can_be_rerun = slots_to_rerun(self._graph, needed.job, needed.ledger_or_empty)
@@ -181,9 +187,11 @@ class Ledgers:
         if plan.order == "let-go":
             return []
         graph = self._graph
-        at = plan.first or slots_to_rerun(graph, job_state.job, job_state.ledger_or_empty)[0].first
+        at = plan.first  # the earliest slot that it runs
+        if not at:  # a plain `rerun JOB` names no time
+            at = slots_to_rerun(graph, job_state.job, job_state.ledger_or_empty)[0].first
         steps = [] if plan.job == job_state.job else [plan.job]
-        below = graph.downstream(plan.job)[1:]
+        _itself, *below = graph.downstream(plan.job)
         steps += [name for name in below if graph.after_on(name) is AfterOn.ANY]
         return [each.job for each in self._states_of(steps) if each.done_through >= at]
 

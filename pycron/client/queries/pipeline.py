@@ -1,7 +1,8 @@
 """Draws a job's pipeline as a tree, with a run for each step.
 
 A step is a job in the pipeline. It may run `after` other jobs, or `need` them to have succeeded. A
-head runs after none. A slot is one time at which a job was due.
+head runs after none. A slot is one time at which a job was due. A run's verdict is its state, or a
+truer word such as "suspect" for a success that seems not to have worked.
 """
 
 from bisect import bisect_left
@@ -80,6 +81,7 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     journal = connection.journal
     graph = graph_of(journal)
     own = _outcomes(journal, name)
+    # A slot may have stopped on its way down to this job, so its heads' slots are offered too.
     heads = [head for head in graph.roots(name)[:_MOST_STEPS] if head != name]
     all_times = set(own)
     for head in heads:
@@ -93,7 +95,9 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     for each in _times_around(times, chosen or 0):
         outcome = own.get(each)
         run = _last_run(journal, name, each)
-        nearby.append((each, verdict_of(run) if run and run.state == outcome else outcome))
+        # Only a run that ended as the slot did can put the slot's outcome in truer words.
+        verdict = verdict_of(run) if run and run.state == outcome else outcome
+        nearby.append((each, verdict))
     return SlotView(chosen, tree.steps, tree.unlisted, nearby)
 
 
@@ -128,29 +132,28 @@ def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
         return None
     # A slot that did not run has no runs, and is read under its own id instead.
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
-    return max(
-        runs,
-        key=lambda run: (
-            run.ended_at is None,
-            run.state == slot.outcome,
-            bool(run.warning),
-            run.id,
-        ),
-        default=None,
-    )
+
+    def preference(run: Run) -> tuple[bool, bool, bool, int]:
+        is_going = run.ended_at is None
+        decided_outcome = run.state == slot.outcome
+        is_suspect = bool(run.warning)
+        return is_going, decided_outcome, is_suspect, run.id
+
+    return max(runs, key=preference, default=None)
 
 
 def _tree(
     connection: Connection, graph: Graph, name: str, run_of: Callable[[str], Run | None]
 ) -> Tree:
     """Draw the pipeline around a job. `run_of` picks the run to show for each step."""
-    linked = graph.connected(name)
-    position = {each: index for index, each in enumerate(graph.names)}
+    linked = graph.connected(name)  # nearest first, so that the farthest are the ones left out
+    position = {each: index for index, each in enumerate(graph.names)}  # in the crontab
     shown = sorted(linked[:_MOST_STEPS], key=lambda each: position.get(each, 0))
-    children: dict[str | None, list[str]] = defaultdict(list)  # the heads are under None
+    children: dict[str | None, list[str]] = defaultdict(list)  # the top jobs are under None
     for each in shown:
         parents = [job for job in graph.needs(each) + graph.parents(each) if job in shown]
-        children[parents[-1] if parents else None].append(each)
+        drawn_under = parents[-1] if parents else None  # a tree has room for only one
+        children[drawn_under].append(each)
     steps = []
     for each, branch in _branches(children, None, ""):
         last = run_of(each)

@@ -59,6 +59,7 @@ def preview(
     _refuse_too_many_times([(schedule, after)], end, count)
     until_end = takewhile(lambda slot: slot <= end, schedule.times_after(after))
     times = list(islice(until_end, count))
+    # Only these two kinds name dates. Others, such as @reboot, may have no times and yet run.
     is_over = not times and isinstance(schedule, Cron | At) and schedule.next_after(after) is None
     return Preview(
         expression=expression,

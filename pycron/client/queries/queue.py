@@ -2,6 +2,7 @@
 
 An open run is running or queued. A task is a one-off command, which waits in a queue before it
 becomes a run. A replay is a rerun or a backfill. An entry is a run with its task, if it has one.
+A queued run's `waited` is the reason why it waits.
 """
 
 import contextlib
@@ -76,23 +77,29 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *map(_entry_of_task, tasks)]
     if search:
-        found = [each if each.task else journal.entry(each.run) for each in found]
+        found = [_with_task(journal, each) for each in found]
         found = [each for each in found if mentions(each.run.job, each.task, search)]
     found.sort(key=lambda each: _place_in_list(each.run, now))
-    # An open run may belong to a task too, which is looked up only for those that are listed.
-    listed = [each if each.task else journal.entry(each.run) for each in found[:limit]]
+    listed = [_with_task(journal, each) for each in found[:limit]]
     up_to_date = with_present_reasons(journal, listed, open_runs)
     views = [view_of_entry(connection, each) for each in up_to_date]
     entries = with_usage(connection, views)
     unlisted = more_tasks + len(found) - len(entries)
-    if not journal.is_live:  # its runs are over, unless their processes outlived it
+    if not journal.is_live:
+        # With no scheduler, a started run counts only if its processes still live and use memory.
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     replays = [(job, each) for job, each in journal.replays() if _has_own_row(each)]
     replays = [(job, each) for job, each in replays if mentions(job, None, search)]
     return Queue(entries=entries, unlisted=unlisted, replays=replays)
 
 
+def _with_task(journal: Journal, entry: Entry) -> Entry:
+    """Add its task to the entry of an open run that is a task's. That costs a query for each."""
+    return entry if entry.task else journal.entry(entry.run)
+
+
 def _entry_of_task(task: Task) -> Entry:
+    """Present a task that is still in the queue as the run that it will become, with no id yet."""
     return Entry(first_run(task, slot=0), task.spec)
 
 
@@ -131,13 +138,14 @@ def _waiting_tasks(connection: Connection, now: float) -> tuple[list[Task], int]
 def _matching_tasks(connection: Connection, search: str, now: float) -> tuple[list[Task], int]:
     """Return the first tasks that match a search, and how many more were seen to match."""
     journal = connection.journal
-    limit = _MOST_TASKS_LISTED + 1
+    limit = _MOST_TASKS_LISTED + 1  # one extra shows that there are more
     found = journal.queue.first(limit, now, search)
     if connection.mirror:
         found += connection.mirror.search_tasks(search, limit)
     elif connection.scheduler.cluster:
         found += journal.first_shared_tasks(limit, now, search)
-    # The journal has searched commands with their secrets, which a count must not give away.
+    # The journal searched commands with their secrets in them. Search again with those masked, or
+    # the number of matches would tell whether a guess at a secret is right.
     found = [task for task in found if mentions(task.name, task.spec, search)]
     return found[:_MOST_TASKS_LISTED], len(found[_MOST_TASKS_LISTED:])
 
@@ -147,11 +155,13 @@ def with_present_reasons(
 ) -> Iterator[Entry]:
     """Yield the entries, each with the reason why it waits now.
 
-    The journal keeps only the first reason why a run waited.
+    The journal keeps only the first reason why a run waited. Three passes bring it up to date: one
+    for locks and earlier runs, one to fill in what is missing, and one for pauses.
     """
     if journal.is_live:
         entries = list(_with_present_obstacles(entries, open_runs))
-    return with_pauses_named(journal, list(_with_general_reasons(journal, entries)))
+    entries = list(_with_general_reasons(journal, entries))
+    return with_pauses_named(journal, entries)
 
 
 def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
@@ -205,8 +215,8 @@ def _is_ready(run: Run, now: float) -> bool:
 
 def _is_stale_reason(reason: Reason, open_ids: set[int]) -> bool:
     """Say whether a reason for waiting no longer holds. The caller knows the lock to be free."""
-    has_ended = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
-    return has_ended or reason.why is Why.LOCK
+    is_behind_ended_run = reason.why is Why.BEHIND and reason.details["run"] not in open_ids
+    return is_behind_ended_run or reason.why is Why.LOCK
 
 
 def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
@@ -234,7 +244,8 @@ def with_usage(connection: Connection, views: list[RunView]) -> list[Activity]:
     runs = (view.stored for view in views)
     here = [run for run in runs if run.pid and run.ended_at is None and run.owner == token]
     usage = _usage(here) if here else {}
-    return [Activity(view, *usage.get(view.id, ())) for view in views]
+    unknown = None, None
+    return [Activity(view, *usage.get(view.id, unknown)) for view in views]
 
 
 def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
@@ -245,6 +256,7 @@ def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
 
     table = ProcessTable()
     usage = {}
+    # A pid may have been reused. The marker, which is in a run's environment, tells its processes.
     alive = [run for run in runs if table.first_process(run.marker, run.pid, run.started_at)]
     for run in alive:
         cpu = 0.0

@@ -14,7 +14,7 @@ _MOST_FORMER_NAMES = 20
 
 
 def guard_said_no(job_state: JobState) -> bool:
-    """Say whether the job's latest failure was only its guard's no, with no real one still open."""
+    """Say whether the job counts as failing only because its guard said no."""
     return any(concern.is_guard and concern.is_open for concern in job_state.concerns)
 
 
@@ -40,8 +40,14 @@ def trouble_first(journal: Journal, names: Sequence[str]) -> list[str]:
     """
     failing = failing_jobs(journal)
     for run in journal.open_runs():
-        has_lost_its_scheduler = run.state in FAILURES
+        has_lost_its_scheduler = run.state in FAILURES  # such a run is read as interrupted
         if (run.attempt > 1 or has_lost_its_scheduler) and not run.is_trial:
             failing.add(run.job)
     concerned = {concern.job for concern in journal.concerns() if not concern.is_guard}
-    return sorted(names, key=lambda name: 0 if name in failing else 1 if name in concerned else 2)
+
+    def group(name: str) -> int:
+        if name in failing:
+            return 0
+        return 1 if name in concerned else 2
+
+    return sorted(names, key=group)

@@ -49,7 +49,10 @@ def verdict_of(run: Run) -> str:
 
 
 def latest_results(journal: Journal, job: str, limit: int) -> list[Run]:
-    """Return those of a job's latest `limit` runs that have ended and are no trials, by ending."""
+    """Return a job's latest `limit` runs in the order of their ends.
+
+    Those that are still open, and trials, are then left out.
+    """
     runs = islice(journal.history(job, page=limit), limit)
     ended = [run for run in runs if run.ended_at and not run.is_trial]
     return sorted(ended, key=lambda run: (run.ended_at, run.id))
@@ -85,11 +88,11 @@ class RunView:
         # FOREVER means that it waits for another job, and so has no time to show.
         self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
         self.retry_at = run.retry_at
-        self.waited = str(run.waited) if run.waited else None
+        self.waited = str(run.waited) if run.waited else None  # why it waits, or had to
         self.count = entry.size
-        self.until = entry.until
+        self.until = entry.until  # the last of those slots
         self.exit = run.exit
-        self.warning = run.warning
+        self.warning = run.warning  # a sign that it did not work, although it succeeded
         self.overlapped = run.overlapped
 
     @property
@@ -110,7 +113,7 @@ class RunView:
 
     @property
     def is_for_earlier_slot(self) -> bool:
-        """Say whether its start is no guide to the slot that it ran for."""
+        """Say whether it is a replay or started late, so that its slot is worth showing too."""
         if self.started_at is None:
             return False
         return self.cause in REPLAYS or self.started_at - self.scheduled_at >= _NOTABLY_LATE
@@ -216,7 +219,8 @@ def view_of_entry(connection: Connection, entry: Entry) -> RunView:
 
 def get_run(connection: Connection, run_id: int) -> RunView:
     """Return the run with this id, or raise `NotFoundError`."""
-    run = connection.journal.run(run_id) if run_id < NO_RUN else None
+    is_possible_id = run_id < NO_RUN  # a user may type a number that is too large for SQLite
+    run = connection.journal.run(run_id) if is_possible_id else None
     if run is None:
         raise NotFoundError(f"there is no run {run_id}", "it may have been pruned")
     return view_of(connection, run)
@@ -247,11 +251,15 @@ class SlotRuns(NamedTuple):
 
 
 def slot_of(connection: Connection, run: Run) -> SlotRuns:
-    """Gather the runs and the values of the slot that this run belongs to."""
+    """Gather the runs of this run's slot, and the values that the slot was given and handed on.
+
+    Each replay has a slot record of its own, so the runs of those are gathered too.
+    """
     journal = connection.journal
     own = journal.slot(run.slot)
     slots = _related_slots(journal, run)
-    not_run = [slot.id for slot in slots if slot.reason]  # such a slot is read under its own id
+    # A slot with a `reason` never ran. The journal presents it as a run that has the slot's id.
+    not_run = [slot.id for slot in slots if slot.reason]
     ran = journal.slots.runs_of([run.slot, *(slot.id for slot in slots)])
     ids = list(dict.fromkeys([run.id, *not_run, *ran]))  # without repeats
     return SlotRuns(

@@ -67,7 +67,7 @@ def read_logs(
     if follow:
         watcher.watch([*runs, *journal.open_runs()])
     for run in runs:
-        if run.id not in watcher.watching:
+        if run.id not in watcher.watching:  # the watcher yields those that are still going
             yield Output(run=view_of(connection, run), chunks=read_output(journal, run))
     # A filter needs the whole run, so it waits for its end.
     whole = whole or search.failed or search.pattern is not None
@@ -129,8 +129,8 @@ def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -
     wants_older = found != search.limit and search.run_id is None
     gone = _pruned_runs(journal, search) if wants_older else 0
     if gone:
-        some = "up to " if search.since or search.until else ""
-        warn(f"could not search {some}{plural(gone, 'older run')}, pruned; see --keep")
+        up_to = "up to " if search.since or search.until else ""  # not all may be from that period
+        warn(f"could not search {up_to}{plural(gone, 'older run')}, pruned; see --keep")
 
 
 def gap_warning(runs: list[int]) -> str:
@@ -141,7 +141,7 @@ def gap_warning(runs: list[int]) -> str:
 
 
 def count_pruned_runs(connection: Connection, job: str | None, period: Period) -> int:
-    """Return how many runs from that period may be gone, at most."""
+    """Return how many runs from that period may be gone, at most. Only its start is looked at."""
     return _pruned_runs(connection.journal, Search(job, since=period.since))
 
 

@@ -1,7 +1,8 @@
 """Reads what became of a job's slots from the journal, in the form that the core keeps.
 
 A slot is one time at which a job was due, and a stretch is a series of slots that ended alike.
-Lists of stretches are oldest first, and do not overlap.
+Lists of stretches are oldest first, and do not overlap. The core is the part of the scheduler that
+decides what runs. It reads no journal, so an order to run old slots brings their history along.
 
 One slot may have several records, for example after a rerun. The latest one that is open or has
 started counts, or else the latest of all. A trial never counts.
@@ -31,6 +32,7 @@ def slot_at(journal: Journal, name: str, at: float) -> Slot | None:
 def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) -> list[Stretch]:
     """Return what a job did at a schedule's slots, oldest first. Triggered slots are left out."""
     stretches: list[Stretch] = []
+    # Each record is laid over those before it, so the one that counts ends up on top.
     for slot in sorted(journal.slots.within(name, *span), key=_precedence):
         for part in _trimmed(slot.as_stretch(), schedule, *span):
             _overlay(stretches, part, schedule)
@@ -40,6 +42,7 @@ def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) 
 def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequence[Span]) -> History:
     """Return a job's history for a rerun of these slots, which need not be the schedule's."""
     stretches = read_stretches(journal, name, schedule, Span(slots[0].first, slots[-1].last))
+    # That left out slots that were triggered by hand, which can only be at a span's two ends.
     ends = {end for span in slots for end in span}
     triggered = [at for at in ends if not _is_slot_of(schedule, at)]
     for at in triggered:
@@ -54,7 +57,8 @@ def as_history(
 ) -> History:
     """Build the history that the core needs to run these slots again.
 
-    It keeps the stretches that overlap them, and the latest success before each span of them.
+    It keeps the stretches that overlap them, and the latest success before each span of them,
+    since a run is told when its job last succeeded.
     """
     kept: set[int] = set()  # indexes into `stretches`
     previous_stop = 0
@@ -103,7 +107,7 @@ def _trimmed(stretch: Stretch, schedule: Schedule, first: float, last: float) ->
         return []
     if slot == end:
         return [stretch._replace(first=slot, last=slot, size=1)]
-    final = schedule.latest(slot, end) or slot
+    final = schedule.latest(slot, end) or slot  # `latest` looks only after `slot`
     return [stretch._replace(first=slot, last=final, size=schedule.count(slot - 1, final))]
 
 

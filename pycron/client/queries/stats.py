@@ -1,13 +1,14 @@
 """Computes the totals of a job's whole life, and the timings of its latest runs.
 
-All one-off tasks count together, as one job with the name TASKS.
+All one-off tasks count together, in one job state whose name is the constant TASKS. A run's family
+is the name that it is counted under: its job's, or TASKS. Lateness is how late a run started.
 """
 
 import math
 from typing import Any, NamedTuple
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import JobView, success_rate, totals
+from pycron.client.queries.jobs import JobView, success_rate_of, totals_of
 from pycron.journal.reader import Journal
 from pycron.model.filters import ALWAYS, Period
 from pycron.model.run import NOT_RUN, TASKS, TASKS_LABEL
@@ -47,11 +48,11 @@ class Stats(NamedTuple):
 
     @property
     def totals(self) -> dict[str, int]:
-        return totals(self.stored)
+        return totals_of(self.stored)
 
     @property
     def success_rate(self) -> float | None:
-        return success_rate(self.stored)
+        return success_rate_of(self.stored)
 
     @property
     def runs(self) -> int:
@@ -88,9 +89,9 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
     """Build a job's statistics, with timings from at most `sample` of its latest runs."""
     # Asking for more runs than the period has would make the query read the job's whole history.
     if period != ALWAYS:
-        sample = min(sample, sum(totals(job_state).values()))
-    is_timed = job_state.last_run and sample
-    timings = journal.timings(job_state.job, sample, *period) if is_timed else []
+        sample = min(sample, sum(totals_of(job_state).values()))
+    has_runs = job_state.last_run and sample
+    timings = journal.timings(job_state.job, sample, *period) if has_runs else []  # newest first
     durations = [duration for duration, _ in reversed(timings)]
     lateness = _spread([late for _, late in timings if late is not None])
     duration = _spread(durations)
@@ -98,7 +99,10 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
 
 
 def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAYS) -> Stats:
-    """Return one job's statistics. A task's name gives those of all tasks."""
+    """Return one job's statistics. A task's name gives those of all tasks.
+
+    `period` applies only to a job that is given by name. A view gives its whole life.
+    """
     journal = connection.journal
     if isinstance(job, JobView):
         return _stats(journal, job.stored, _SAMPLE_FOR_ONE)
@@ -117,7 +121,7 @@ def _recounted_for_period(
     """
     if period == ALWAYS:
         return job_states
-    counts = journal.periods.totals(period, family)
+    counts = journal.periods.totals(period, family)  # by job, and then by a field such as `failed`
     blanks = (JobState(each.job, last_run=each.last_run) for each in job_states)
     return [blank._replace(**counts.get(blank.job, {})) for blank in blanks]
 

@@ -93,7 +93,7 @@ class Status(NamedTuple):
     @property
     def rows(self) -> list[list[ConcernView]]:
         """Group the concerns: one to a row, except that an outage has one row for all its jobs."""
-        rows: dict[object, list[ConcernView]] = {}
+        rows: dict[object, list[ConcernView]] = {}  # by outage, or else by a key of its own
         for index, concern in enumerate(self.concerns):
             key = (concern.outage, concern.is_quiet) if concern.outage else index
             rows.setdefault(key, []).append(concern)
@@ -101,7 +101,10 @@ class Status(NamedTuple):
 
     @property
     def other_setbacks(self) -> list[Setback]:
-        """Return the recent setbacks, except missed slots that an outage's row already shows."""
+        """Return the recent setbacks, except missed slots that an outage's row already shows.
+
+        A setback stays if it counts more slots than the row does, as when some were settled since.
+        """
         shown = {}  # how many slots, by job and outage
         for concern in self.concerns:
             if concern.outage:
@@ -176,7 +179,7 @@ def _setbacks(
             return setback.times <= streaks.get(setback.job, 0)
         return (setback.kind, setback.job) in still_open
 
-    # Each open concern may hide one setback, so read that many more.
+    # Each open concern may hide one setback, so read that many more, and one to exceed `enough`.
     most = enough + len(still_open) + 1 if enough else enough
     found = list(_setbacks_in_runs(journal, since, most))
     jobs_with_misses = {each.job for each in found if each.kind is Mishap.MISSED}
@@ -193,8 +196,9 @@ def _mishap_of(run: Run) -> Mishap:
 
 def _setbacks_in_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
     """Yield the setbacks that runs record (failed, retried or missed), at most `most` of them."""
+    # Each job has a count for each kind of mishap, under the id of its latest run of that kind.
     counts = dict(journal.periods.setbacks(since))
-    made_good = journal.periods.made_good(since)
+    made_good = journal.periods.made_good(since)  # by kind and job
     for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
         kind = _mishap_of(run)
         name = TASKS_LABEL if run.is_task else run.job
@@ -217,7 +221,7 @@ def _setbacks_in_notes(
     The missed slots of `jobs_with_misses` are listed already, so they do not count again as late.
     """
     latest: dict[tuple[Trouble | Topic, str], Setback] = {}
-    open_faults = {each.reason for each in concerns if each.job is None}
+    open_faults = {each.reason for each in concerns if each.job is None}  # the scheduler's own
     for _, note in journal.periods.notes(Period(since), topics=_BAD_NEWS):
         assert note.topic is not None
         kind: Trouble | Topic
@@ -226,7 +230,9 @@ def _setbacks_in_notes(
         else:
             kind = note.topic
             reason = note.text
-        if kind is Trouble.FAILING or reason in open_faults:  # failures are counted from the runs
+        if kind is Trouble.FAILING:  # failures are counted from the runs
+            continue
+        if reason in open_faults:  # it is listed among the concerns
             continue
         if kind is Trouble.LATE and note.job in jobs_with_misses and _was_missed(journal, note.run):
             continue
@@ -242,5 +248,6 @@ def _was_missed(journal: Journal, run_id: int | None) -> bool:
 
 
 def _without_pruned_run(journal: Journal, setback: Setback) -> Setback:
+    """Drop the id of a setback's run if that run has been deleted, so that nothing links to it."""
     is_pruned = setback.run is not None and not journal.run(setback.run)
     return setback._replace(run=None) if is_pruned else setback

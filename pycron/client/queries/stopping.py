@@ -1,6 +1,7 @@
 """Describes a scheduler that is stopping: the runs that it waits for, and its due slots.
 
-The grace is the time that it gives runs to finish before it ends them.
+The grace is the time that it gives runs to finish before it ends them. A slot is a time at which a
+job is due.
 """
 
 import time

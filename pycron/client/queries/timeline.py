@@ -1,7 +1,8 @@
 """Gathers the dashboard's timeline: the total load, a lane for each job, and coming runs.
 
 Time is cut into buckets of equal length. A slot is a time at which a job is due. A stretch is one
-bar in a lane, and stands for one or more runs in the same state.
+bar in a lane, and stands for one or more runs in the same state. A suspect run succeeded, but shows
+a sign that it did not work.
 """
 
 import math
@@ -24,7 +25,9 @@ _COMING_BUCKETS = 20
 _MAX_JOBS_PLANNED = 100
 _SOONEST = 8
 _RUNS_SEARCHED_FOR_SUSPECTS = 100  # of each job
+# Stretches with a higher number are drawn later, and so on top.
 _PAINTING_ORDER = {PLANNED: 0, SUCCEEDED: 1, SUSPECT: 3, MISSED: 3} | dict.fromkeys(FAILURES, 4)
+_ORDER_OF_OTHER_STATES = 2
 
 
 class Lane(NamedTuple):
@@ -69,7 +72,8 @@ class Planned(NamedTuple):
 def buckets_around(now: float, hours: int) -> Buckets:
     """Return buckets that cover the past `hours`, and a third as long into the future."""
     step = hours * 3600 // _PAST_BUCKETS
-    start = (int(now) // step - _PAST_BUCKETS) * step
+    current_bucket_start = int(now) // step * step
+    start = current_bucket_start - _PAST_BUCKETS * step
     return Buckets(start=start, step=step, size=_PAST_BUCKETS + _COMING_BUCKETS)
 
 
@@ -81,7 +85,7 @@ def read_timeline(
     now = time.time()
     buckets = buckets_around(now, hours)
     open_runs = journal.open_runs()
-    # Jobs that failed or missed a slot in this time come next after those in trouble now.
+    # Sort twice: first by trouble during these hours, and then, keeping that order, by trouble now.
     found = journal.timeline.troubled_first(buckets.start, (), search, offset=0, limit=-1)
     names = trouble_first(journal, with_renamed(journal, found, search))
     jobs = view_named_jobs(connection, names[offset : offset + limit])
@@ -101,7 +105,8 @@ def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[P
     journal = connection.journal
     buckets = timeline.buckets
     if timeline.load.plans_only_next:
-        after = max(math.nextafter(start, 0), _planning_from(journal, timeline.now))
+        just_before_start = math.nextafter(start, 0)  # `due_between` excludes both ends
+        after = max(just_before_start, _planning_from(journal, timeline.now))
         due = journal.timeline.due_between(after, start + buckets.step)
         return sorted(Planned(slot, job, runs=1) for job, slot in due)
     return sorted(
@@ -113,13 +118,14 @@ def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[P
 
 
 def _planning_from(journal: Journal, now: float) -> float:
-    """Return now, or the end of a pause of everything."""
+    """Return the earliest time at which a run can be planned: now, or when a global pause ends."""
     return max(now, journal.global_pause().paused_until or 0)
 
 
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
     """Count the past, failed and planned runs of all jobs and tasks in each bucket."""
     history = connection.journal.timeline
+    # A run counts in every bucket that it was under way in, and a failure only where it ended.
     runs = history.count_ends(buckets)
     failures = history.count_ends(buckets, only_failures=True)
     for first, last, count in history.count_long_runs(buckets):
@@ -161,8 +167,12 @@ def _lanes(
         under_way = [_stretch_so_far(run, now) for run in job.open_runs if run.state is not QUEUED]
         stretches = [*past.get(job.name, ()), *under_way, *_planned(job, buckets)]
         stretches += _suspect_stretches(journal, job.name, buckets)
-        stretches.sort(key=lambda each: (_PAINTING_ORDER.get(each.state, 2), each.begin))
+        stretches.sort(key=_painting_order)
         yield Lane(job=job, stretches=stretches)
+
+
+def _painting_order(stretch: Stretch) -> tuple[int, float]:
+    return _PAINTING_ORDER.get(stretch.state, _ORDER_OF_OTHER_STATES), stretch.begin
 
 
 def _suspect_stretches(journal: Journal, name: str, buckets: Buckets) -> Iterator[Stretch]:
