@@ -82,7 +82,7 @@ class Commands(TyperGroup):
             if not args or args[0] in COMMANDS or ctx.resilient_parsing:
                 return super().parse_args(ctx, args)
             if args[0] in (*ctx.help_option_names, "--version"):
-                return super().parse_args(ctx, args[:1])
+                return super().parse_args(ctx, args[:1])  # both exit, so the rest is ignored
             raise usage.no_such_command(args)
 
     def invoke(self, ctx: Context) -> Any:
@@ -129,7 +129,7 @@ def _exiting_on_error() -> Iterator[None]:
     except PycronError as error:
         print(format_error(error), file=sys.stderr)
         sys.exit(error.exit_code)
-    # A normal exit would try to write the rest of the output again.
+    # These use `os._exit`, since a normal exit would try to write the rest of the output again.
     except BrokenPipeError:
         os._exit(0)  # the reader has seen enough, as in `pycron logs | head`
     except OSError as error:
@@ -173,7 +173,9 @@ def pycron(
       pycron run crontab.txt
       pycron logs
     """
-    gc.freeze()  # the command is imported by now, and the collector need not walk that at exit
+    # typer calls this before each command, whose modules are imported by then. Freezing them
+    # spares the garbage collector from going through them all at exit.
+    gc.freeze()
 
 
 def main() -> None:

@@ -54,7 +54,7 @@ def complete_job(ctx: typer.Context) -> list[str]:
 
 def _or_redis_from_file(url: str | None) -> str | None:
     """Return the URL that was given, or else the one in the file PYCRON_REDIS_FILE."""
-    if url is None:
+    if url is None:  # an empty --redis also counts as given, and means no cluster
         return given_credential("PYCRON_REDIS") or None
     return url
 
@@ -220,7 +220,9 @@ def parse_flag(flag: str, parse: Callable[..., T], *arguments: Any, **keywords: 
     try:
         return parse(*arguments, **keywords)
     except PycronError as error:
-        complaint = error.message.removeprefix(f"{flag.removeprefix('--')}: ")
+        # An error about a job's option starts with that option's name, which the flag replaces.
+        option_name = flag.removeprefix("--")
+        complaint = error.message.removeprefix(f"{option_name}: ")
         raise UsageError(f"{flag}: {complaint}", error.hint) from None
 
 
@@ -229,12 +231,12 @@ def read_period(
 ) -> Period:
     """Return the period that --since and --until describe."""
     not_both("--until", until, "--follow", follow)
-    return times.read_period(since, until, zone, "--")
+    return times.read_period(since, until, zone, "--")  # errors put this before "since" or "until"
 
 
-def not_both(first: str, is_first: object, second: str, is_second: object) -> None:
+def not_both(first: str, first_value: object, second: str, second_value: object) -> None:
     """Refuse two flags that exclude each other, if both were given."""
-    if is_first and is_second:
+    if first_value and second_value:
         raise UsageError(f"{first} and {second} cannot be combined")
 
 
@@ -245,17 +247,17 @@ def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
     pair replaces an earlier value, except that it adds to an option which takes a list.
     """
     options = {key.replace("_", "-"): value for key, value in named.items() if value}
-    fields: dict[str, Any] = {}  # the parsed values, in which lists add up
+    parsed: dict[str, Any] = {}  # kept beside `options` so that a list's items add up
     for key, value in options.items():
-        add_option(fields, *parse_flag(f"--{key}", read_value, key, value))
+        add_option(parsed, *parse_flag(f"--{key}", read_value, key, value))
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value or key == "name":
             raise UsageError("--option takes KEY=VALUE, for any job option but name")
-        add_option(fields, *parse_flag("--option", read_value, key, value))
+        add_option(parsed, *parse_flag("--option", read_value, key, value))
         option = OPTIONS[key.replace("_", "-")]
-        if option.is_list:
-            options[option.key] = option.kind.write(fields[option.field])
+        if option.is_list:  # write out all its items so far
+            options[option.key] = option.kind.write(parsed[option.field])
         else:
             options[option.key] = value
     return options

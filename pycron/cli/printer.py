@@ -22,7 +22,10 @@ _BARS = {"stdout": ("  | ", "dim"), "stderr": ("  ! ", "red"), "log": ("  > ", "
 
 
 class Printer:
-    """Prints each run under a header. With a pattern, only the lines that match."""
+    """Prints each run under a header. With a pattern, only the lines that match.
+
+    `command_of` returns the command to show below a run's header, or "" for none.
+    """
 
     def __init__(
         self,
@@ -42,13 +45,14 @@ class Printer:
     def show(self, output: Output) -> None:
         """Print a whole run, or what a run that is being followed has added."""
         run = output.run
+        # A run that had ended before it was first seen is printed whole, under a single header.
         is_shown_live = run.is_open or run.id in self._announced
         if output.is_update and is_shown_live:
             self._show_update(output)
             return
         self._print_header(run, run.state, run.ending(self._in_cluster))
         self._print_output(output)
-        if run.exit.result:
+        if run.exit.result:  # what the function of a `call` job returned
             print(f"  = {one_line(run.exit.result)}")
 
     def _show_update(self, output: Output) -> None:
@@ -101,7 +105,8 @@ def write_raw(chunks: list[Chunk]) -> None:
 
 def say_if_failed(run: RunView) -> None:
     """Say on stderr how a run ended, unless it was a plain success."""
-    if run.warning:
+    is_suspect = bool(run.warning)
+    if is_suspect:
         print(one_line(f"pycron: {run.job} succeeded, but {run.doubt}"), file=sys.stderr)
     elif run.exit_status or run.had_nothing_to_do:
         retry = "; it will be retried" if run.retry_at else ""
@@ -123,6 +128,7 @@ def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
         run = output.run
         if not run.is_open:
             say_if_failed(run)
-            if run.retry_at is None:
+            is_last_attempt = run.retry_at is None
+            if is_last_attempt:
                 status = status or run.exit_status
     return SystemExit(status)

@@ -29,8 +29,8 @@ STATE_STYLES = {
 }
 _GAP = "  "
 _ROOM_FOR_COMMAND = 30  # with less than this left in a line, a command gets a line of its own
-_ROOM_BEFORE_DESCRIPTION = 45
-_SHORTEST_DESCRIPTION = 12
+_COMMAND_KEEPS = 45  # a command is not shortened below this for its description's sake
+_SHORTEST_COMMENT = 12  # a description is left out rather than cut to less
 has_colour = cache(wants_colour)
 
 
@@ -86,14 +86,18 @@ class Caption(NamedTuple):
     description: str | None = None
 
     def fitted(self, room: int) -> str:
-        """Return "COMMAND # DESCRIPTION" within `room` columns. The command has priority."""
+        """Return "COMMAND  # DESCRIPTION" within `room` columns.
+
+        If both do not fit, the command is shortened first, but only down to `_COMMAND_KEEPS`.
+        Then the description is cut, or left out if too little of it would show.
+        """
         comment = f"  # {one_line(self.description)}" if self.description else ""
-        room_for_comment = min(len(comment), max(0, room - _ROOM_BEFORE_DESCRIPTION))
-        text = shorten(one_line(self.command), room - room_for_comment)
-        does_enough_fit = room - len(text) >= min(len(comment), _SHORTEST_DESCRIPTION)
-        if does_enough_fit:
-            text += comment
-        return _fit(text, room, is_number=False) if _display_width(text) > room else text
+        guaranteed_room = min(room, _COMMAND_KEEPS)
+        room_for_command = max(guaranteed_room, room - len(comment))
+        command = shorten(one_line(self.command), room_for_command)
+        room_left = room - len(command)
+        shows_comment = room_left >= len(comment) or room_left >= _SHORTEST_COMMENT
+        return _cut(command + comment if shows_comment else command, room)
 
 
 def command_line(command: str, indent: str = "  ", description: str | None = None) -> str:
@@ -131,13 +135,20 @@ def _display_width(text: str) -> int:
     return cell_len(text)
 
 
+def _cut(text: str, size: int) -> str:
+    """Return the text, cut with an ellipsis if it is wider than `size` columns."""
+    if _display_width(text) <= size:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, size - 1) + "…"
+
+
 def _fit(text: str, size: int, is_number: bool) -> str:
     """Pad or cut the text to `size` columns of the terminal. Numbers are aligned to the right."""
     spare = size - _display_width(text)
     if spare < 0:
-        from rich.cells import set_cell_size
-
-        return set_cell_size(text, size - 1) + "…"
+        return _cut(text, size)
     return " " * spare + text if is_number else text + " " * spare
 
 
@@ -186,8 +197,13 @@ def _add_captions(lines: list[str], captions: Sequence[Caption], room: int, inde
 def _lay_out(
     columns: Sequence[Column], sizes: list[int], row: Sequence[Cell | str], texts: list[str]
 ) -> str:
-    """Return one row. It has a line break after each text that is too long and must stay whole."""
+    """Return one row, with its `texts` fitted to `sizes` and coloured as the cells in `row` say.
+
+    A text that is too long but must stay whole is followed by a line break. If it would also pass
+    the terminal's edge, it starts on a new line.
+    """
     parts: list[str] = []
+    # `sizes` is the shortest if optional columns were left out.
     for column, size, cell, text in zip(columns, sizes, row, texts, strict=False):
         overflows = column.stays_whole and _display_width(text) > size
         part = text if overflows else _fit(text, size, column.is_number)
@@ -216,12 +232,15 @@ def _column_sizes(columns: Sequence[Column], texts: list[list[str]]) -> list[int
     """
     sizes = [max(map(_display_width, set(column))) for column in zip(*texts, strict=True)]
     least = [min(size, each.narrowest or size) for each, size in zip(columns, sizes, strict=True)]
-    while _row_width(least) > width() and columns[len(least) - 1].is_optional:
+    for column in reversed(columns):
+        if _row_width(least) <= width() or not column.is_optional:
+            break
         least.pop()
         sizes.pop()
-    excess = _row_width(sizes) - width()
+    excess = max(0, _row_width(sizes) - width())
     for index in reversed(range(len(sizes))):
-        cut = max(0, min(excess, sizes[index] - least[index]))
+        can_spare = sizes[index] - least[index]
+        cut = min(excess, can_spare)
         sizes[index] -= cut
         excess -= cut
     return sizes

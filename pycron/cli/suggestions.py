@@ -9,7 +9,8 @@ from pycron.text import mask
 def flags_to_repeat(state_dir: str | None, redis: str | None, cluster: str | None) -> list[str]:
     """Return the flags that another command needs to reach the same scheduler.
 
-    Output gets pasted and mailed, so a URL that may hold a password is masked.
+    A value that the environment supplies anyway needs no flag. Output gets pasted and mailed, so a
+    URL that may hold a password is masked.
     """
     words = []
     if state_dir and state_dir != os.environ.get("PYCRON_STATE_DIR"):

@@ -50,23 +50,27 @@ def headline(connection: Connection) -> str:
 def print_concern(
     concern: ConcernView, more_flags: Sequence[str] = (), job_command: str = ""
 ) -> None:
-    """Print a concern with its reason, and the commands that explain it and settle it."""
+    """Print a concern with its reason, and the commands that explain it and settle it.
+
+    `job_command` is the job's own command, to show if its name says too little.
+    """
     _print_heading(concern, concern.job, concern.tally)
     render.print_command(job_command, INDENT)
     _print_sentence(concern.reason)
     _print_held_up([concern])
     _print_suggestion(concern.next_command(*more_flags))
     _print_settling(concern, more_flags)
-    repeating = concern.repeating_command(*more_flags)
-    if repeating:
+    # If a run succeeded but looks as if it did not work, only the user can say which is true.
+    rerun_command = concern.repeating_command(*more_flags)
+    if rerun_command:
         _print_sentence("if the job did not work, mend it and run it again:", "dim")
-        _print_suggestion(repeating)
+        _print_suggestion(rerun_command)
         if concern.repeating_caution:
             _print_sentence(concern.repeating_caution, "yellow")
-    teaching = concern.teaching_command(*more_flags)
-    if teaching:
+    ack_normal_command = concern.teaching_command(*more_flags)
+    if ack_normal_command:
         _print_sentence("if it did work, say so:", "dim")
-        _print_suggestion(teaching)
+        _print_suggestion(ack_normal_command)
 
 
 def print_outage(
@@ -75,7 +79,8 @@ def print_outage(
     """Print as one the concerns of all the jobs that missed slots for one cause."""
     oldest = min(concerns, key=lambda each: each.since)
     owed = sum(each.owed.slots for each in concerns)
-    tally = f"{owed:,} slots owed" if owed > len(concerns) else None
+    is_more_than_one_each = owed > len(concerns)
+    tally = f"{owed:,} slots owed" if is_more_than_one_each else None
     _print_heading(oldest, plural(len(concerns), "job"), tally)
     jobs = some_of([str(each.job) for each in concerns])
     _print_sentence(f"slots of {jobs} were missed: {oldest.outage}")
@@ -87,9 +92,9 @@ def print_outage(
         render.print_command(command_if_unnamed(connection, concern.job), INDENT + "  which ")
     if len(settleable) > _MOST_COMMANDS:
         _print_sentence(f"and {len(settleable) - _MOST_COMMANDS:,} more; --json lists all", "dim")
-    unknown = [each for each in concerns if each.owed.is_unknown]
-    if unknown:
-        _print_settling(unknown[0], more_flags)
+    may_have_run = [each for each in concerns if each.owed.is_unknown]
+    if may_have_run:  # these get no command, only a caution that is the same for all
+        _print_settling(may_have_run[0], more_flags)
 
 
 def _print_heading(concern: ConcernView, subject: str | None, tally: str | None) -> None:
@@ -98,7 +103,8 @@ def _print_heading(concern: ConcernView, subject: str | None, tally: str | None)
     age = rough_duration(max(1, round(time.time() - concern.since)))
     parts = [subject and paint(one_line(subject), "bold"), f"for {age}", tally]
     quiet = " (quiet)" if concern.is_quiet else ""
-    kind = "guard" if concern.is_guard else concern.kind  # a guard's no is not a failure
+    # If only the command's opening test said no, as in `test -f ready &&`, it is not "failing".
+    kind = "guard" if concern.is_guard else concern.kind
     print(f"  {paint(f'{kind:<11}', style)}{', '.join(filter(None, parts))}{quiet}")
 
 

@@ -23,12 +23,13 @@ def spelling(parameter: Parameter) -> str:
 
 def no_such_command(words: list[str]) -> UsageError:
     """Return the error for a command line whose first word is not a command."""
-    name = words[0].partition("=")[0]
+    name = words[0].partition("=")[0]  # a value, as in --redis=URL, is not repeated
     if name.startswith("-"):
         suggestion = suggest(name, ["--help", "--version"]) if len(words) == 1 else None
         hint = suggestion or "flags come after the command"
     else:
-        suggestion = None if name == "help" else suggest(name, COMMANDS)
+        wants_help = name == "help"  # it is no typo, however much it looks like a command
+        suggestion = None if wants_help else suggest(name, COMMANDS)
         hint = suggestion or "`pycron --help` lists them"
     return UsageError(f"there is no command '{name}'", hint)
 
@@ -52,6 +53,7 @@ def reword(error: click_errors.UsageError, ctx: Context) -> UsageError:
             message = f"{name} needs a value"
         case click_errors.MissingParameter(param=Parameter() as missing):
             message = f"{spelling(missing)} is missing"
+        # A flag that takes no value can only get a bad one from its variable.
         case click_errors.BadParameter(param=TyperOption(is_flag=True, envvar=str(variable))):
             message = f"{variable}: '{os.environ[variable]}' is not true or false"
         case click_errors.BadParameter(param=TyperOption() as flag):
@@ -72,7 +74,8 @@ def blame_variable(error: UsageError, ctx: Context) -> None:
 def _source(flag: TyperOption, ctx: Context) -> str:
     """Return the name of what gave a flag its value: the flag itself, or its variable."""
     was_typed = ctx.get_parameter_source(str(flag.name)) is ParameterSource.COMMANDLINE
-    return flag.opts[-1] if was_typed or not flag.envvar else str(flag.envvar)
+    long_name = flag.opts[-1]
+    return long_name if was_typed or not flag.envvar else str(flag.envvar)
 
 
 def _flags(ctx: Context) -> dict[str, TyperOption]:

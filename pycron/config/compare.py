@@ -66,6 +66,7 @@ def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
         yield f'times differ: {name} reads "{_in_words(theirs)}", pycron reads "{_in_words(ours)}"'
     if theirs.command != ours.command:
         yield f"the command differs: {name} runs `{theirs.command}`, pycron `{ours.command}`"
+    # If only they cut the command at a %, the sentence on the command has said it all.
     if theirs.stdin != ours.stdin and not _only_they_cut_at_percent(theirs, ours):
         their_input, our_input = (
             repr(job.stdin) if job.stdin else "none" for job in (theirs, ours)
@@ -82,7 +83,10 @@ def _only_they_cut_at_percent(theirs: Job, ours: Job) -> bool:
 
 
 def _hint(theirs: Job, ours: Job | None, source: Source) -> str:
-    """Return how to rewrite a line so that the change of cron does not change what it does."""
+    """Return how to rewrite a line so that both crons read it alike.
+
+    `ours` is None if pycron refuses the line.
+    """
     if ours and _only_they_cut_at_percent(theirs, ours):
         whole = theirs._replace(command=ours.command, stdin=None)
         rewritten = _rewrite(whole, ours, source)
@@ -100,20 +104,23 @@ def _times_key(job: Job) -> object:
     cron = job.schedule
     if not isinstance(cron, Cron):
         return job.trigger
+    # Day fields that are written differently may match the same days, so compare what they match in
+    # each shape of month. Any year and month that the schedule allows will do for that.
     days = cron.days
-    # Any year and month that the schedule allows will do.
     year = next(iter(values_of(days.years)), 2000)
     month = values_of(days.months)[0]
     days_by_shape = [
-        days.in_month(Month(0, length, year, month, first_weekday))
-        for length, first_weekday in _MONTH_SHAPES
+        days.in_month(
+            Month(first_day=0, length=length, year=year, number=month, first_weekday=weekday)
+        )
+        for length, weekday in _MONTH_SHAPES
     ]
     return cron.seconds, cron.minutes, cron.hours, days.months, days.years, days_by_shape
 
 
 def _changed_variables(theirs: Job, ours: Job) -> list[str]:
     """Return the names of up to 100 variables whose values differ, apart from CRON_TZ."""
-    names = {*theirs.variables, *ours.variables} - {"CRON_TZ"}
+    names = {*theirs.variables, *ours.variables} - {"CRON_TZ"}  # zones are compared separately
     changed = (name for name in names if theirs.variables.get(name) != ours.variables.get(name))
     return sorted(islice(changed, 100))
 
@@ -130,7 +137,9 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
         lines.append(f"# pycron: tz={theirs.zone.name}")
     command = theirs.command.replace("%", "\\%")
     if theirs.stdin:
-        command += "%" + theirs.stdin[:-1].replace("%", "\\%").replace("\n", "%")
+        # The input follows a %, with another % for each newline. The last newline is implied.
+        without_last_newline = theirs.stdin[:-1]
+        command += "%" + without_last_newline.replace("%", "\\%").replace("\n", "%")
     user = f"{theirs.options.user} " if source.system else ""
     return "\n".join([*lines, f"{_native_schedule(theirs)} {user}{command}"])
 
@@ -143,7 +152,7 @@ def _native_schedule(job: Job) -> str:
     if not isinstance(schedule, Cron) or job.trigger.startswith("@"):
         return job.trigger
     words = job.trigger.replace("?", "*").split()
-    ends_in_year = len(words) == 6  # pycron would take the first of six fields for seconds
+    ends_in_year = len(words) == 6  # that is how the other cron reads a sixth field
     if ends_in_year:
-        words.insert(0, "0")
+        words.insert(0, "0")  # the seconds, which pycron would take the first of six fields for
     return respell(schedule, words)

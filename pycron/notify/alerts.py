@@ -1,7 +1,8 @@
 """Sending each alert to its targets, and keeping track of the targets that fail.
 
 A target is a place that alerts go to: a URL, a hook or a MAILTO. A channel is the number that picks
-one of a job's targets. A storm is a burst of alerts to one URL, which is sent as a summary.
+one of a job's targets. A storm is a burst of alerts to one URL, which is sent as a summary. A fault
+is a problem of the scheduler's own, which becomes a concern in `pycron status` if it lasts.
 """
 
 import json
@@ -52,6 +53,7 @@ class Alerts(Part):
         self._mailer = mailer
         self._node = node
         self._web_url = web_url
+        # A made-up job, whose targets are those in the scheduler's flags.
         self._scheduler_job = messages.scheduler_job(defaults)
         self._jobs: Mapping[str, Job] = {}
         self._storms = Storms(self._send)
@@ -65,8 +67,8 @@ class Alerts(Part):
         A job from a user's private crontab never gets them. If a reload leaves no other job, the
         earlier jobs are kept, since someone must hear of that reload.
         """
-        has_shared_job = any(not job.origin.private_to for job in jobs.values())
-        if has_shared_job or not self._jobs:
+        has_eligible_job = any(not job.origin.private_to for job in jobs.values())
+        if has_eligible_job or not self._jobs:
             self._jobs = jobs
 
     def alert(self, alert: Alert, on_try: Callable[[bool], None] = lambda _: None) -> bool:
@@ -75,6 +77,7 @@ class Alerts(Part):
         `on_try` is told, after each try at any of them, whether it was delivered.
         """
         body = wording.alert_body(alert, self._node, self._web_url)
+        # A one-off task is in no crontab, so its definition is stored too, for `resume`.
         task = masked_spec(alert.entry.task) if alert.entry else None
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
@@ -95,7 +98,11 @@ class Alerts(Part):
     def resume(
         self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
     ) -> None:
-        """Send the alerts that the last scheduler could not deliver, by today's settings."""
+        """Send the alerts that the last scheduler could not deliver, by today's settings.
+
+        `outbox` has each one's key and JSON from the journal. `job_named` finds a job by the name
+        that it had then, or makes one from a task's definition.
+        """
         for key, text in outbox:
             stored = json.loads(text)
             # What pycron 0.1 stored has no "concern", "changes" or "via", and 0.2 had no "url".
@@ -111,7 +118,10 @@ class Alerts(Part):
             self._submit(pending)
 
     def faults(self, here: str = "") -> dict[str, Fault]:
-        """Return a fault for each target that fails. In a cluster, `here` names the node."""
+        """Return a fault for each target that fails, by a key that names the target.
+
+        In a cluster, `here` names this node, and is added to each key.
+        """
         faults = {}
         for subject, texts in islice(self._undelivered.items(), _MAX_FAULTS):
             oldest = next(iter(texts.values()))
@@ -147,6 +157,7 @@ class Alerts(Part):
         jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
         found: dict[Hashable, tuple[Job, int]] = {}
         # A recovery goes only where the alert that it ends was wanted too.
+        # For any other alert, `original_event` is simply its own event.
         original_event = concern.kind.event if concern else AlertEvent.SCHEDULER
         for job in jobs:
             is_wanted = {original_event, event}.issubset(job.options.notify_on)

@@ -35,7 +35,7 @@ def _switch_user(identity: list[Any] | None, variables: dict[str, str]) -> None:
     """
     os.environ.clear()
     os.environ.update(variables)
-    if identity:
+    if identity:  # otherwise the requests are sent as the scheduler's user
         become(Identity(*identity))
         # Python's own certificates may be out of the user's reach too.
         for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):

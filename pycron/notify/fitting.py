@@ -16,7 +16,9 @@ _TITLE_SEPARATOR_SIZE = 16  # what a service may put between the title and the b
 def fit(message: str, title: str, service: Any) -> str:
     """Return the message, cut to the length that this Apprise service takes.
 
-    The facts stay, and so does the end of the output, which is where a job says what failed.
+    The output loses its start, since its end is where a job says what failed. To leave it room,
+    facts that take over half the room lose the changes. If they still take over three quarters,
+    only the main fact stays.
     """
     # Apprise 2 keeps some of the room for what it adds, such as the mentions in a Discord URL.
     room = service.body_maxlen - getattr(service, "body_reserved", 0)
@@ -27,7 +29,7 @@ def fit(message: str, title: str, service: Any) -> str:
         return message
     facts, _, output = message.partition(OUTPUT_HEADING)
     if output and _escaped_size(facts, service) > room / 2:
-        facts = facts.partition(CHANGES_HEADING)[0]  # the changes are the first to go
+        facts = facts.partition(CHANGES_HEADING)[0]
     if output and _escaped_size(facts, service) > room * 3 / 4:
         facts = _main_fact(facts)[: room // 2]  # as for an SMS; the title still names the job
 
@@ -37,7 +39,7 @@ def fit(message: str, title: str, service: Any) -> str:
     def fits_from(index: int) -> bool:
         return bool(_escaped_size(with_output_from(index), service) <= room)
 
-    # Search for the longest end of the output that fits.
+    # Bisect for the first index from which the output fits. With none, this is its length.
     start = bisect_left(range(len(output)), True, key=fits_from)
     return with_output_from(start) if start < len(output) else facts
 
@@ -51,7 +53,10 @@ def _main_fact(facts: str) -> str:
 
 
 def _escaped_size(text: str, service: Any) -> int:
-    """Return the length in bytes once Apprise has escaped it. No service counts more."""
+    """Return the text's length once Apprise has converted it to the service's format.
+
+    It is counted in bytes, which is also safe for a service that counts characters.
+    """
     from apprise import NotifyFormat
     from apprise.conversion import convert_between
 

@@ -56,7 +56,8 @@ def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
 class Mailer:
     """Decides which jobs get mail, and builds the mail for an alert.
 
-    `command` replaces sendmail, or is "off" for no mail at all.
+    `command` replaces sendmail, or is "off" for no mail at all. `warn` takes a key and a text, and
+    logs a key that starts with "once" only once.
     """
 
     def __init__(
@@ -115,6 +116,7 @@ def _delivery_of_text(
     def describe_process() -> Process:
         # The mail is composed at each try, so that a failed import of `email` is retried too.
         name, sender = read_sender(address_variable(job, "MAILFROM"))
+        # With -i a lone dot does not end the mail, and with -t the headers name the recipients.
         program = [find_sendmail(job) or "sendmail", "-i", "-t"]
         if sender:
             program += ["-f", sender]
@@ -127,7 +129,7 @@ def _delivery_of_text(
 def _compose(
     job: Job, subject: str, text: str | bytes, recipients: list[str], name: str, sender: str
 ) -> bytes:
-    """Return the whole mail. Text that is given as bytes is sent as it is."""
+    """Return the whole mail, from `name <sender>`. Text that is given as bytes is sent as it is."""
     # Imported here, so that a scheduler that sends no mail does not carry the package.
     from email.message import EmailMessage
     from email.utils import formataddr, formatdate
@@ -141,6 +143,7 @@ def _compose(
     message["Date"] = formatdate(localtime=True)
     message["Auto-Submitted"] = "auto-generated"
     if isinstance(text, bytes):
+        # Take off the blank line that ends the headers, to add more of them.
         headers = bytes(message).removesuffix(b"\n") + _content_headers(job)
         return headers + b"\n" + text
     message.set_content(text)

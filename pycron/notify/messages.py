@@ -1,7 +1,8 @@
 """Where alerts, pings and Sentry events go, and how to build the delivery that carries each.
 
 A *target* is a place that alerts go to. A *channel* picks one of a job's targets: it is an index
-into the job's URLs, or `HOOK`, or `MAIL`. The journal stores channels, since URLs are secret.
+into the job's URLs, or `HOOK`, or `MAIL`. The journal stores channels, since URLs are secret. A
+*hook* is the job's `notify-command`. A job's `private_to` is the user whose own crontab it is from.
 """
 
 import json
@@ -57,9 +58,11 @@ def target_key(job: Job, channel: int) -> tuple[int, str | None]:
     if channel == HOOK:
         return channel, job.options.notify_command
     try:
+        # Always 0, since two jobs may have the same URL at different positions.
         return 0, resolve_url(job.options.notify[channel], job)
     except (PycronError, IndexError):
-        # The error is reported when the alert is sent. Until then, the job's name keeps it apart.
+        # The URL cannot be read, or the job no longer has it, which is reported when the alert is
+        # sent. Until then, the job's name and a number above 0 keep it apart from any other.
         return channel + 1, job.name
 
 
@@ -75,7 +78,7 @@ def queue_key(job: Job, channel: int) -> Hashable:
 
 
 def label(job: Job, channel: int) -> str:
-    """Name the target without its secrets."""
+    """Name the target without its secrets. One that the job no longer has is just "a URL"."""
     if 0 <= channel < len(job.options.notify):
         return mask(job.options.notify[channel])
     return {HOOK: "the notify-command", MAIL: "the MAILTO"}.get(channel, "a URL")
@@ -105,6 +108,7 @@ def ping(
     `tail` is the end of the run's output, and is the body of the request.
     """
     target = environments.fill_in(resolve_url(url, job), job)
+    # This is the same for a start and its end, so that the monitor can pair them.
     slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
     fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
     return _request(environments, job, "ping", target=target, **fields)
@@ -129,7 +133,10 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
-    """Return a delivery by pycron's own program, as the job's owner and through its proxy."""
+    """Return a delivery by pycron's own program, as the job's owner and through its proxy.
+
+    With no job, it is sent as the scheduler's user and with the scheduler's proxy.
+    """
     user = job.origin.private_to if job else None
     network = _network_variables(job) if job else {}
 
@@ -139,14 +146,18 @@ def _request(environments: Environments, job: Job | None, kind: str, **request: 
         as_user = environments.for_helper(argv, user)
         variables = _with_network(as_user.variables, network)
         first_line = _json_line({"identity": as_user.identity, "variables": variables})
-        return environments.for_helper(argv)._replace(stdin=first_line)
+        as_scheduler = environments.for_helper(argv)
+        return as_scheduler._replace(stdin=first_line)
 
     line = _json_line(request)
     return Delivery(describe_process, route=(user, *network.items()), size=len(line), request=line)
 
 
 def _with_network(inherited: Mapping[bytes, bytes], network: dict[str, str]) -> dict[str, str]:
-    """Add the crontab's network variables, each of which replaces both cases of its name."""
+    """Return the inherited variables with the crontab's network variables added.
+
+    Each replaces its name in any case, so that an inherited http_proxy cannot beat its HTTP_PROXY.
+    """
     replaced = {name.lower() for name in network}
     decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited.items()}
     kept = {name: value for name, value in decoded.items() if name.lower() not in replaced}

@@ -1,7 +1,7 @@
 """Deciding which mail, pings and Sentry events to send when runs start and end.
 
-A ping is a request that tells an outside monitor about a run. A `Notice` has the facts from which
-one message is composed.
+A ping is a request that tells an outside monitor about a run. Its signal is "start", or the run's
+exit status. A `Notice` has the facts from which one message is composed.
 """
 
 from pycron.config.sender import address_variable
@@ -50,11 +50,18 @@ class Notifier:
             self.send(Notice(NoticeKind.SENTRY, run), job)
 
     def ping(self, ping: Ping) -> None:
-        """Send the signal to the job's `ping` URLs, and request any URL that is just for it."""
+        """Tell the job's monitors that a run has started or ended.
+
+        Each `ping` URL gets the signal added to it. The URLs in `ping-start`, `ping-success` or
+        `ping-failure`, whichever applies, are requested exactly as they are.
+        """
         job, signal, slot, tail = ping
         options = job.options
         for position, url in enumerate(options.ping):
-            self.send(Notice(NoticeKind.PING, None, tail, url, position, signal, slot), job)
+            notice = Notice(
+                NoticeKind.PING, output=tail, url=url, position=position, signal=signal, slot=slot
+            )
+            self.send(notice, job)
         if signal == "start":
             exact_urls = options.ping_start
         elif signal == "0":  # the exit status
@@ -80,15 +87,18 @@ class Notifier:
             self._outbox.warn(f"{kind} {job.name} unsent", text)
             return
         tries = _MAIL_TRIES if kind is NoticeKind.MAIL else _OTHER_TRIES
-        # The URLs for a start, a success and a failure share a queue, which keeps their order.
-        target = job.name, bool(notice.signal), notice.position
-        self._outbox.send(Message(kind, job.name, target, delivery, tries, source=(notice, job)))
+        # Each `ping` URL has its own queue. The nth URLs of `ping-start`, `ping-success` and
+        # `ping-failure` share one, so that a run's end does not overtake its start.
+        is_for_ping_option = bool(notice.signal)
+        queue_key = job.name, is_for_ping_option, notice.position
+        self._outbox.send(Message(kind, job.name, queue_key, delivery, tries, source=(notice, job)))
 
     def undelivered(self) -> list[tuple[Notice, Job]]:
         """Return what still waits, in the form in which a restart can `send` it again."""
         return [message.source for message in self._outbox.waiting() if message.source]
 
     def _compose(self, notice: Notice, job: Job) -> Delivery:
+        """Return the delivery for a notice: a mail, a Sentry event, or one of two kinds of ping."""
         environments = self._environments
         run = notice.run
         if run and notice.kind is NoticeKind.MAIL:
@@ -98,7 +108,7 @@ class Notifier:
         if run:  # the only other notice about a run is for Sentry
             sentry = dict(self._settings.sentry or {})
             return messages.sentry(environments, job, sentry, describe_failure(run))
-        if notice.slot:
+        if notice.slot:  # only a ping with a signal has one
             return messages.ping(
                 environments, job, notice.url, notice.signal, notice.slot, notice.output
             )

@@ -43,7 +43,7 @@ class _Pool:
                 del self.queues[target]
 
     def drop_excess(self) -> list[Message]:
-        """Remove and return the oldest messages of the longest queues, while too many wait."""
+        """Remove and return the oldest messages of the fullest queues, until the limits are met."""
         count = sum(len(queue) for queue in self.queues.values())
         size = sum(queue.size for queue in self.queues.values())
         is_too_big = size > _MAX_WAITING_BYTES
@@ -63,14 +63,19 @@ class _Pool:
         return dropped
 
     def due_batches(self, now: float) -> list[list[Queue]]:
-        """Group the queues that are due by the process that will serve them, first tries first."""
+        """Return the queues that are due, in batches that can each share one process.
+
+        Requests with the same route share one, up to a limit, and any other message is alone.
+        Queues with fewer failed tries come first.
+        """
         due = [queue for queue in self.queues.values() if queue.is_due(now)]
         due.sort(key=lambda queue: (queue.tries, queue.retry_at))
         batches: list[list[Queue]] = []
         last_by_route: dict[Hashable, list[Queue]] = {}
         for queue in due:
             delivery = queue.peek().delivery
-            batch = last_by_route.get(delivery.route) if delivery.request else None
+            can_share = bool(delivery.request)
+            batch = last_by_route.get(delivery.route) if can_share else None
             if batch is None or len(batch) == _MAX_REQUESTS_PER_PROCESS:
                 batch = last_by_route[delivery.route] = []
                 batches.append(batch)
@@ -80,8 +85,9 @@ class _Pool:
     def earliest_start(self, route: Hashable) -> float:
         """Return when another process may start for requests with this route.
 
-        Each one that is running adds to the wait. Requests to dead servers therefore gather in
-        a few processes, where they would otherwise trickle in and fill the pool.
+        The wait counts from the latest start, and is `_BATCHING_SECONDS` for each one that is
+        running. Requests to dead servers therefore gather in a few processes, where they would
+        otherwise trickle in and fill the pool.
         """
         starts = [sender.started_at for sender in self.senders if sender.route == route]
         return starts[-1] + _BATCHING_SECONDS * len(starts) if starts else 0.0
@@ -91,15 +97,19 @@ class Outbox(Part):
     """Owns every message that waits or is under way, and logs those that fail."""
 
     def __init__(self, helpers: Helpers, capacity: int, warn: Callable[[str, str], None]) -> None:
-        """`warn` takes a key and a text, and logs each key at most once a minute."""
+        """Start with nothing to send.
+
+        `capacity` is how many child processes the limit on descriptors allows in all. `warn` takes
+        a key and a text, and logs each key at most once a minute.
+        """
         self.warn = warn
         self._helpers = helpers
-        # Under a low limit on descriptors, most are left for jobs.
-        self._max_processes = max(4, min(_MAX_PROCESSES, capacity // 8))
+        share = max(4, capacity // 8)  # for each pool, so that most are left for jobs
+        self._max_processes = min(share, _MAX_PROCESSES)
         # By the kind of message, and by whether it is a request or needs a process of its own.
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
         self._wake_at = NEVER  # when there is work other than a retry; 0 means at once
-        self._retry_at = NEVER
+        self._retry_at = NEVER  # when to look for retries that are due
         self._is_quiescing = False  # a restart is near, so no process may start
 
     def send(self, message: Message) -> None:
@@ -112,9 +122,11 @@ class Outbox(Part):
         return min(self._wake_at, self._retry_at)
 
     def is_sending(self) -> bool:
+        """Return whether a try is under way or about to start. A retry that waits is neither."""
         return self._wake_at != NEVER or not self.is_settled()
 
     def quiesce(self, is_on: bool) -> None:
+        """Start no process while `is_on`, since a restart is near."""
         self._is_quiescing = is_on
         self._wake_at = 0
 
@@ -149,7 +161,8 @@ class Outbox(Part):
             self._start_senders(pool, now.monotonic)
         queues = (queue for pool in self._pools.values() for queue in pool.queues.values())
         soonest = min((each.retry_at for each in queues if len(each)), default=NEVER)
-        # A queue that is already due waits for a free process, and must not make the loop spin.
+        # A queue may be due already, yet have to wait for a free process. So look no sooner than
+        # the next whole second, or the loop would spin.
         next_second = now.monotonic // 1 + 1
         self._retry_at = max(soonest, next_second)
 
@@ -168,7 +181,7 @@ class Outbox(Part):
             pool.senders.append(Sender(self._helpers, deliveries, on_result, now))
 
     def _record_result(self, queues: list[Queue], index: int, result: Result) -> None:
-        """Tell one queue and its message how a try ended, and log a failure."""
+        """Tell `queues[index]` and its message how a try ended, and log a failure."""
         self._wake_at = 0
         queue = queues[index]
         message = queue.under_way
@@ -182,7 +195,7 @@ class Outbox(Part):
         job = message.job
         max_tries = message.max_tries
         allows_retries = max_tries > 1
-        if allows_retries and not result.was_tried:
+        if allows_retries and not result.was_tried:  # the fault was here, and not the target's
             max_tries = max(max_tries, _TRIES_WITHOUT_PROGRAM)
         will_retry = queue.record_failure(time.monotonic(), max_tries)
         if will_retry:

@@ -70,12 +70,15 @@ def send(ping: Mapping[str, str]) -> str | None:
 
 
 def _build_request(ping: Mapping[str, str]) -> tuple[str, str, bytes | None]:
-    """Return the method, URL and body: a POST to URL/SIGNAL, or with no signal a GET of the URL."""
+    """Return the method, URL and body: a POST to URL/SIGNAL, or with no signal a GET of the URL.
+
+    The signal is "start", or the run's exit status.
+    """
     if "signal" not in ping:
         return "GET", ping["target"], None
     url = urlsplit(ping["target"])
     path = f"{url.path.rstrip('/')}/{ping['signal']}"
-    # The monitor pairs a slot's start with its end by this run id.
+    # The monitor pairs a start with its end by this run id. Both have the same text in "slot".
     rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(ping["slot"]))
     query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
     return "POST", url._replace(path=path, query=query).geturl(), ping["body"].encode()

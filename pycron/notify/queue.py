@@ -1,4 +1,7 @@
-"""The messages that wait for one target, and the rule for which is tried next, and when."""
+"""The messages that wait for one target, and the rule for which is tried next, and when.
+
+A target is a place that messages go to: a URL, a mailer, or a hook, which is a user's command.
+"""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -17,7 +20,7 @@ class Delivery(NamedTuple):
     """How a message is sent: by a hook or a mailer, or as a request to pycron's own program."""
 
     describe_process: Callable[[], Process]  # called anew for each try
-    size: int
+    size: int  # about how many bytes it holds while it waits
     request: bytes = b""  # a line of JSON, or nothing for a hook or a mailer
     route: Hashable = None  # the user and proxy; requests with the same route can share a process
 
@@ -43,14 +46,15 @@ class Queue:
     The oldest is retried while the others wait, so that a recovery does not overtake its failure.
     But a target may refuse one message for good, and that must not silence it for days. So once
     the oldest has failed three times, each failure of it lets one other message try to overtake:
-    a new one, or else the next in rotation. A new message does not wait for the oldest's retry.
+    a new one, or else the next in rotation. A new message does not wait for the oldest's retry:
+    the oldest is tried early, and if that fails, the new one follows.
     """
 
     def __init__(self) -> None:
         self._waiting: deque[Message] = deque()  # oldest first
         self.under_way: Message | None = None  # it is out of `_waiting` while it is tried
         self.size = 0  # in bytes, of those that wait
-        self._untried = 0  # how many of the newest have yet to get a try
+        self._untried = 0  # how many at the end of `_waiting` count as new: each is due a try
         self._next_index = 0  # of the message that goes next, or that is under way; 0 is the oldest
         self._rotation_index = 0  # of the last message that was picked by rotation
         self.tries = 0  # this and the next two are about the oldest message
@@ -90,11 +94,14 @@ class Queue:
         return self.under_way
 
     def record_success(self) -> None:
-        """Note that the message under way was delivered."""
+        """Note that the message under way was delivered.
+
+        If it overtook the oldest, the target works and the fault is with the oldest. That gets
+        only a few more tries, and all the other messages count as new again.
+        """
         self.under_way = None
         has_overtaken = self._next_index > 0
         if has_overtaken:
-            # The target works, so the fault is with the oldest, and all the others may try again.
             if self._reduced_max_tries is None:
                 self._reduced_max_tries = self.tries + _TRIES_AFTER_BEING_OVERTAKEN
             self._untried = max(0, len(self._waiting) - 1)
@@ -103,7 +110,11 @@ class Queue:
             self._reset_for_new_oldest()
 
     def record_failure(self, now: float, max_tries: int) -> bool:
-        """Put the message back and return True, unless it has had its last try."""
+        """Put the message under way back and return True, unless it has had its last try.
+
+        Only the oldest uses up tries, and waits twice as long after each. An overtaker that fails
+        just returns to its place.
+        """
         message = self.under_way
         assert message
         self.under_way = None
@@ -127,7 +138,7 @@ class Queue:
         """Remove and return the oldest waiting message, to make room."""
         message = self._remove(0)
         self._untried = min(self._untried, len(self._waiting))
-        self._next_index = max(0, self._next_index - 1)
+        self._next_index = max(0, self._next_index - 1)  # the rest have moved up by one
         if not self.under_way:
             self._reset_for_new_oldest()
         return message
@@ -139,7 +150,10 @@ class Queue:
         return message
 
     def _pick_overtaker(self, *, may_rotate: bool) -> int:
-        """Return the index of the message that may now try to overtake the oldest, or else 0."""
+        """Return the index of the message that may now try to overtake the oldest, or else 0.
+
+        That is the first of the new messages. With none, and `may_rotate`, the others take turns.
+        """
         others = len(self._waiting) - 1
         if self.tries < _TRIES_BEFORE_OVERTAKING or not others:
             return 0
@@ -147,7 +161,7 @@ class Queue:
             return len(self._waiting) - self._untried
         if not may_rotate:
             return 0
-        self._rotation_index = self._rotation_index % others + 1
+        self._rotation_index = self._rotation_index % others + 1  # 1 to `others`, then 1 again
         return self._rotation_index
 
     def _reset_for_new_oldest(self) -> None:

@@ -22,7 +22,7 @@ def install_check() -> None:
     requests.Session.rebuild_method = _checked_rebuild_method  # type: ignore[method-assign,assignment]
 
 
-def refusal() -> str | None:
+def why_refused() -> str | None:
     """Return why this thread's request was given up, if that was for a redirect."""
     status = getattr(_by_thread, "status", None)
     if not status:

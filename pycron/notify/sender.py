@@ -84,7 +84,7 @@ class Sender:
             self._report_unanswered(
                 Result(ending.failure or "there was no answer", was_tried=False)
             )
-        else:
+        else:  # a hook or a mailer has ended, or targets took too long to answer
             self._report_unanswered(Result(ending.failure))
 
     def _report_unanswered(self, result: Result) -> None:

@@ -72,7 +72,8 @@ def _send_alert(request: Request) -> str | None:
 
     from pycron.notify import redirects
 
-    # With a deadline, Apprise 2 sends from a small pool of threads, which dead servers would fill.
+    # Make Apprise send on this thread. Given a timeout, Apprise 2 would use a small pool of
+    # threads, which dead servers would fill.
     on_this_thread: dict[str, Any] = {"async_mode": False}
     if hasattr(apprise.AppriseAsset, "_service_timeout"):
         on_this_thread["service_timeout"] = 0
@@ -80,7 +81,7 @@ def _send_alert(request: Request) -> str | None:
     sender = apprise.Apprise(asset=apprise.AppriseAsset(**on_this_thread))
     if not sender.add(request["target"]):
         return "Apprise cannot use the URL; a webhook is json://HOST, or jsons://HOST for HTTPS"
-    # What the user has set in the URL is left as it is.
+    # Two of Apprise's settings get other defaults, unless the user has set them in the URL.
     lowercase_url = request["target"].lower()
     if "parse=" not in lowercase_url:
         for service in sender:
@@ -100,10 +101,10 @@ def _send_alert(request: Request) -> str | None:
     text = apprise.NotifyFormat.TEXT  # so that output is escaped for services that take HTML
     if sender.notify(message, alert["title"], kind, body_format=text):
         return None
-    status = re.search(r"error=(\d{3})\b", _apprise_log.text)
+    status = re.search(r"error=(\d{3})\b", _apprise_log.text)  # how Apprise logs an HTTP status
     if status:
         return f"the service answered {status[1]}"
-    return redirects.refusal() or _UNREACHABLE
+    return redirects.why_refused() or _UNREACHABLE
 
 
 def _send_ping(request: Request) -> str | None:
@@ -132,7 +133,8 @@ def _send_to_sentry(request: Request) -> str | None:
         send_client_reports=False,
     )
     client.capture_event(request["event"])
-    # A flush that timed out would look like a success, so the scheduler's timeout must come first.
+    # This waits until the event is sent. If it gave up, that would look like a success, so it
+    # waits longer than the scheduler lets this process live.
     client.close(timeout=3600)
     if not drop_reasons:
         return None

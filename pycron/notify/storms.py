@@ -1,4 +1,7 @@
-"""Limiting a storm of alerts, so that a URL gets the first at once and then one batch a minute."""
+"""Limiting a storm of alerts, so that a URL gets the first at once and then one batch a minute.
+
+A target is a place that alerts go to. A recovery is the alert that says that a problem is over.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -18,7 +21,7 @@ class PendingAlert(NamedTuple):
     job: Job  # whose target it is
     channel: int  # which of that job's targets
     body: Body
-    on_try: Callable[[bool], None] = lambda is_delivered: None
+    on_try: Callable[[bool], None] = lambda is_delivered: None  # called after each try
 
 
 class _Storm(NamedTuple):
@@ -53,13 +56,16 @@ class Storms:
             self.next_release_at = min(self.next_release_at, now + _INTERVAL)
             self._send(target, [alert])
         elif storm.is_lone_recovery(alert):
-            self._storms[target] = storm._replace(first=None)
+            self._storms[target] = storm._replace(first=None)  # only one may skip the wait
             self._send(target, [alert])
         else:
             storm.held.append(alert)
 
     def release(self, now: float, *, everything: bool = False) -> None:
-        """Send what was held for each target whose minute is over, and begin its next minute."""
+        """Send what was held for each target whose minute is over, and begin its next minute.
+
+        If nothing was held, that target's storm has ended. `everything` does not wait for a minute.
+        """
         for target, storm in list(self._storms.items()):
             if everything or now >= storm.until:
                 del self._storms[target]

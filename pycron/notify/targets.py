@@ -1,4 +1,8 @@
-"""Checking the URLs of alerts and pings when a file is loaded."""
+"""Checking the URLs of alerts and pings when a file is loaded.
+
+Apprise is the library that sends alerts, and is installed with pycron's `notify` extra. A slug is a
+job's name in the simplified form that replaces `{job}` in a ping's URL.
+"""
 
 import json
 import re
@@ -40,18 +44,18 @@ class UrlChecker:
 
         `is_named` says that the user chose the job's name.
         """
-        for key, field, *_ in URL_OPTIONS:
-            for as_written in getattr(job.options, field):
+        for option in URL_OPTIONS:
+            for as_written in getattr(job.options, option.field):
                 if self._elsewhere and _depends_on_machine(as_written, job):
                     continue
-                self._check(key, as_written, job, report, is_named)
+                self._check(option.key, as_written, job, report, is_named)
 
     def forget_jobs(self) -> None:
         """Forget the jobs checked so far, so that later ones are not said to clash with them."""
         self._slug_owners.clear()
 
     def close(self) -> None:
-        """End the child. The next check starts another, if it needs one."""
+        """End a round of checks: forget its jobs, and end the child. It can be used again."""
         self.forget_jobs()
         if len(self._is_usable_by_url) > _MAX_CACHED_URLS:
             self._is_usable_by_url.clear()
@@ -97,7 +101,11 @@ class UrlChecker:
             report.warn(message, "rename one, or its pings will hide the other's silence")
 
     def _apprise_accepts(self, url: str, report: Report) -> bool:
-        """Return whether Apprise can use the URL. If Apprise has gone away, assume so and warn."""
+        """Return whether Apprise can use the URL.
+
+        If Apprise cannot be asked, raise an error. But if it was there when this scheduler
+        started, an upgrade may be under way, so only warn and accept the URL.
+        """
         if url in self._is_usable_by_url:
             return self._is_usable_by_url[url]
         is_usable = self._ask_child(url)
@@ -126,7 +134,7 @@ class UrlChecker:
                 waiting.register(self._child.stdout, selectors.EVENT_READ)
                 if not waiting.select(_CHECK_TIMEOUT):
                     self._child.kill()  # or every later reload would wait behind it
-            answer = self._child.stdout.read(1)
+            answer = self._child.stdout.read(1)  # y or n, or nothing if the child has ended
         except OSError:
             return None
         return answer == b"y" if answer else None

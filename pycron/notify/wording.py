@@ -1,7 +1,8 @@
 """What an alert says: to a person in its title and message, and to a hook in its other keys.
 
 A concern is a lasting problem that an alert raises, reminds of or declares over. It is flapping if
-it keeps clearing and coming back.
+it keeps clearing and coming back. A machine in a fleet is silent if it has stopped reporting. A run
+is suspect if it succeeded, but seems not to have worked.
 """
 
 import shlex
@@ -42,7 +43,10 @@ _MAX_COMMAND_IN_MESSAGE = 200
 
 
 def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
-    """Return the alert as a hook gets it. URLs and mail get only its title and its message."""
+    """Return the alert as a hook gets it. URLs and mail get only its title and its message.
+
+    `node` is this scheduler's name. It is used unless the alert is about another machine.
+    """
     run = alert.entry.run if alert.entry else None
     name = alert.job.name if alert.job else None
     machine = _silent_machine(alert)
@@ -76,7 +80,7 @@ def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
 
 
 def _silent_machine(alert: Alert) -> str | None:
-    """Return the name of the machine in the fleet that the alert is about, if it is."""
+    """Return the name of the silent machine that the alert is about, or None for other alerts."""
     concern = alert.concern
     return concern.subject if concern and concern.kind is Trouble.SILENT else None
 
@@ -128,7 +132,8 @@ def _severity(body: Body) -> int:
 
 def _summary_entry(body: Body) -> str:
     """Return the alert's title and reason, and below them the last line of its output."""
-    reason = (body.get("concern") or body)["reason"]
+    concern = body.get("concern")
+    reason = concern["reason"] if concern else body["reason"]
     title = body["title"].removesuffix(f" on {body['node']}")
     headline = one_line(f"{title}: {reason}" if reason else title)[:300]
     output = body["output"].strip()
@@ -146,6 +151,7 @@ def _message(
     lines.append(f"Node: {node}")
     if run:
         lines += _run_lines(alert, run, zone)
+    # In a first alert about a run, the run's own time already says when the problem began.
     if alert.concern and (alert.concern.reminders or not run):
         lines.append(f"Since: {zone.iso(alert.concern.since)}")
     lines += _advice_lines(alert, run)
@@ -169,7 +175,8 @@ def _headline(alert: Alert) -> str:
     if alert.entry and alert.event is AlertEvent.FAILURE and not is_reminder:
         return FAILURE_VERBS.get(alert.entry.run.state, "failed")
     if alert.event is AlertEvent.MISSED:
-        return f"missed {plural(alert.entry.size if alert.entry else 1, 'run')}"
+        count = alert.entry.size if alert.entry else 1  # one entry may stand for many
+        return f"missed {plural(count, 'run')}"
     return _HEADLINES[alert.event].format(still)
 
 
@@ -217,7 +224,8 @@ def _advice_lines(alert: Alert, run: Run | None) -> Iterator[str]:
         end_of_flags = "-- " if alert.job.name.startswith("-") else ""
         yield f"Next: pycron why {end_of_flags}{shlex.quote(alert.job.name)}"
     elif event is AlertEvent.FAILURE and run.state not in FAILURES:
-        # A slot's first attempts have ids that count up from its own, one for each shard.
+        # The last retry did not fail itself: it was skipped, say. So point to the first attempt,
+        # whose id is `run.slot`. If the work is split into shards, their ids count up from there.
         first_attempt = run.slot + (run.shard or 0)
         yield f"That was a retry. What failed: pycron logs --run {first_attempt}"
     else:

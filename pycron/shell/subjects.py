@@ -15,32 +15,36 @@ _FOLDER = r"(?:/usr(?:/local)?)?/s?bin/"
 _FLAGS = rf"(?:\s+(?:-{_WORD}|[\d.]+[smhd]?(?=\s)))*+"  # with their values, if those are numbers
 _PREPARATION = r"cd|test|\[\[?|sleep|source|\.|export|set|umask|ulimit|mkdir|command\s+-v"
 _WRAPPERS = "exec|env|nice|ionice|nohup|chronic|setsid|time|timeout|run-one"
+# One of the things that may come before the program that does the work.
 _PREAMBLE = "|".join(
     [
-        r"[({\s]+|(?:if|then|!)\s",
-        rf"\w+=(?:{_WORD})?[\s;&]+",
+        r"[({\s]+|(?:if|then|!)\s",  # an opening bracket or keyword
+        rf"\w+=(?:{_WORD})?[\s;&]+",  # a variable's assignment
+        # A whole command that only prepares, such as `cd /app &&`.
         rf"(?:{_PREPARATION})(?=\s)(?:\s*(?:{_REDIRECT}|{_WORD}))*+\s*[;&|]+",
         rf"(?:{_FOLDER})?(?:{_WRAPPERS}){_FLAGS}\s",
         rf"(?:{_FOLDER})?sudo(?:\s+-[ug]\s+{_WORD}|\s+-{_WORD})*+\s",
-        rf"""(?:{_FOLDER})?flock{_FLAGS}\s+{_WORD}\s+(?:-c\s+['"]?)?""",
-        rf"""(?:{_FOLDER})?(?:ba)?sh(?:\s+-l)?\s+-\w*c\s+['"]?""",
+        rf"""(?:{_FOLDER})?flock{_FLAGS}\s+{_WORD}\s+(?:-c\s+['"]?)?""",  # with its lock file
+        rf"""(?:{_FOLDER})?(?:ba)?sh(?:\s+-l)?\s+-\w*c\s+['"]?""",  # `sh -c`, up to its quote
         r"(?:bundle\s+exec|(?:poetry|pipenv|uv)\s+run)\s+(?!-)",
     ]
 )
-_NO_ARGUMENT = rf"\s*{_REDIRECT}|\s+-(?:{_WORD})?"
-_ARGUMENT = rf"\s*(?!#){_WORD}"
+_FLAG_OR_REDIRECT = rf"\s*{_REDIRECT}|\s+-(?:{_WORD})?"
+_ARGUMENT = rf"\s*(?!#){_WORD}"  # but not a comment
 _PLAIN_VALUE = r"\s+(?:[\w:=,-]++|/dev/null)(?=\s)"  # unlike a script, a path or a URL
-_FIRST_ARGUMENTS = rf"(?:(?:{_NO_ARGUMENT})++{_PLAIN_VALUE})*+(?:{_NO_ARGUMENT})*+(?:{_ARGUMENT})?"
+_FLAGS_AND_VALUE = rf"(?:{_FLAG_OR_REDIRECT})++{_PLAIN_VALUE}"
+_FIRST_ARGUMENTS = rf"(?:{_FLAGS_AND_VALUE})*+(?:{_FLAG_OR_REDIRECT})*+(?:{_ARGUMENT})?"
 _SUBJECT = rf"(?:{_PREAMBLE})*+(?:{_FOLDER})?({_WORD})({_FIRST_ARGUMENTS})"
-_ONLY_ARGUMENTS = rf"{_NO_ARGUMENT}|\s*({_WORD})"
-_compiled = cache(re.compile)  # at first use, which named jobs never make
+_ONLY_ARGUMENTS = rf"{_FLAG_OR_REDIRECT}|\s*({_WORD})"
+_compiled = cache(re.compile)  # compiles at first use, since only unnamed jobs need these
 
 
 def subject_of(command: str) -> tuple[str, str] | None:
     """Return the program and its first argument that is not a flag, which may be empty.
 
-    A plain word after a flag may be that flag's value, so the next word then counts too.
-    Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin.
+    Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin. A plain
+    word after a flag may be only that flag's value, so the next argument is then added to it:
+    `mysqldump -u root shop orders` gives ("mysqldump", "root shop").
     """
     found = _compiled(_SUBJECT).match(command)
     if not found:

@@ -29,7 +29,7 @@ from pycron.model.job import Job
 from pycron.model.left_out import why_left_out
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker
-from pycron.schedule.calendar import END, AllowedSlots
+from pycron.schedule.calendar import END, AllowedSlots, LeftOut
 from pycron.schedule.describe import describe
 from pycron.schedule.triggers import After, Schedule
 from pycron.schedule.zones import Zone, default_zone, parse_moment
@@ -111,7 +111,7 @@ def _check_files(
     report = _Report(jobs=[], problems=[], skipped=skipped)
     with closing(UrlChecker(running=False, elsewhere=elsewhere)) as urls:
         for group in groups:
-            urls.forget_jobs()
+            urls.forget_jobs()  # with --each, one file's jobs cannot clash with another's
             loader = Loader(group, check_alerts=urls, elsewhere=elsewhere)
             if compare:
                 loaded = compare_files(loader, get_dialect(compare), after)
@@ -164,33 +164,49 @@ def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
 
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
-    """Return the schedule in words, and its next three times."""
+    """Return the schedule in words, and its next three times. Many jobs share these.
+
+    `after_on` is the job's option of that name, which is part of a follower's description.
+    """
     without_calendar = schedule.schedule if isinstance(schedule, AllowedSlots) else schedule
     times = islice(schedule.times_after(after), 3)
     return describe(without_calendar, zone, after_on), list(map(zone.iso, times))
 
 
 def _left_out(job: Job, after: int) -> list[dict[str, str]]:
-    """Return the next few periods in which the job's calendar leaves a slot out, for JSON."""
+    """Return the next few periods in which the job's calendar leaves a slot out, for JSON.
+
+    A period runs from the first such slot to the last. For a job with no slots by the clock, such
+    as a follower, it is the calendar's whole interval.
+    """
     schedule = job.schedule
     zone = job.zone
     found = []
     for interval in job.calendar.within(after + 1, END):
-        start = max(after, interval.first - 1)
-        first = schedule.next_after(start) or start + 1
-        # A follower's slots are not known here, but it does not skip the day of one that moves.
-        is_moved = isinstance(schedule, After) and any(
-            move.slot in (interval.first - 1, interval.last + 1) for move in job.calendar.moves
-        )
-        if first <= interval.last and not is_moved:
+        just_before = max(after, interval.first - 1)
+        first = schedule.next_after(just_before) or just_before + 1
+        has_slot = first <= interval.last
+        if has_slot and not _follower_is_moved(job, interval):
             period = {"from": zone.iso(first), "reason": str(why_left_out(interval))}
             if interval.last < END:  # otherwise it goes on for ever
-                last = schedule.latest(start, interval.last) or interval.last
+                last = schedule.latest(just_before, interval.last) or interval.last
                 period["until"] = zone.iso(last)
             found.append(period)
         if len(found) == _MOST_LEFT_OUT:
             break
     return found
+
+
+def _follower_is_moved(job: Job, interval: LeftOut) -> bool:
+    """Return whether the job is a follower whose slot in this interval is moved, not skipped.
+
+    A follower's slots are not known here. But a calendar cuts a moved slot's second out of its
+    interval, so what is left of that interval lies right next to the slot.
+    """
+    if not isinstance(job.schedule, After):
+        return False
+    neighbours = (interval.first - 1, interval.last + 1)
+    return any(move.slot in neighbours for move in job.calendar.moves)
 
 
 def _left_out_lines(job: Job, after: int, loss: Loss) -> Iterator[str]:
@@ -216,7 +232,7 @@ def _date_of(iso_time: str) -> str:
 
 
 def _moved(job: Job, after: int) -> list[dict[str, str]]:
-    """Return the next few slots that run at another time."""
+    """Return the next few slots that run at another time, unless that time is left out too."""
     calendar = job.calendar
     coming = (move for move in calendar.moves if move.at > after and not calendar.at(move.slot))
     iso = job.zone.iso
@@ -224,7 +240,8 @@ def _moved(job: Job, after: int) -> list[dict[str, str]]:
 
 
 def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
-    description, times = _timing(*job.as_if_started(after), job.zone, job.options.after_on)
+    schedule, first_after = job.as_if_started(after)  # this allows for any initial delay
+    description, times = _timing(schedule, first_after, job.zone, job.options.after_on)
     report: dict[str, Any] = {
         "name": job.name,
         "file": valid(job.origin.path),

@@ -183,8 +183,8 @@ def ack(
     A concern is an open problem that `pycron status` shows. Once acknowledged it stays listed until
     it clears, but it sends no reminder and does not make `status` exit 1.
 
-    With --let-go, the job no longer owes the runs that failed or were missed. A backfill can still
-    run them.
+    With --let-go, pycron stops counting the runs that failed or were missed as work still to do.
+    `pycron backfill` can still run them.
 
     With --normal, whatever made a successful run suspect (a line of output, its duration or its
     output's size) is accepted from now on.
@@ -199,6 +199,7 @@ def ack(
     """
     if bool(job) == scheduler:
         raise UsageError("name one job, or pass --scheduler")
+    # At most one of these may be given, and only --for also applies to the scheduler.
     modes = {"--let-go": let_go, "--normal": normal, "--forget": forget, "--for": length}
     for one, other in combinations(modes, 2):
         flags.not_both(one, modes[one], other, modes[other])
@@ -208,9 +209,9 @@ def ack(
     with Connection(state_dir, redis, cluster) as connection:
         name = name_for_order(connection, job) if job else None
         if name and normal:
-            _report_lesson(connection.ask(Teach(name)), as_json)
+            _report_normal(connection.ask(Teach(name)), as_json)
         elif name and forget:
-            _report_lesson(connection.ask(Forget(name)), as_json)
+            _report_normal(connection.ask(Forget(name)), as_json)
         elif name and let_go:
             reply = connection.ask(LetGo(name))
             _report(reply, f"Gave up {plural(reply.slots, 'owed slot')} of {reply.job}", as_json)
@@ -228,9 +229,9 @@ def _quiet_concerns(
     _report(reply, f"Quieted {what} {ending}", as_json)
 
 
-def _report_lesson(reply: Taught, as_json: bool) -> None:
+def _report_normal(reply: Taught, as_json: bool) -> None:
     """Print what now counts as normal for a job, after --normal or --forget."""
-    items = reply.lesson.in_words
+    items = reply.lesson.in_words  # there are none after --forget
     text = f"Now normal for {reply.job}:" if items else f"Forgot what {reply.job} was taught"
     _report(reply, text, as_json)
     if not as_json:

@@ -38,7 +38,7 @@ def doctor(
 ) -> None:
     """Find what would keep the jobs from working here.
 
-    It runs none of them, though it imports the module of each `call` job.
+    It runs none of them. If a job calls a Python function, that function's module is imported.
 
     \b
     Examples:

@@ -64,11 +64,12 @@ def _running_settings(path: str, state_dir: str | None) -> Settings | None:
     """Return the settings that the running scheduler reads with, if it reads this file."""
     with contextlib.suppress(PycronError), Connection(state_dir) as connection:
         info = connection.scheduler
+        # The scheduler may have been given the file itself, or the folder that holds it.
         file_and_folder = {os.path.realpath(each) for each in (path, os.path.dirname(path) or ".")}
         reads_this_file = not file_and_folder.isdisjoint(map(os.path.realpath, info.files))
         if connection.is_live() and reads_this_file:
             files = [each for each in info.files if os.path.isfile(each) or os.path.isdir(each)]
-            return Settings(files, tz=info.timezone, **info.reading)
+            return Settings(files, tz=info.timezone, **info.reading)  # its dialect and the like
     return None
 
 
@@ -80,6 +81,7 @@ class _Parser:
         now = int(time.time())
         loaded, self._texts = loader.read(now)
         self._context = loader.context._replace(now=now)
+        # Use the loader's own key for this file, if it has one, so that a draft replaces its text.
         real_path = os.path.realpath(path)
         same_file = (each for each in self._texts if os.path.realpath(each.path) == real_path)
         self._source = next(same_file, Source(path, settings.system))

@@ -39,7 +39,7 @@ def events(
 ) -> None:
     """Show starts, stops, reloads, commands and problems.
 
-    The newest is last.
+    These are the scheduler's own events, newest last. For runs, use `pycron logs`.
 
     \b
     Examples:
@@ -55,7 +55,7 @@ def events(
         pruned_kinds = pruned_event_kinds(connection, period) if is_filtered else None
         if pruned_kinds:
             render.warn(f"older events of kind {listing(pruned_kinds)} may have been pruned")
-        limit = 50 if count is None and not since else count
+        limit = 50 if count is None and not since else count  # --since alone sets no limit
         has_printed = False
         for event in read_events(connection, name, period, limit, follow=follow):
             print(json.dumps(event.to_json()) if as_json else _line(event), flush=follow)
@@ -66,7 +66,7 @@ def events(
 
 def _line(event: Event) -> str:
     """Format an event as one line: its time, its job if it has one, and its text."""
-    note = event.note
+    note = event.note  # the event as the journal stores it
     when = render.paint(event.zone.readable(note.at), "dim")
     job = render.paint(one_line(note.job), "bold") if note.job else ""
     if event.command:

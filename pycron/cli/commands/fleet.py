@@ -37,6 +37,8 @@ def fleet(
 ) -> None:
     """List a fleet's machines, or one job on all of them.
 
+    A fleet is the machines that report to one Redis, with `pycron run --fleet`.
+
     It exits 1 if a machine has stopped reporting, or has an open problem. If you name a job, only
     that job's machines and problems count.
 
@@ -117,7 +119,10 @@ def _print_table(
     rows: Sequence[Sequence[Cell | str]],
     concerns: Sequence[Sequence["ConcernLine"]],
 ) -> None:
-    """Print a row for each machine, with its concerns below it."""
+    """Print a row for each machine, with its concerns below it.
+
+    Each row starts with the machine's name and state. `columns` describes only the rest.
+    """
     titles, *lines = render.table([Column("MACHINE", 24), Column("STATE"), *columns], rows)
     print(titles)
     for line, own in zip(lines, concerns, strict=True):

@@ -89,7 +89,7 @@ def logs(
             since=period.since,
             until=period.until if until else None,
             pattern=pattern,
-            limit=20 if count is None and not since else count,
+            limit=20 if count is None and not since else count,  # --since alone sets no limit
         )
         printer = Printer(
             zone,

@@ -69,7 +69,7 @@ def ls(
     if watch:
         flags.not_both("--watch", watch, "--json", as_json)
         flags.not_both("--watch", watch, "--names", names)
-        _watch(connection, listings, file)
+        _watch(connection, listings, file)  # it never returns
     with connection:
         if names:
             _print_names(connection, listings)
@@ -109,7 +109,8 @@ def _watch(connection: Connection, listings: list[Listing] | None, file: str | N
                 live.update(Text.from_ansi(screen, no_wrap=True), refresh=True)
             else:
                 print(screen, end="\n\n", flush=True)
-            time.sleep(1.2 - time.time() % 1)
+            until_next_second = 1 - time.time() % 1
+            time.sleep(until_next_second + 0.2)  # jobs start on the second, so let them show
 
 
 def _views(connection: Connection, listings: list[Listing] | None, rows: int = -1) -> list[JobView]:
@@ -145,7 +146,7 @@ def _caption(view: JobView, is_wide: bool) -> Caption:
 def _row(view: JobView) -> list[Cell | str]:
     """Return a job's cells, in the order of `_COLUMNS`."""
     last = view.last
-    letters = view.letters[-_RECENT_SHOWN:]
+    letters = view.letters[-_RECENT_SHOWN:]  # one for each recent result, as the help lists them
     painted = None
     if render.has_colour():
         styles = (render.STATE_STYLES[state] for state in view.recent[-_RECENT_SHOWN:])

@@ -56,15 +56,16 @@ def notify_test(
       pycron notify-test json://127.0.0.1:8000/hook
       pycron notify-test backup --file crontab.txt
     """
-    if target and ("://" in target or target.startswith(("env:", "file:"))):
+    job_name = target
+    if target and ("://" in target or target.startswith(("env:", "file:"))):  # it is a URL
         notify = [target]
-        target = None
+        job_name = None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
-    has_only_addresses = defaults and not target and not file
+    has_only_addresses = defaults and not job_name and not file
     if has_only_addresses:  # an alert needs a job, so make one up
         jobs = [task_job("notify-test", None, read_options(defaults))]
     else:
-        jobs = _jobs(target, file, state_dir, system=system, dialect=dialect, defaults=defaults)
+        jobs = _jobs(job_name, file, state_dir, system=system, dialect=dialect, defaults=defaults)
     # By address, so that one which several jobs share is tested once.
     channels = {
         _address(job, channel): (job, channel)
@@ -104,7 +105,7 @@ def _jobs(
         with Connection(state_dir) as connection:
             scheduler = connection.scheduler
         paths = list(scheduler.files)
-        settings.update(scheduler.reading)
+        settings.update(scheduler.reading)  # read them as it does, in its dialect and so on
     paths = [path for path in paths if path != "-"]  # the scheduler's stdin cannot be read again
     jobs = flags.load_or_exit(paths, time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())
@@ -115,7 +116,7 @@ def _send(job: Job, channel: int) -> str | None:
     if messages.is_url(channel):
         require_extra("notify", "the notify option", "apprise")
     run = Run(id=0, slot=0, job=job.name, scheduled_at=time.time(), state=SUCCEEDED)
-    alert = Alert(event=None, entry=Entry(run), job=job)
+    alert = Alert(event=None, entry=Entry(run), job=job)  # an alert with no event is a test
     body = wording.alert_body(alert, os.uname().nodename)
     try:
         return deliver_once(job, channel, body)

@@ -59,10 +59,12 @@ def rerun(
 ) -> None:
     """Repeat a run, or the work that a job has left undone.
 
-    Given a job, it runs the slots (scheduled times) that the job still owes, or else the slot of
-    its suspect run. Given a run, it runs that run's slot again. It uses today's definition of the
-    job, and the jobs that were held up by it then go on. A task is submitted again, and a trial is
-    tried again.
+    Given a job, it runs the slots (scheduled times) that failed or were missed and are still owed.
+    If there are none, it repeats the job's suspect run: one that succeeded, but seems not to have
+    worked. Given a run, it runs that run's slot again.
+
+    It uses today's definition of the job, and the jobs that were held up by it then go on. A task
+    from `submit` is submitted again, and a run from `trigger --trial` is again a trial.
 
     A number means a run, unless a job has that number as its name; then write '#7' for run 7.
 
@@ -78,12 +80,13 @@ def rerun(
     if isinstance(name_or_id, str):
         reply = rerun_job(connection, name_or_id, at, is_alone=only)
     else:
-        flags.not_both("--at", at, "a run's number", True)
-        reply = rerun_run(connection, get_run(connection, name_or_id).stored, only, is_awaited=wait)
+        flags.not_both("--at", at, "a run's number", second_value=True)
+        run = get_run(connection, name_or_id).stored
+        reply = rerun_run(connection, run, is_alone=only, is_awaited=wait)
     if isinstance(reply, Reran):
         outputs = wait_for_rerun(connection, reply, whole=as_json)
         message = _describe_rerun(reply)
-    else:
+    else:  # the run was a task's
         render.print_notice(reply.notice)
         outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
         message = f"Submitted again as {reply.name}"
@@ -176,6 +179,7 @@ def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
     backfill = plan.backfill
     iso = plan.zone.iso
     if not backfill.total:
+        # A notice says that the jobs which this one follows rule out some of its slots.
         which = "that is due" if plan.notice else "left to do"
         print(one_line(f"Nothing to run: {plan.job} has no slot {which} in that span."))
         return
@@ -185,7 +189,7 @@ def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
         print(f"Backfilling {what}{'' if is_awaited else '; see `pycron ps`'}")
         return
     print(f"Would run {what}:", *map(iso, plan.slots), sep="\n")
-    more = backfill.total - len(plan.slots)
+    more = backfill.total - len(plan.slots)  # a plan lists only its first slots
     if more:
         print(f"and {more:,} more")
 

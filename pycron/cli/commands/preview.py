@@ -88,8 +88,9 @@ def next(
             expression, zone, dialect=dialect, name=name, after=after, count=count, end=end
         )
     for warning in found.warnings:
-        report.warn(warning.message, warning.hint, expression.split()[warning.position])
-        print(report.problems[-1], file=sys.stderr)
+        faulty_field = expression.split()[warning.position]
+        report.warn(warning.message, warning.hint, faulty_field)
+        print(report.problems[-1], file=sys.stderr)  # the one just added, laid out as by `check`
     if as_json:
         render.print_json(found.to_json())
     else:

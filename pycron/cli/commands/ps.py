@@ -39,11 +39,12 @@ def ps(
         elif connection.is_live():
             print("Nothing is running or waiting.")
         render.print_notice(pause_notice(connection))
+        # A cluster's history counts as live even while none of its nodes is running.
         if connection.is_live() and not connection.is_running():
             render.print_notice(
                 "No node is running: nothing will start, and any run above may be over"
             )
-        connection.require_live()
+        connection.require_live()  # last, so that what a stopped scheduler left is still shown
 
 
 def _show(connection: Connection, queue: Queue, now: float) -> None:
@@ -72,9 +73,9 @@ def _replay_row(job: str, replay: Replay, now: float) -> list[Cell | str]:
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
     """Return the cells for a run, with a note on why it waits, or with a task's command."""
     run = entry.run
-    age = run.age(now)
+    age = run.age(now)  # negative if it is not due yet
     detail = "; ".join(filter(None, [run.outcome.removeprefix("waiting "), run.command]))
-    if run.not_before:
+    if run.not_before:  # it waits for a time, and that is all there is to say
         detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
     notes = [run.node if in_cluster else None, "trial" if run.is_trial else None, detail]
     return [

@@ -286,8 +286,8 @@ def run(
     if stand_in:
         defaults = {**settings.defaults, **stand_in.get("defaults", {})}
         settings = settings._replace(**stand_in)._replace(defaults=defaults)
-    strays.capture(settings)
-    become_scheduler(settings, _show_sign_in)
+    strays.capture(settings)  # if the log is JSON, what goes to stderr from here on is JSON too
+    become_scheduler(settings, before_exec=_show_sign_in)
 
 
 def _log_level(debug: bool, quiet: bool) -> str:
@@ -302,8 +302,10 @@ def _check_heartbeat(url: str) -> str:
     from pycron.notify.messages import heartbeat_job
     from pycron.notify.targets import UrlChecker
 
+    # The URL is checked as the `ping-success` option of a made-up job.
+    check_urls = UrlChecker(running=True)
     try:
-        UrlChecker(running=True)(heartbeat_job(url), Report("--heartbeat"))
+        check_urls(heartbeat_job(url), Report("--heartbeat"))
     except PycronError as error:
         cause = error.message.removeprefix("ping-success: ")
         raise UsageError(f"--heartbeat: {cause}", error.hint) from None

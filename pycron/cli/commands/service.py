@@ -54,15 +54,17 @@ def service(
     if get_dialect(dialect).name != "pycron":
         run_arguments += "--dialect", dialect
     unit = Unit(run_arguments, state_dir, for_user)
+    # Someone who names files from another folder may expect the jobs to start in that folder.
     if paths and os.getcwd() != os.path.realpath(os.path.expanduser("~")):
         render.warn("the service's jobs will start in the home directory, unless they set `cwd`")
     if only_print:
         print(unit.text, end="")
         return
     unit.check_can_install(force)
-    if not paths and not os.path.lexists(files[0]):
+    lacks_default_crontab = not paths and not os.path.lexists(files[0])
+    if lacks_default_crontab:
         save(files[0], "")
         print(one_line(f"Made an empty {files[0]}; add jobs with `pycron edit`"))
-    flags.load_or_exit(files, time.time(), system=system, dialect=dialect, tz=tz)
+    flags.load_or_exit(files, time.time(), system=system, dialect=dialect, tz=tz)  # only to check
     for step in unit.install():
         print(step, flush=True)

@@ -64,6 +64,9 @@ def compat(
       pycron compat supercronic -test crontab.txt
       pycron compat cron -f
     """
-    stand_in = translate(name, words or [])
-    # Through `run`, so that its variables apply. The stand-in's own files replace the "-".
-    ctx.find_root().command(["run", "-"], prog_name="pycron", obj=stand_in)
+    # A program that needs no scheduler, such as crontab, does its work and exits in `translate`.
+    settings = translate(name, words or [])
+    # Call `pycron run`, so that its PYCRON_* variables apply. It gets the settings as `ctx.obj`,
+    # and their files replace the "-", which is only a placeholder.
+    pycron = ctx.find_root().command
+    pycron(["run", "-"], prog_name="pycron", obj=settings)

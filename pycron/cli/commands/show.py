@@ -88,7 +88,7 @@ def _print_facts(found: JobDetails) -> None:
         _print_fact("takes", [f"usually {usual}, at most {longest}"])
         rate = percent(stats.success_rate)
         _print_fact("record", [f"{plural(stats.runs, 'run')}, {rate} succeeded"])
-    _print_fact("normal", found.normal)
+    _print_fact("normal", found.normal)  # what was accepted with `pycron ack --normal`
 
 
 def _option_lines(found: JobDetails) -> list[str]:
@@ -110,7 +110,8 @@ def _print_pipeline(found: JobDetails) -> None:
     print("\n" + render.paint("Pipeline", "bold"))
     columns = [Column("", 30), Column(""), Column(""), Column("", 20)]
     rows = [_step_row(step, found) for step in found.pipeline.steps]
-    print(*render.table(columns, rows)[1:], sep="\n")
+    _titles, *lines = render.table(columns, rows)
+    print(*lines, sep="\n")
     unlisted = found.pipeline.unlisted
     if unlisted:
         print(render.paint(f"  and {plural(unlisted, 'more step')}, farther off", "dim"))
@@ -123,15 +124,16 @@ def _step_row(step: Step, found: JobDetails) -> list[Cell | str]:
         links.append(f"after {','.join(step.after)}")
     if step.needs:
         links.append(f"needs {','.join(step.needs)}")
-    title = f"  {step.branch}{step.job}"
+    title = f"  {step.branch}{step.job}"  # the branch is the tree's lines that lead to it
     if links:
         title += f" ({'; '.join(links)})"
     name = Cell(title, "bold" if step.job == found.job.name else None)
     last = step.last
     if not last:
         return [name, Cell("not yet run", "dim"), "", ""]
-    slot = found.job.zone.readable(last.until or last.scheduled_at)
-    return [name, render.state_cell(last.state), Cell(slot, "dim"), Cell(last.outcome, "dim")]
+    # One record may stand for several skipped or missed runs, of which `until` is the last.
+    due = found.job.zone.readable(last.until or last.scheduled_at)
+    return [name, render.state_cell(last.state), Cell(due, "dim"), Cell(last.outcome, "dim")]
 
 
 def _print_fact(title: str, lines: Iterable[str]) -> None:

@@ -68,7 +68,7 @@ def simulate(
     zone = default_zone(tz)
     defaults = flags.job_options(options or [])
     first = int(parse_flag("--from", parse_moment, start or "1s", zone, time.time(), future=True))
-    first = max(first, 1)  # to the core, an instant of 0 means none
+    first = max(first, 1)  # the scheduler takes a Unix time of 0 to mean no time at all
     seconds = parse_flag("--for", parse_duration, span)
     if seconds < 1:
         raise UsageError("--for: it must be at least 1s")
@@ -92,10 +92,11 @@ def simulate(
 
 
 def _job_named(text: str, names: Collection[str]) -> str:
-    """Return the job name that is, or starts with, this text. An error's hint suits a file."""
+    """Return the job name that is, or starts with, this text."""
     try:
         return pick_name(text, names)
     except NotFoundError as error:
+        # `pycron ls` would list the scheduler's jobs, but these come from files.
         hint = error.hint and error.hint.replace("pycron ls", "pycron check --json FILE")
         raise NotFoundError(error.message, hint) from None
 

@@ -81,7 +81,6 @@ def _format_spread(spread: Spread | None) -> str:
 
 def _show_one(found: Stats, command: str) -> None:
     """Print one job's statistics in full."""
-
     totals = [
         f"{count:,} {state.replace('_', ' ')}" for state, count in found.totals.items() if count
     ]

@@ -77,13 +77,15 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
         return
     jobs = plural(connection.job_count(), "job")
     print(f"{_verdict(found)}: {jobs}, {one_line(_which_scheduler(connection))}")
+    is_stopping = found.stop is not None
     for problem in problems[:_MOST_ROWS]:
-        render.print_wrapped(problem, "  ", "yellow" if found.stop else "red")
+        render.print_wrapped(problem, "  ", "yellow" if is_stopping else "red")
     if found.versions.notice:
         render.print_wrapped(found.versions.notice, "  ", "yellow")
     not_loaded = load_error_notice(connection)
     if not_loaded:
         render.print_wrapped(not_loaded, "  ", "yellow")
+    # The scheduler's own concerns, which have no job, are printed later and may quote a warning.
     shown_as_concerns = "\n".join(each.reason for each in found.concerns if each.job is None)
     for warning in found.health.warnings[:_MOST_ROWS]:
         if warning not in shown_as_concerns:
@@ -111,7 +113,7 @@ def _which_scheduler(connection: Connection) -> str:
 def _print_concerns(connection: Connection, found: Status, more_flags: Sequence[str]) -> None:
     """Print the first few open concerns in full, and count the rest by kind."""
     print("\n" + paint(found.concern_count, "bold"))
-    rows = found.rows
+    rows = found.rows  # each is one concern, or those of all jobs that one outage made miss runs
     for row in rows[:_MOST_CONCERNS]:
         if len(row) == 1:
             print_concern(row[0], more_flags, command_if_unnamed(connection, row[0].job))
@@ -125,7 +127,7 @@ def _print_concerns(connection: Connection, found: Status, more_flags: Sequence[
 
 def _print_recent(connection: Connection, found: Status, when: str) -> None:
     """Print a table of the recent setbacks. `when` is their period in words."""
-    recent = found.other_setbacks
+    recent = found.other_setbacks  # those that the concerns above do not show already
     if not recent:
         if found.concerns:
             print("\n" + paint(f"Nothing else went wrong {when}", "dim"))
@@ -144,7 +146,8 @@ def _print_recent(connection: Connection, found: Status, when: str) -> None:
     ]
     columns = [Column(""), Column("", 16), Column(""), Column("", 20)]
     captions = [Caption(command_if_unnamed(connection, each.job)) for each in recent[:_MOST_ROWS]]
-    print(*render.table(columns, rows, captions, INDENT)[1:], sep="\n")
+    _titles, *lines = render.table(columns, rows, captions, INDENT)
+    print(*lines, sep="\n")
     _print_rest(len(recent))
 
 

@@ -100,8 +100,8 @@ def submit(
         raise UsageError("give a command after --, or --batch FILE")
     flags.not_both("--at", at, "--in", delay)
     named = {"timeout": timeout, "retries": retries, "retry_delay": retry_delay, "lock": lock}
-    written = flags.job_options(pairs or [], priority=priority, **named)
-    written["cwd"] = os.path.abspath(written.get("cwd", "."))
+    options = flags.job_options(pairs or [], priority=priority, **named)
+    options["cwd"] = os.path.abspath(options.get("cwd", "."))
     connection = Connection(state_dir, redis, cluster)
     now = time.time()
     due = now + parse_flag("--in", parse_duration, delay or "0")
@@ -109,7 +109,7 @@ def submit(
     if at:
         due = max(now, parse_flag("--at", parse_moment, at, zone, now, future=True))
     lines = _lines(batch) if batch else []
-    reply = submit_tasks(connection, words or None, lines, written, due, awaited=wait)
+    reply = submit_tasks(connection, words or None, lines, options, due, awaited=wait)
     render.print_notice(reply.notice)
     if wait:
         outputs = wait_for_tasks(connection, reply.name, reply.tasks, reply.after, whole=as_json)
@@ -117,6 +117,7 @@ def submit(
     if as_json:
         render.print_json(reply.to_json())
     else:
+        # "LINE" is printed as it is: each task of a batch is named after its line's number.
         what = f"{plural(reply.tasks, 'task')} as {reply.name}.LINE" if batch else reply.name
         when = f" for {zone.iso(due)}" if due > now else ""
         print(f"Queued {what}{when}")

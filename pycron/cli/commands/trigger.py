@@ -78,7 +78,8 @@ def trigger(
         raise _run_here(found, jobs.values(), order, as_json)
     connection = Connection(state_dir, redis, cluster)
     name = name_for_order(connection, job)
-    # Found before the run, whose own ending would change what the job owes.
+    # A job that normally follows others gets a warning, which may say what work it has left undone.
+    # That is looked up before the run, whose ending would change it.
     notice = None if trial or assignments else follower_notice(connection, name)
     reply = trigger_job(connection, name, trial, assignments or ())
     render.print_notice(notice and one_line(notice))
@@ -94,7 +95,10 @@ def trigger(
 
 
 def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: bool) -> SystemExit:
-    """Run the job in this process, with no scheduler, and return the exit to raise."""
+    """Run the job in this process, with no scheduler, and return the exit to raise.
+
+    `others` are all the jobs in its file.
+    """
     from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 
     captures: dict[int, Capture] = {}  # each run's output so far, which only --json collects
@@ -104,16 +108,18 @@ def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: 
         if as_json:
             captures.setdefault(run.id, Capture(run.id, job.options.max_output)).add(stream, data)
         else:
-            write_raw([Chunk(run.id, 0, stream, data)])
+            write_raw([Chunk(run.id, offset=0, stream=stream, data=data)])
 
     def on_end(run: Run) -> None:
         unnumbered = run._replace(id=0)  # it is in no journal, so its id means nothing to the user
-        view = RunView(Entry(unnumbered), lambda _: job.zone, lambda _: job.command)
+        view = RunView(
+            Entry(unnumbered), zone_of=lambda _: job.zone, command_of=lambda _: job.command
+        )
         if as_json:
-            kept = captures.pop(run.id, Capture()).drain()
+            kept = captures.pop(run.id, Capture()).drain()  # an empty one if it printed nothing
             chunks = list(with_gaps_marked(item for item in kept if isinstance(item, Chunk)))
             render.print_json(Output(run=view, chunks=chunks).to_json())
-        elif run.exit.result:
+        elif run.exit.result:  # what the function of a `call` job returned
             print(run.exit.result)
         say_if_failed(view)
         if run.retry_at is None:

@@ -12,7 +12,7 @@ from pycron.endpoints.port import listen_on
 from pycron.errors import require_extra
 from pycron.model.settings import parse_web_path
 
-# A page must be able to blame Redis before the browser gives up on the page.
+# Short, so that a page can say that Redis does not answer before the browser gives up on it.
 _REDIS_TIMEOUT = 2.5
 
 

@@ -47,7 +47,8 @@ def why(
         connection.require_journal()
         name = resolve_job(connection, job)
         moment = read_moment("--at", at, connection.zone_of(name), now) if at else None
-        answer = explain(connection, name, moment, seconds_meant(at or ""))
+        precision = seconds_meant(at or "")  # 03:00 stands for that whole minute
+        answer = explain(connection, name, moment, precision)
         more_flags = flags_to_repeat(state_dir, redis, cluster)
         if as_json:
             render.print_json(answer.to_json(more_flags))
