@@ -48,6 +48,13 @@ def test_ls_keeps_names_and_schedules_whole_at_80_columns(box):
     assert max(map(len, shown.splitlines())) <= 80
 
 
+def test_the_names_in_a_file_with_no_jobs_are_not_the_schedulers(box):
+    box.start(entry("running", "@daily", "true"))
+    box.write("empty", "# nothing yet\n")
+    assert box.run("ls", "--names").stdout == "running\n"
+    assert box.run("ls", "empty", "--names").stdout == ""
+
+
 def test_an_ansible_comment_describes_only_the_job_below_it(box):
     box.write(
         "jobs",

@@ -6,7 +6,7 @@ if the scheduler's own jobs are wanted. `rows` limits the number of jobs, and -1
 
 import sys
 import time
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -69,7 +69,7 @@ def ls(
     if watch:
         flags.not_both("--watch", watch, "--json", as_json)
         flags.not_both("--watch", watch, "--names", names)
-        _watch(connection, listings, file)  # it never returns
+        _watch(connection, listings, file)
     with connection:
         if names:
             _print_names(connection, listings)
@@ -80,10 +80,14 @@ def ls(
 
 
 def _print_names(connection: Connection, listings: list[Listing] | None) -> None:
+    """Print the names of the file's jobs, or else of the scheduler's, one to a line."""
     if listings is None:
         connection.require_journal()
-    names = [job.name for job in listings] if listings else job_names(connection)
-    print("\n".join(names))
+        names = job_names(connection)
+    else:
+        names = [job.name for job in listings]
+    for name in names:
+        print(name)
 
 
 def _print_json(connection: Connection, listings: list[Listing] | None) -> None:
@@ -95,7 +99,7 @@ def _print_json(connection: Connection, listings: list[Listing] | None) -> None:
         print(one_line(notice), file=sys.stderr)
 
 
-def _watch(connection: Connection, listings: list[Listing] | None, file: str | None) -> None:
+def _watch(connection: Connection, listings: list[Listing] | None, file: str | None) -> NoReturn:
     """Show the list anew just after each whole second, until interrupted."""
     from rich.live import Live  # slow to load, and only --watch needs it
     from rich.text import Text
