@@ -22,7 +22,7 @@ from pycron.config.env_files import read_env_files
 from pycron.config.pipefail import pipefail_shell
 from pycron.config.secret_files import given_credential, read_credential, read_secrets_dir
 from pycron.errors import PycronError
-from pycron.masking.spans import secrets_in
+from pycron.masking.spans import secret_forms_in
 from pycron.model.job import Call, Job
 from pycron.model.ledger import Values
 from pycron.model.options import Options
@@ -255,12 +255,12 @@ class Environments:
         `variables` are all that its process gets. Without them, only the job's own are searched.
         """
         found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
-        found |= job.written_secrets
+        found |= job.inline_secrets
         for url in job.options.urls:
             with contextlib.suppress(PycronError):  # its delivery reports that
                 target = resolve_url(url, job)
                 for form in {target, self.fill_in(target, job)}:
-                    found.update([form, *secrets_in(form)])
+                    found.update([form, *secret_forms_in(form)])
         # Add the scheduler's own secrets, except for an ordinary user's job. By printing guesses
         # and seeing which are masked, that user could find them out.
         if not job.origin.private_to:

@@ -335,7 +335,7 @@ class CrontabReader:
         if job.stdin and self._dialect.percent == "unless-quoted":  # only pycron's own dialect
             hint = "for a percent sign, write \\%"
             # A secret that is cut in two could no longer be found, and masked, in either part.
-            if not self._report.secrets_in_text():
+            if not self._report.secret_spans_in_line():
                 hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
             self._report.warn("% ends the command, and the rest is its input", hint, "%")
         if job.zone.name not in self._zones_seen:

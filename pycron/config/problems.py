@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from pycron.errors import PycronError
-from pycron.masking.masker import secrets_for
-from pycron.masking.spans import hide, secrets_in, without_secrets
+from pycron.masking.masker import compile_secrets
+from pycron.masking.spans import hide, secret_forms_in, without_secrets
 from pycron.model.secrets import secret_spans
 from pycron.shell.fragments import Span
 from pycron.text import one_line, printable
@@ -92,7 +92,7 @@ class Report:
         """Add a warning about an earlier line, without quoting it."""
         self.problems.append(Problem(self.file, line, "warning", message, hint))
 
-    def secrets_in_text(self) -> list[Span]:
+    def secret_spans_in_line(self) -> list[Span]:
         """Return where the current line holds a secret."""
         return secret_spans(self.text, self.secret_names, self.variables)
 
@@ -129,10 +129,11 @@ class Report:
 
     def _append(self, problem: Problem, column: int, width: int) -> None:
         """Add a problem with the current line, and with no secret of that line in any part."""
-        spans = self.secrets_in_text()
+        spans = self.secret_spans_in_line()
         as_written = (self.text[start:end] for start, end in spans)
+        secrets = frozenset([*as_written, *secret_forms_in(self.text, self.secret_names)])
         # The message and the hint may quote the line's secrets too, which `known` masks there.
-        known = secrets_for(frozenset([*as_written, *secrets_in(self.text, self.secret_names)]))
+        known = compile_secrets(secrets)
         hint = problem.hint and without_secrets(known.masked(problem.hint), self.secret_names)
         # Masking changes the line's length, so a mark at or after a secret would be misplaced.
         is_mark_in_place = all(column + width <= start for start, _ in spans)

@@ -25,7 +25,7 @@ from pycron.diagnostics.changes import Changes
 from pycron.environment import Environments
 from pycron.journal.ownership import Ownership
 from pycron.log.log import Log
-from pycron.masking.spans import secrets_in
+from pycron.masking.spans import secret_forms_in
 from pycron.model.history import Note
 from pycron.model.options import Options
 from pycron.model.settings import Settings
@@ -84,8 +84,8 @@ class Engine:
             in_cluster=bool(settings.redis),
             directory=settings.directory,
             credentials=[
-                *secrets_in(settings.redis or ""),
-                *secrets_in(settings.fleet or ""),
+                *secret_forms_in(settings.redis or ""),
+                *secret_forms_in(settings.fleet or ""),
                 (settings.sentry or {}).get("dsn"),
             ],
             node=settings.node_name,

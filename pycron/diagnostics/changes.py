@@ -57,7 +57,7 @@ class Changes(Part):
         if not self._hasher or run.is_task or run.is_trial:
             return
         self._running[run.id] = job, prepared
-        hashes = self._hasher.hashes(prepared.job_variables, job.written_secrets)
+        hashes = self._hasher.hashes(prepared.job_variables, job.inline_secrets)
         self._journal.batch.launches[run.id] = Launch(version=__version__, variables=hashes)
 
     def resumed(self, run: Run, job: Job, prepared: Prepared) -> None:

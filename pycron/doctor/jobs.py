@@ -116,7 +116,7 @@ def _have_same_start(job: Job, other: Job) -> bool:
         job.variables is other.variables  # neighbours in a file mostly share one mapping
         and job.options == other.options
         and job.origin == other.origin
-        and job.written_secrets == other.written_secrets
+        and job.inline_secrets == other.inline_secrets
     )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pycron.inspection import logs, products
 from pycron.inspection.logs import Mark
-from pycron.masking.spans import secrets_in
+from pycron.masking.spans import secret_forms_in
 from pycron.model.error_lines import MAX_LINE_LENGTH, MAX_LINES, ErrorScanner
 from pycron.model.line_shapes import shape_of
 from pycron.model.reason import Reason
@@ -150,7 +150,7 @@ def _named_secrets(text: str, secret_names: Sequence[str]) -> list[str]:
 
     A job may load secrets that pycron knows nothing of, and its log was never meant to be sent on.
     """
-    found = dict.fromkeys(secrets_in(text, secret_names))
+    found = dict.fromkeys(secret_forms_in(text, secret_names))
     return list(found)[:_MOST_SECRETS]
 
 

@@ -172,7 +172,8 @@ class Secrets:
         return re.sub(r'"(?:\\.|[^"\\])*+"|-?[0-9][0-9.eE+-]*', replace, text)
 
 
-secrets_for = lru_cache(maxsize=64)(Secrets)
+# Working out the spellings is slow, so runs with the same secrets share the result.
+compile_secrets = lru_cache(maxsize=64)(Secrets)
 
 
 def _occurrences(data: bytes, spelling: bytes, has_colour: bool) -> Iterator[Span]:

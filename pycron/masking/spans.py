@@ -62,7 +62,7 @@ _MAY_HAVE_SHORT_FLAG = re.compile(f" (?:{'|'.join(_SHORT_FLAGS.values())})")
 _MAY_HAVE_NAME = re.compile(names.CUES)
 
 
-def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
+def find_secret_spans(text: str, listed: Collection[str] = ()) -> list[Span]:
     """Return where the secrets stand. A reference such as `$API_TOKEN` is none.
 
     Each `if` is only a quick test that spares most texts the search below it.
@@ -85,7 +85,7 @@ def find_secrets(text: str, listed: Collection[str] = ()) -> list[Span]:
 
 def without_secrets(text: str, listed: Collection[str] = ()) -> str:
     """Return the text with each secret in it replaced by the mask."""
-    spans = find_secrets(text, listed)
+    spans = find_secret_spans(text, listed)
     return hide(text, spans) if spans else text
 
 
@@ -100,9 +100,12 @@ def hide(text: str, spans: Iterable[Span]) -> str:
     return "".join(parts) + text[position:]
 
 
-def secrets_in(text: str, listed: Collection[str] = ()) -> Iterator[str]:
-    """Yield each secret as it is written, and as the shell, JSON or a URL's reader has it."""
-    for start, end in find_secrets(text, listed):
+def secret_forms_in(text: str, listed: Collection[str] = ()) -> Iterator[str]:
+    """Yield each secret in a text in four forms: as written, unquoted, unescaped and URL-decoded.
+
+    A job prints a secret as it received it, so `p%40ss` in its command may come out as `p@ss`.
+    """
+    for start, end in find_secret_spans(text, listed):
         written = text[start:end]
         forms = [written, strip_quotes(written), re.sub(r"\\(.)", r"\1", written)]
         yield from dict.fromkeys([*forms, _percent_decoded(written)])

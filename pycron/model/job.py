@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pycron.model.options import DEFAULTS, Options, store_options, write_options
-from pycron.model.secrets import masked_command, secrets_written
+from pycron.model.secrets import cached_secret_forms, masked_command
 from pycron.schedule.calendar import NO_CALENDAR, Calendar, LeftOut, calendar_from
 from pycron.schedule.triggers import Reboot, Schedule, aligned_to_delay_end
 from pycron.schedule.zones import Zone
@@ -89,16 +89,21 @@ class Job(NamedTuple):
         return store_options(options)
 
     @property
-    def written_secrets(self) -> frozenset[str]:
-        """Return the secrets in its command, its input, `params`, `cwd` and `notify-command`."""
+    def inline_secrets(self) -> frozenset[str]:
+        """Return the secrets that are typed into the job itself, rather than kept in variables.
+
+        One is the password in `mysqldump -pPASSWORD`. They are masked if the job prints them.
+        """
+        call_params = self.call.params if self.call else None
         texts = (
             self.command,
             self.stdin,
-            self.call and self.call.params,
+            call_params,
             self.options.cwd,
             self.options.notify_command,
         )
-        return secrets_written("\n".join(filter(None, texts)), self.options.secrets)
+        all_text = "\n".join(filter(None, texts))
+        return cached_secret_forms(all_text, listed=self.options.secrets)
 
     def run_times(self, delay_end: int = 0) -> Schedule:
         """Return the times at which it runs, once its calendar has left out or moved some slots.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from pycron.masking import SHORTEST, names
-from pycron.masking.spans import find_secrets, hide, secrets_in
+from pycron.masking.spans import find_secret_spans, hide, secret_forms_in
 from pycron.model.options import DEFAULTS, Options
 from pycron.shell.fragments import Span
 
@@ -25,7 +25,7 @@ def secrets_among(variables: Iterable[tuple[str, str]], options: Options) -> Ite
             yield value
         is_exempt = f"-{name}" in options.secrets
         if not is_exempt:
-            yield from secrets_in(value)
+            yield from secret_forms_in(value)
 
 
 def secret_values(
@@ -45,9 +45,9 @@ def _secret_values(
 
 
 @lru_cache(maxsize=1024)
-def secrets_written(text: str, listed: tuple[str, ...]) -> frozenset[str]:
-    """Return the secrets in a command or the like, worked out once for all of its runs."""
-    return frozenset(secrets_in(text, listed))
+def cached_secret_forms(text: str, listed: tuple[str, ...]) -> frozenset[str]:
+    """Return `secret_forms_in` as a set, cached since each run of a job asks the same."""
+    return frozenset(secret_forms_in(text, listed))
 
 
 def masked_command(command: str, options: Options, variables: Mapping[str, str] = {}) -> str:
@@ -60,7 +60,7 @@ def masked_command(command: str, options: Options, variables: Mapping[str, str] 
 
 def secret_spans(text: str, listed: tuple[str, ...], variables: Mapping[str, str]) -> list[Span]:
     """Return where a text holds a secret, or the value of a secret variable."""
-    spans = find_secrets(text, listed)
+    spans = find_secret_spans(text, listed)
     if variables:
         for value in _secret_values(tuple(variables), tuple(variables.values()), listed):
             spans += _occurrences(text, value)

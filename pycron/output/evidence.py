@@ -10,7 +10,7 @@ from itertools import chain
 
 from pycron.config.shells import shell_of
 from pycron.inspection.findings import Findings, LogFindings
-from pycron.masking.masker import Masker, secrets_for
+from pycron.masking.masker import Masker, compile_secrets
 from pycron.model.evidence import NO_EVIDENCE, ErrorLine, Evidence
 from pycron.model.job import Job
 from pycron.model.option_kinds import DEFAULT_PATTERN, NO_PATTERN
@@ -98,12 +98,13 @@ class FileEvidence:
 
         A job that has turned masking off still gets the other jobs' secrets masked.
         """
-        secrets = frozenset().union(*map(self._files.secrets_in, self._run.writers[log.path]))
+        writers = self._run.writers[log.path]
+        secrets = frozenset().union(*map(self._files.secrets_of_all_writers, writers))
         if self._run.output.job.options.mask:
             secrets = secrets.union(log.secrets)
         elif not secrets:
             return data
-        return Masker(secrets_for(secrets)).feed(data, is_complete=True)
+        return Masker(compile_secrets(secrets)).feed(data, is_complete=True)
 
     def _errors(self) -> Iterator[ErrorLine]:
         for log in self._logs:

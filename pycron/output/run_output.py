@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pycron.log.backpressure import Holdup
-from pycron.masking.masker import Masker, Secrets, secrets_for
+from pycron.masking.masker import Masker, Secrets, compile_secrets
 from pycron.model.error_lines import ErrorScanner
 from pycron.model.handover import SavedOutput, SavedStream
 from pycron.model.job import Job
@@ -42,7 +42,7 @@ class RunOutput:
 
     @property
     def secrets(self) -> Secrets:
-        self._secrets = self._secrets or secrets_for(self.find_secrets())
+        self._secrets = self._secrets or compile_secrets(self.find_secrets())
         return self._secrets
 
     def for_mail(self) -> bytes | None:

@@ -79,7 +79,7 @@ class SharedFiles:
         owners = self._files[writer.path]
         return writer.owner is None or len(owners) == 1
 
-    def secrets_in(self, writer: Writer) -> frozenset[str]:
+    def secrets_of_all_writers(self, writer: Writer) -> frozenset[str]:
         """Return the secrets of every job that has written to this writer's file."""
         return frozenset().union(*(each.secrets for each in self._files[writer.path].values()))
 

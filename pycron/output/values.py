@@ -13,7 +13,7 @@ from itertools import filterfalse
 
 from pycron.errors import PycronError
 from pycron.masking import SHORTEST
-from pycron.masking.masker import secrets_for
+from pycron.masking.masker import compile_secrets
 from pycron.masking.names import is_surely_secret
 from pycron.masking.spans import has_url_password
 from pycron.model.handover import SavedValuesFile
@@ -90,7 +90,7 @@ def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict
     if len(data) > _MOST_BYTES:
         raise PycronError(f"it holds more than {_MOST_BYTES >> 10} KiB; hand on a path instead")
     # A password such as "postgres" is in many a path, so finding it there proves nothing.
-    unmistakable = secrets_for(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
+    unmistakable = compile_secrets(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
     values = {}
     for number, raw in enumerate(data.split(b"\n"), 1):
         try:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pycron.clock import NEVER, Now
-from pycron.masking.masker import Masker, secrets_for
+from pycron.masking.masker import Masker, compile_secrets
 from pycron.masking.spans import without_secrets
 from pycron.model.output import STDOUT
 from pycron.model.process import Exit, Process
@@ -46,7 +46,7 @@ class Helper:
 
     def add_output(self, data: bytes) -> None:
         """Mask what it has printed, and keep the end of that."""
-        self._masker = self._masker or Masker(secrets_for(self._find_secrets()))
+        self._masker = self._masker or Masker(compile_secrets(self._find_secrets()))
         self._tail = (self._tail + self._masker.feed(data))[-_TAIL_BYTES:]
 
     def output_tail(self) -> bytes:

@@ -12,7 +12,7 @@ from pycron.cluster.connection import Connection
 from pycron.cluster.errors import RedisAwayError, SetupError
 from pycron.cluster.records import FORMAT
 from pycron.errors import PycronError
-from pycron.masking.spans import secrets_in
+from pycron.masking.spans import secret_forms_in
 from tests.harness import (
     ROOT,
     Link,
@@ -142,7 +142,7 @@ def test_a_connection_leaves_a_demoted_redis(make_redis, only_reads):
 def test_slots_go_on_after_sentinels_replace_redis(cluster, tmp_path):
     group = SentinelGroup(tmp_path / "group", password="s3cret", sentinel_password="s3cond")
     try:
-        assert set(secrets_in(group.url)) == {"s3cret", "s3cond"}
+        assert set(secret_forms_in(group.url)) == {"s3cret", "s3cond"}
         assert "no service other" in refusal(group.url.replace("/main", "/other"))
         assert "sentinel_password" in refusal(group.url + "x")
         assert "USER:PASSWORD" in refusal(group.url.replace("s3cret", "s3cretx"))

@@ -145,7 +145,7 @@ def test_only_another_job_of_the_same_owner_makes_a_log_shared():
     assert (first.was_alone, files.may_read(first), files.may_read(users)) == (True, True, False)
     files.enter(other, [])
     assert (first.was_alone, again.was_alone, other.was_alone) == (False, True, False)
-    assert files.secrets_in(other) == {"secret of a", "secret of b"}
+    assert files.secrets_of_all_writers(other) == {"secret of a", "secret of b"}
 
 
 def test_a_call_that_hangs_holds_up_no_other_and_costs_one_thread():

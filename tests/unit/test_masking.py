@@ -10,7 +10,7 @@ from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
 from pycron.errors import PycronError
 from pycron.masking.masker import Masker, Secrets
-from pycron.masking.spans import secrets_in
+from pycron.masking.spans import secret_forms_in
 from pycron.model.job import Job
 from pycron.model.options import DEFAULTS
 from pycron.model.secrets import masked_command, secrets_among
@@ -238,7 +238,7 @@ def test_commands_are_masked(command, expected):
 
 
 def test_a_flags_value_is_masked_in_output_too():
-    assert "a b c d" in set(secrets_in("x --token 'a b c d'"))
+    assert "a b c d" in set(secret_forms_in("x --token 'a b c d'"))
 
 
 def test_a_secret_variables_value_is_masked_in_the_command():
