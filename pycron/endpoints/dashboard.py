@@ -60,7 +60,10 @@ class Dashboard(Part):
         self._port.work(now)
 
     def keep_address(self) -> None:
-        """Write the files with the dashboard's address and token again, if they have gone."""
+        """Restore the files with the dashboard's address and token, if they have been deleted.
+
+        `pycron web --link` reads them to print the sign-in link.
+        """
         if self._settings.state_dir:
             location = self._address + self._settings.web_path
             restore_files(self._settings.state_dir, location, self._token)
@@ -74,8 +77,11 @@ class Dashboard(Part):
             self._helpers.kill(self._server, wait=True)
 
     def _start_server(self, client: socket.socket) -> None:
-        """Start the server, and hand it the port, this client and any others that are waiting."""
-        if not self._settings.state_dir:
+        """Start the server for a client that has sent a request, or else answer it with a 503.
+
+        The server inherits the listening socket, this client and any others that are connected.
+        """
+        if not self._settings.state_dir:  # where the journal (the history of runs) would be
             turn_away(client, "There is no journal to show; see the scheduler's log.")
             return
         if time.monotonic() < self._no_start_before:
@@ -132,7 +138,11 @@ class Dashboard(Part):
             self._back_off(f"ended: {ending.failure}")
 
     def _back_off(self, how: str) -> None:
-        """Warn of a failure. From the second in a row, delay the next start, each time longer."""
+        """Warn that the server failed, and set how long to wait before starting it again.
+
+        The first failure in a row costs no wait. After that the wait doubles each time, up to a
+        limit. `how` completes the words "the web server", as in "ended: ...".
+        """
         delay = self._next_backoff
         self._next_backoff = min(delay * 2, _LONGEST_BACKOFF) if delay else _FIRST_BACKOFF
         self._no_start_before = time.monotonic() + delay

@@ -83,11 +83,11 @@ class Port(EverySecond):
         self._listen()
 
     def quiesce(self, is_on: bool) -> None:
-        """Accept no connections while `is_on`, since a restart is near."""
+        """Stop accepting connections before the scheduler restarts, or with False accept again."""
         self._is_quiescing = is_on
         if self._listener:
             self._listener.pause()
-        self._listen()  # which resumes it at once, if nothing stands in the way
+        self._listen()  # resumes the listener, unless the port is quiescing or paused
 
     def is_answering(self) -> bool:
         """Return whether a client is pending, for which a restart should wait a moment."""
@@ -127,7 +127,11 @@ class Port(EverySecond):
         self._listener.resume()
 
     def _open(self) -> socket.socket:
-        """Return the socket from before a restart, or a new one, and keep it for the next."""
+        """Return the listening socket: the one inherited across a restart, or else a new one.
+
+        The scheduler restarts by `exec`. The descriptor store keeps the socket open through that,
+        so that no connection is refused meanwhile.
+        """
         name = f"port {self._address}"
         inherited = descriptor_store.take(name)
         bound = socket.socket(fileno=inherited) if inherited else listen_on(self._address)
@@ -157,17 +161,19 @@ class Port(EverySecond):
 def _has_whole_head(client: socket.socket) -> bool:
     """Return whether a request's head has arrived, or raise OSError if it never will.
 
-    The head is left unread, so the client is set to wake the loop only once there is more.
+    It only peeks, so that whoever serves the request can read it from the start.
     """
     head = client.recv(LONGEST_HEAD, socket.MSG_PEEK)
-    starts_like_a_method = head[:3].isalpha() and head[:3].isupper()
+    starts_like_a_method = head[:3].isalpha() and head[:3].isupper()  # such as GET
     if not starts_like_a_method:
         raise ConnectionAbortedError
     has_blank_line = b"\n\r\n" in head or b"\n\n" in head
     if has_blank_line or len(head) == LONGEST_HEAD:
         return True
-    has_hung_up = len(head) < client.getsockopt(*_LOW_WATER_MARK)  # readable, with nothing new
-    if has_hung_up:
+    # Unread bytes would keep the socket readable, and the loop spinning. So the low-water mark is
+    # set to one byte more than has arrived. If it wakes the loop with fewer, the client has gone.
+    bytes_awaited = client.getsockopt(*_LOW_WATER_MARK)
+    if len(head) < bytes_awaited:
         raise ConnectionAbortedError
     client.setsockopt(*_LOW_WATER_MARK, len(head) + 1)
     return False

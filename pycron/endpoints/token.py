@@ -36,15 +36,19 @@ def _given_token() -> str:
 
 
 def link_to_last_server(folder: str, address: str | None, root: str) -> str:
-    """Return the sign-in link of the dashboard last started. `address` and `root` override it."""
-    saved = _read(os.path.join(folder, WEB_ADDRESS))
-    if saved.endswith(_FROM_VARIABLE) and not _given_token():
+    """Return the sign-in link of the dashboard that was started last, for `pycron web --link`.
+
+    `address` and `root`, if given, replace those that it saved.
+    """
+    saved = _read(os.path.join(folder, WEB_ADDRESS))  # such as "127.0.0.1:8080/cron"
+    has_unsaved_token = saved.endswith(_FROM_VARIABLE)
+    if has_unsaved_token and not _given_token():
         hint = "set it here too, or paste it into the sign-in page"
         raise PycronError("the dashboard was started with PYCRON_WEB_TOKEN", hint)
     saved_address, slash, path = saved.removesuffix(_FROM_VARIABLE).partition("/")
-    saved_root = slash + path
-    url = _url(address or saved_address or DEFAULT_ADDRESS) + (root or saved_root)
-    return _sign_in_link(folder, url)
+    address = address or saved_address or DEFAULT_ADDRESS
+    root = root or slash + path
+    return _sign_in_link(folder, _url(address) + root)
 
 
 def _url(address: str) -> str:

@@ -76,20 +76,23 @@ def _as_bad_parameter() -> Iterator[None]:
 
 
 def next_times(request: Request, connection: Connection) -> Preview:
-    """Preview the schedule that the URL gives, for the API and for the Preview page."""
+    """Describe the schedule expression in the URL, and list the next times at which it is due.
+
+    The API and the Preview page share this. Time zone and dialect default to the scheduler's.
+    """
     query = request.query_params
     expression = " ".join(query.get("expression", "")[:1000].split())
-    # Read outside the `with`: a journal that cannot be read is not the request's fault.
-    zone = connection.zone
+    # These two read the journal, whose errors must not be reported as bad parameters.
+    default_zone = connection.zone
     dialect = query.get("dialect") or scheduler_dialect(connection)
     with _as_bad_parameter():
         return preview(
             expression,
-            get_zone(query["tz"]) if query.get("tz") else zone,
+            get_zone(query["tz"]) if query.get("tz") else default_zone,
             dialect=dialect,
             name=query.get("name", ""),
             after=int(time.time()),
-            count=number(request, "n", 10, 1000),
+            count=number(request, "n", default=10, highest=1000),
         )
 
 
@@ -117,18 +120,20 @@ def _stats(request: Request, connection: Connection) -> Any:
 def _runs(request: Request, connection: Connection) -> Any:
     """List the latest `n` matching runs, oldest first, of the job in the path or else of all."""
     asked = RunFilters(request)
-    limit = number(request, "n", 20, 1000)
+    limit = number(request, "n", default=20, highest=1000)
     wanted = asked.to_filter(connection)
     if "name" in request.path_params:
         job = get_job(connection, request.path_params["name"])
         wanted = wanted._replace(job=job.name, is_prefix=False)
+    text_in_output = asked["q"]
     runs: list[RunView] = []
-    before: int | None = number(request, "before", NO_RUN)
-    # `browse` may stop early. A JSON list has no way to say so, so go on to the end of history.
-    while before and len(runs) < limit:
-        page = browse(connection, wanted, asked["q"], before, limit - len(runs))
+    before_id: int | None = number(request, "before", default=NO_RUN)  # which is above every id
+    # `browse` limits its work, and so may return a short page. A JSON list cannot show that it is
+    # incomplete, so keep reading until there are enough runs or history ends.
+    while before_id and len(runs) < limit:
+        page = browse(connection, wanted, text_in_output, before_id, limit - len(runs))
         runs += page.runs
-        before = page.older
+        before_id = page.older
     return [run.to_json() for run in reversed(runs)]
 
 
@@ -146,7 +151,10 @@ def _queue(request: Request, connection: Connection) -> Any:
 
 
 def _trigger(request: Request, connection: Connection) -> Any:
-    """Start a run now. Refuse any variable in `env` that is known to choose what runs."""
+    """Start a run of the job now, with the variables that the `env` parameters set.
+
+    The web may start a job, but not change what it executes, so variables such as PATH are refused.
+    """
     is_trial = flag(request, "trial")
     assignments = request.query_params.getlist("env")
     for assignment in assignments:
@@ -170,16 +178,17 @@ def _rerun_run(request: Request, connection: Connection) -> Any:
 
 
 def _backfill(request: Request, connection: Connection) -> Any:
+    """Plan to run the job for its past scheduled times in a span, and start unless `dry_run`."""
     job = get_job(connection, request.path_params["name"])
     query = request.query_params
     if not query.get("from"):
         raise UsageError("from must give the time to start at")
     with _as_bad_parameter():
-        span = read_span(query["from"], query.get("until"), job.zone)
+        since, until = read_span(query["from"], query.get("until"), job.zone)
     redo = flag(request, "redo")
     dry_run = flag(request, "dry_run")
-    parallel = number(request, "parallel", 1)
-    plan = backfill.plan(connection, job.name, *span, redo, parallel)
+    parallel = number(request, "parallel", default=1)
+    plan = backfill.plan(connection, job.name, since, until, redo, parallel)
     if not dry_run:
         backfill.start(connection, plan)
     return plan.to_json()
@@ -200,27 +209,32 @@ def _resume(request: Request, connection: Connection) -> Any:
     return resume_jobs(connection, request.path_params["name"]).to_json()
 
 
-# As with the flags of `pycron ack`: give up owed slots, accept a suspect run, or forget what was
-# accepted.
-_OTHER_ACKS: dict[str, Callable[[str], Order[Any]]] = {
-    "let_go": LetGo,
-    "normal": Teach,
-    "forget": Forget,
+# The flags of `pycron ack` that send another order in place of a plain acknowledgement.
+_ORDER_BY_ACK_FLAG: dict[str, Callable[[str], Order[Any]]] = {
+    "let_go": LetGo,  # give up the scheduled runs that the job has left undone
+    "normal": Teach,  # accept what made a run look suspect as normal for the job
+    "forget": Forget,  # undo `normal`
 }
 
 
 def _ack(request: Request, connection: Connection) -> Any:
-    """Acknowledge a job's or the scheduler's concerns, or give one of the `_OTHER_ACKS`."""
-    name = request.path_params.get("name")
-    chosen = [key for key in _OTHER_ACKS if flag(request, key)]
-    if not chosen:
-        return connection.ask(Ack(name, _until(request))).to_json()
-    if name is None or request.query_params.get("for") or len(chosen) > 1:
-        raise UsageError(f"{chosen[0]} takes a job, and no other parameter")
-    return connection.ask(_OTHER_ACKS[chosen[0]](name)).to_json()
+    """Acknowledge the open problems of the job in the path, or with no job the scheduler's own.
+
+    With a flag from `_ORDER_BY_ACK_FLAG`, send that flag's order instead.
+    """
+    job = request.path_params.get("name")
+    flags = [name for name in _ORDER_BY_ACK_FLAG if flag(request, name)]
+    if not flags:
+        return connection.ask(Ack(job, _until(request))).to_json()
+    has_other_parameter = len(flags) > 1 or request.query_params.get("for")
+    if job is None or has_other_parameter:
+        raise UsageError(f"{flags[0]} takes a job, and no other parameter")
+    order = _ORDER_BY_ACK_FLAG[flags[0]](job)
+    return connection.ask(order).to_json()
 
 
 def _status(request: Request, connection: Connection) -> Any:
+    """Report the open problems, and what has gone wrong from `since` on (by default, a day)."""
     query = request.query_params
     if query.get("until"):
         raise UsageError("status is about now, so it takes no until", "ask /api/events")
@@ -229,10 +243,11 @@ def _status(request: Request, connection: Connection) -> Any:
 
 
 def _events(request: Request, connection: Connection) -> Any:
+    """List the latest `n` events, oldest first. `since` without `n` lists all from then on."""
     query = request.query_params
     period = read_period(query.get("since"), query.get("until"), connection.zone)
     wants_all = query.get("since") and not query.get("n")
-    limit = None if wants_all else number(request, "n", 50, 1000)
+    limit = None if wants_all else number(request, "n", default=50, highest=1000)
     return [
         event.to_json()
         for event in read_events(connection, query.get("job") or None, period, limit)
@@ -244,10 +259,12 @@ def _show(request: Request, connection: Connection) -> Any:
 
 
 def _why(request: Request, connection: Connection) -> Any:
+    """Explain why the job did or did not run at the time `at`, or else when it was last due."""
     name = current_name(connection, request.path_params["name"])
     at = request.query_params.get("at", "")
     moment = read_moment("at", at, connection.zone_of(name), time.time()) if at else None
-    return explain(connection, name, moment, seconds_meant(at)).to_json()
+    window_seconds = seconds_meant(at)  # "03:00" means that whole minute
+    return explain(connection, name, moment, window_seconds).to_json()
 
 
 def _doctor(request: Request, connection: Connection) -> Any:
@@ -267,6 +284,7 @@ def fleet_url(request: Request) -> str:
 
 
 def _fleet(request: Request, connection: Connection) -> Any:
+    """List the machines that report to the fleet's Redis, or with `job` that job on each one."""
     url = fleet_url(request)
     job = request.query_params.get("job")
     zone = connection.zone
@@ -298,9 +316,10 @@ class _Route(Route):
     """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        # An escaped slash in the last segment shows that it is a name, and not a word like `stats`.
-        ends_in_a_name = b"%2f" in scope["raw_path"].rpartition(b"/")[2].lower()
-        expects_a_fixed_word = not self.path.endswith("}")
+        """Match as usual, but never take the end of an escaped name for a word such as `stats`."""
+        last_raw_segment = scope["raw_path"].rpartition(b"/")[2]
+        ends_in_a_name = b"%2f" in last_raw_segment.lower()
+        expects_a_fixed_word = not self.path.endswith("}")  # as opposed to a {parameter}
         if ends_in_a_name and expects_a_fixed_word:
             return Match.NONE, {}
         return super().matches(scope)

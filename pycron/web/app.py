@@ -63,7 +63,11 @@ def create_app(
     *,
     is_in_scheduler: bool = False,
 ) -> Starlette:
-    """Build the application. `root` is --web-path, and `is_in_scheduler` means `run --web`."""
+    """Build the dashboard's web application.
+
+    `root` is the path prefix from --web-path. `is_in_scheduler` is true if `pycron run --web`
+    serves it, and false for a separate `pycron web`.
+    """
     keys = Keys(token)
     app = Starlette(
         routes=[
@@ -85,16 +89,17 @@ def create_app(
 
 
 async def _sign_in(keys: Keys, request: Request) -> Response:
-    """Trade the token of a link or of the form for a cookie, or else show the form."""
+    """Set the session cookie if the URL or the posted form has the token. Else show the form."""
     offered = request.query_params.get("token")
-    wanted = getattr(request.state, "wanted", "")  # set by the guard
+    # The page to go on to. The guard sets it when it serves this form in that page's place.
+    next_page = getattr(request.state, "wanted", "")
     if request.method == "POST":
         fields = await _read_form(request)
         offered = fields.get("token", "")
-        wanted = fields.get("next", "")
+        next_page = fields.get("next", "")
     if offered is not None and (keys.is_token(offered) or keys.is_token(_token_in(offered))):
-        return keys.sign_in(request, wanted)
-    return render(request, "signin", 401, is_wrong=offered is not None, wanted=wanted)
+        return keys.sign_in(request, next_page)
+    return render(request, "signin", 401, is_wrong=offered is not None, wanted=next_page)
 
 
 def _token_in(link: str) -> str:
@@ -121,7 +126,8 @@ def _error_response(request: Request, error: Exception) -> Response:
         status, message, hint = error.status_code, error.detail, None
     if inner_path(request).startswith("/api"):
         return api.JSONResponse({"error": message, "hint": hint}, status)
-    # The statuses up to 405 blame the request. Any other may pass, so its page keeps trying.
+    # 400 to 405 mean that the request itself is wrong. Other errors, such as a stopped scheduler,
+    # may go away, so their page keeps refreshing.
     is_temporary = status > HTTPStatus.METHOD_NOT_ALLOWED
     return render(request, "error", status, message=message, hint=hint, is_temporary=is_temporary)
 
@@ -133,7 +139,8 @@ def serve(listener: socket.socket, app: Starlette) -> None:
 
 def configure(app: Starlette) -> uvicorn.Config:
     """Tune this process for serving, and return the server's settings."""
-    gc.set_threshold(100_000)  # a long list makes many records, and no garbage
+    # Collect seldom: a long page allocates many records, none of which is cyclic garbage.
+    gc.set_threshold(100_000)
     return uvicorn.Config(
         app,
         loop="asyncio",
@@ -142,6 +149,6 @@ def configure(app: Starlette) -> uvicorn.Config:
         log_level="error",
         access_log=False,  # the sign-in link holds the token
         server_header=False,
-        date_header=False,  # the guard adds it, since uvicorn's needs a tick each second
+        date_header=False,  # `Guard` adds it, as uvicorn would have to wake up to keep it current
         timeout_graceful_shutdown=2,
     )

@@ -28,7 +28,8 @@ class Keys:
 
     def __init__(self, token: str) -> None:
         self._token = token.encode(errors="surrogateescape")
-        # Cookies ignore ports, so another local server may see this one: it is not the token.
+        # Browsers send a cookie to every port of a host, so other local servers may see it. Hence
+        # it holds a hash of the token, and not the token itself.
         self._cookie_value = hmac.new(self._token, b"session", "sha256").hexdigest()
         # The name depends on the token too, so that two dashboards on one host keep their own.
         self._cookie_name = f"pycron_{hmac.new(self._token, b'name', 'sha256').hexdigest()[:8]}"
@@ -58,7 +59,7 @@ class Keys:
             max_age=_COOKIE_DAYS * 86400,
             httponly=True,
             path=root or "/",
-            samesite="lax",  # or a link from a chat would come without it; see _is_cross_site
+            samesite="lax",  # "strict" would withhold it when a link from another site is opened
             secure=is_https,
         )
         return response
@@ -77,15 +78,22 @@ def _address(request: Request) -> str:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """Say whether another site made the browser send this. A plain link from one is allowed."""
-    site = request.headers.get("sec-fetch-site")
-    origin = request.headers.get("origin")
-    if site:  # otherwise only the origin can tell; "none" is an address that the user opened
+    """Say whether another site made the browser send this request (CSRF).
+
+    Following a plain link from another site does not count.
+    """
+    fetch_site = request.headers.get("sec-fetch-site")
+    if fetch_site:
+        is_ours = fetch_site in ("same-origin", "none")  # "none": the user opened the address
         is_link = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
-        return site not in ("same-origin", "none") and not is_link
+        return not (is_ours or is_link)
+    # Not every browser sends Sec-Fetch-Site, so fall back on Origin.
+    origin = request.headers.get("origin")
+    if origin is None:
+        return False
     try:
-        return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
-    except ValueError:
+        return urlsplit(origin).netloc != request.headers.get("host")
+    except ValueError:  # a malformed origin
         return True
 
 
@@ -99,6 +107,8 @@ class Guard:
         self._root = root
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle one request: refuse it or pass it on, and add the headers to either response."""
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 date = (b"date", formatdate(usegmt=True).encode())
@@ -107,8 +117,9 @@ class Guard:
 
         scope["root_path"] = self._root
         request = Request(scope)
-        answer = self._answer_if_outside_root(request) or self._refusal(request) or self._app
-        await answer(scope, receive, send_with_headers)
+        own_response = self._answer_if_outside_root(request) or self._refusal(request)
+        handler = own_response or self._app  # a response is an ASGI application too
+        await handler(scope, receive, send_with_headers)
 
     def _answer_if_outside_root(self, request: Request) -> Response | None:
         """Return a redirect or a 404 for a path that is not under the root, and otherwise None."""
@@ -122,7 +133,11 @@ class Guard:
         return JSONResponse({"error": f"the dashboard is under {root}/", "hint": hint}, 404)
 
     def _refusal(self, request: Request) -> Response | None:
-        """Return the answer that refuses this request, or None to let it through."""
+        """Return the response that refuses this request, or None to let it through.
+
+        A request for a page that lacks credentials is let through, but rerouted to the sign-in
+        form.
+        """
         path = inner_path(request)
         is_reading = request.method in ("GET", "HEAD")
         if _is_cross_site(request):
@@ -135,12 +150,13 @@ class Guard:
             is_for_a_page = is_reading and not path.startswith("/api")
             if is_for_a_page:
                 self._divert_to_sign_in(request)
-                return None  # it goes through, but only to the sign-in form
+                return None
             challenge = {"WWW-Authenticate": "Bearer"}
             return JSONResponse({"error": "send the token as a bearer token"}, 401, challenge)
         # A browser names the origin of every POST, so a cookie without it is not from our pages.
         names_its_origin = "origin" in request.headers or "sec-fetch-site" in request.headers
-        if not (has_bearer or is_reading or names_its_origin):
+        is_write_by_cookie = not is_reading and not has_bearer
+        if is_write_by_cookie and not names_its_origin:
             return JSONResponse({"error": "cross-site requests are refused"}, 403)
         if self._read_only and not is_reading:
             return JSONResponse({"error": "this dashboard is read-only"}, 403)

@@ -53,28 +53,34 @@ class Durations(NamedTuple):
 
 
 def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
-    """Plot how long each run took against its start, or return None if none has ended."""
-    timed = [(run.started_at, run.duration, run) for run in runs if run.started_at]
-    ended = [(at, took, run) for at, took, run in timed if took is not None]
+    """Plot how long each run took against when it started, or return None if none has ended."""
+    ended = [
+        (run.started_at, run.duration, run)
+        for run in runs
+        if run.started_at and run.duration is not None
+    ]
     if not ended:
         return None
-    first, last = min(at for at, _, _ in ended), max(at for at, _, _ in ended)
-    longest = max(took for _, took, _ in ended)
-    span = last - first
-    points = [
-        Point(
-            x=round((at - first) / span * 100 if span else 0, 2),
-            y=round(100 - took / (longest or 1) * 100, 2),
-            run=run,
-        )
-        for at, took, run in ended
-    ]
+    starts = [start for start, _, _ in ended]
+    first_start = min(starts)
+    span = max(starts) - first_start
+    longest = max(duration for _, duration, _ in ended)
+    points = []
+    for start, duration, run in ended:
+        across = (start - first_start) / span if span else 0
+        up = duration / (longest or 1)
+        points.append(Point(x=round(across * 100, 2), y=round(100 - up * 100, 2), run=run))
     # Later points are drawn on top: plain successes first, then the rest, then failures.
     points.sort(key=lambda point: (point.run.state in FAILURES, point.run.verdict != SUCCEEDED))
-    shape = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
-    ticks = [zone.local(first + span * part).strftime(shape) for part in (0, 0.5, 1)]
-    failures = sum(run.state in FAILURES for _, _, run in ended)
-    return Durations(points, longest, failures, ticks if span else ticks[:1])  # one run, one tick
+    failures = sum(point.run.state in FAILURES for point in points)
+    return Durations(points, longest, failures, _time_labels(first_start, span, zone))
+
+
+def _time_labels(start: float, span: float, zone: Zone) -> list[str]:
+    """Label the start, middle and end of a time axis. One of no length gets a single label."""
+    time_format = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
+    fractions = (0, 0.5, 1) if span else (0,)
+    return [zone.local(start + span * fraction).strftime(time_format) for fraction in fractions]
 
 
 class Day(NamedTuple):
@@ -101,11 +107,13 @@ def months(outcomes: Mapping[date, Counter[str]], last: date) -> list[Month]:
 
 
 def _day(day: date, counts: Mapping[str, int]) -> Day:
-    """Sum up a day from how many of its slots had each outcome."""
-    states = [state for state in SIGNS if counts.get(state)]
-    words = (f"{counts[state]:,} {_WORDS.get(state, state.replace('_', ' '))}" for state in states)
-    worst = states[0] if states else ""  # `SIGNS` is in that order
-    return Day(day, worst, ", ".join(words))
+    """Build a calendar cell from a day's count of each outcome: the worst, and all in words."""
+    states = [state for state in SIGNS if counts.get(state)]  # worst first, as in `SIGNS`
+    phrases = []
+    for state in states:
+        words = _WORDS.get(state, state.replace("_", " "))
+        phrases.append(f"{counts[state]:,} {words}")
+    return Day(day, state=states[0] if states else "", summary=", ".join(phrases))
 
 
 class Box(NamedTuple):
@@ -152,12 +160,13 @@ def diagram(steps: Sequence[Step]) -> Diagram:
 
 
 def _columns(steps: Sequence[Step]) -> dict[str, int]:
-    """Give each step the column after the last of those that it waits for."""
+    """Map each step to its column: one to the right of all that it waits for, or else 0."""
     columns = {step.job: 0 for step in steps}
-    for _ in steps:  # each pass places one more step of the longest chain
+    # The steps come in any order, so repeat. No chain is longer than the number of steps.
+    for _ in range(len(steps)):
         for step in steps:
-            before = (columns[name] for name in step.after + step.needs if name in columns)
-            columns[step.job] = max(before, default=-1) + 1
+            awaited = [name for name in step.after + step.needs if name in columns]
+            columns[step.job] = max((columns[name] + 1 for name in awaited), default=0)
     return columns
 
 
@@ -168,20 +177,23 @@ def _shortened(name: str) -> str:
 
 
 def _path(source: Box, target: Box) -> str:
-    """Return the SVG path of an arrow between two boxes.
+    """Return the SVG path of an arrow from the right side of one box to the left side of another.
 
-    An arrow that passes a column runs between its rows, or it would seem to join a box there.
-    It gets between them in half a gap, which keeps it clear of the arrowheads at that column.
+    Between neighbouring columns that is one curve. A longer arrow must not seem to touch the boxes
+    on its way, so it bends into the gap above the target's row, runs along it, and bends out again.
     """
-    x, y = source.x + _BOX_WIDTH, source.y + _BOX_HEIGHT // 2
+    x = source.x + _BOX_WIDTH
+    y = source.y + _BOX_HEIGHT // 2
     end_y = target.y + _BOX_HEIGHT // 2
-    last_gap = target.x - _COLUMN_GAP  # where the gap before the target begins
-    is_next_column = last_gap <= x
+    last_bend_x = target.x - _COLUMN_GAP
+    is_next_column = last_bend_x <= x
     if is_next_column:
         return f"M{x} {y} {_bend(x, y, end_y)}"
-    lane = target.y - _ROW_GAP // 2
-    into_lane = _bend(x, y, lane, width=_COLUMN_GAP // 2)
-    return f"M{x} {y} {into_lane} H{last_gap} {_bend(last_gap, lane, end_y)}"
+    gap_y = target.y - _ROW_GAP // 2
+    # A narrow first bend keeps clear of the arrowheads that point at the next column.
+    into_gap = _bend(x, y, gap_y, width=_COLUMN_GAP // 2)
+    out_of_gap = _bend(last_bend_x, gap_y, end_y)
+    return f"M{x} {y} {into_gap} H{last_bend_x} {out_of_gap}"
 
 
 def _bend(x: int, y: int, end_y: int, width: int = _COLUMN_GAP) -> str:

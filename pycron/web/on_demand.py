@@ -42,7 +42,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._listener = Listener(listener, _AsyncioWatcher(), self._adopt)
         self._first_callers = callers
-        self._accepted_at: dict[socket.socket, float] = {}
+        self._new_callers: dict[socket.socket, float] = {}  # with when each was accepted
         self._requests_seen = 0
         self._used_at = time.monotonic()
         self._adopting: set[asyncio.Task[object]] = set()
@@ -54,30 +54,30 @@ class Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         """Exit if idle, and otherwise keep accepting. uvicorn calls this ten times a second."""
-        if self._is_idle():
-            os._exit(0)  # in one step with that test: nothing can be accepted in between
+        now = time.monotonic()
+        self._note_activity(now)
+        # A caller that has only just connected may be about to send a request.
+        is_idle = now - self._used_at > IDLE_SECONDS and not self._new_callers
+        if is_idle:
+            os._exit(0)  # at once: a graceful exit would let the loop accept a caller, and drop it
         self._listener.resume()  # it starts paused, and pauses when descriptors run out
         return await super().on_tick(counter)
 
-    def _is_idle(self) -> bool:
-        """Say whether the last request was long ago, and no new caller may be about to send one."""
-        now = time.monotonic()
+    def _note_activity(self, now: float) -> None:
+        """Update when the server was last used, and drop the callers that are no longer new."""
         is_answering = bool(self.server_state.tasks)
         requests = self.server_state.total_requests
         if is_answering or requests != self._requests_seen:
             self._requests_seen = requests
             self._used_at = now
-        # Keep only the callers that are new, and still open: a closed socket's fileno is -1.
-        self._accepted_at = {
-            caller: at
-            for caller, at in self._accepted_at.items()
-            if caller.fileno() >= 0 and now - at < FIRST_WORD_SECONDS
-        }
-        return now - self._used_at > IDLE_SECONDS and not self._accepted_at
+        for caller, accepted_at in list(self._new_callers.items()):
+            is_closed = caller.fileno() < 0
+            if is_closed or now - accepted_at >= FIRST_WORD_SECONDS:
+                del self._new_callers[caller]
 
     def _adopt(self, caller: socket.socket) -> None:
         """Hand a connection that has been accepted to uvicorn."""
-        self._accepted_at[caller] = time.monotonic()
+        self._new_callers[caller] = time.monotonic()
         adoption = asyncio.get_running_loop().connect_accepted_socket(self._protocol, caller)
         task = asyncio.create_task(adoption)
         self._adopting.add(task)  # asyncio holds its tasks only weakly

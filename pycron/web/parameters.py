@@ -64,7 +64,11 @@ class Filters(dict[str, str]):
         return self[name]
 
     def job(self, connection: Connection) -> tuple[str, bool]:
-        """Return the job or batch of tasks that was asked for, and whether it is a prefix."""
+        """Return the `job` filter as (name, is_prefix).
+
+        Text that starts several jobs' names stays a prefix, to match them all. Other text is
+        completed to one job's name, unless it is empty or names a batch of one-off tasks.
+        """
         text = self["job"]
         if not text or is_batch_name(text):
             return text, False
@@ -77,6 +81,7 @@ class RunFilters(Filters):
     """Holds the filters of a list of runs."""
 
     def __init__(self, request: Request) -> None:
+        """Read the filters from the URL, where `failed=1` is short for `state=any_failure`."""
         names = ("job", "state", "cause", "node", "since", "until", "timing", "q")
         super().__init__(request, names)
         if flag(request, "failed"):
@@ -85,7 +90,7 @@ class RunFilters(Filters):
             self["state"] = "any_failure"
 
     def to_filter(self, connection: Connection) -> RunFilter:
-        """Check and convert all the filters but `q`, which is looked for in the output."""
+        """Check the filters and convert them for the journal, except `q`: a search of output."""
         job, is_prefix = self.job(connection)
         return RunFilter(
             job=job,

@@ -21,30 +21,42 @@ class Pulse:
         self._lock = threading.Lock()
         self._asking: threading.Thread | None = None
         self._asked_at = 0.0
-        self._heard: tuple[float, Health] | None = None  # the last answer, and when it came
+        self._heard: tuple[float, Health] | None = (
+            None  # when the last answer came, and what it was
+        )
 
     def read(self) -> Health:
-        """Return the scheduler's recent answer, or wait a moment for a new one."""
+        """Return the scheduler's health for a page to show, waiting at most `_TIMEOUT` for it.
+
+        A recent answer is returned at once, while a thread fetches the next one.
+        """
         asking, asked_at = self._ask_if_due()
-        heard = self._recent_answer()
-        # Good news no longer counts once a newer question has gone unanswered for too long.
-        is_overdue = time.monotonic() - asked_at >= _TIMEOUT
-        if heard and (heard.problems or not is_overdue):
-            return heard
-        asking.join(max(0, asked_at + _TIMEOUT - time.monotonic()))
-        heard = self._recent_answer()
-        if heard and not asking.is_alive():
-            return heard
+        deadline = asked_at + _TIMEOUT
+        answer = self._recent_answer()
+        if answer and answer.problems:
+            return answer
+        # An earlier "healthy" is trusted only until the deadline: the scheduler may have hung.
+        if answer and time.monotonic() < deadline:
+            return answer
+        asking.join(max(0, deadline - time.monotonic()))
+        answer = self._recent_answer()
+        has_replied = not asking.is_alive()
+        if answer and has_replied:
+            return answer
         return Health(problems=["the scheduler is not answering"], warnings=[])
 
     def _recent_answer(self) -> Health | None:
+        """Return the last answer, or None if there is none or it is too old to trust."""
         if not self._heard:
             return None
         heard_at, health = self._heard
         return health if time.monotonic() - heard_at < _TRUSTED_FOR else None
 
     def _ask_if_due(self) -> tuple[threading.Thread, float]:
-        """Start a new question if it is time, and return the latest one's thread and start."""
+        """Start a thread that asks for the scheduler's health, unless one is asking or just has.
+
+        Return the latest such thread, and when it was started.
+        """
         with self._lock:
             now = time.monotonic()
             is_due = now - self._asked_at > _ASK_EVERY

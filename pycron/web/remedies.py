@@ -41,14 +41,18 @@ def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
 
 
 def _for_suspect(job: str, slot: str, concern: ConcernView) -> list[Remedy]:
-    """Return the buttons for a suspect run. None stands out: only a person can judge it."""
+    """Return the buttons for a suspect run: one that succeeded, but seems not to have worked.
+
+    They rerun it, or accept it as normal. Neither stands out, since only a person can judge.
+    """
     question = f"Run {job} again for the slot of {slot}?"
     if concern.repeating_caution:
         question += f" Note that {concern.repeating_caution}."
     buttons = [Remedy("Rerun", _path(job, "rerun", at=slot), question, f"the suspect run of {job}")]
-    if concern.teaching_command():
-        lesson = listing(concern.stored.lesson.in_words)
-        question = f"Did {job} do its work? From now on, this will be normal for it: {lesson}."
+    can_be_accepted = concern.teaching_command() is not None
+    if can_be_accepted:
+        signs = listing(concern.stored.lesson.in_words)  # that made the run suspect
+        question = f"Did {job} do its work? From now on, this will be normal for it: {signs}."
         buttons.append(
             Remedy("Accept as normal", _path(job, "ack", normal="1"), question, f"for {job}")
         )
@@ -56,7 +60,10 @@ def _for_suspect(job: str, slot: str, concern: ConcernView) -> list[Remedy]:
 
 
 def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> list[Remedy]:
-    """Return the buttons that run a job's owed slots and give them up, the advised one first."""
+    """Return the buttons for a job's owed slots: one to run them, and one to give them up.
+
+    If the advice is to give them up, only that button is offered.
+    """
     if not owed.slots or owed.is_being_rerun:
         return []
     question = f"Give up the {plural(owed.slots, 'slot')} that {job} owes, and run nothing?"
@@ -71,11 +78,15 @@ def for_owed(connection: Connection, job: str, owed: OwedWork, zone: Zone) -> li
 
 
 def _run_owed(job: str, owed: OwedWork, zone: Zone) -> Remedy:
-    """Return the button that runs a job's owed slots. It may start at a step above the job."""
-    # There is no settlement if nobody knows whether the slot ran. A rerun is still offered.
+    """Return the button that reruns or backfills a job's owed slots.
+
+    If an earlier job in its pipeline held the slots up, the button starts from that job.
+    """
+    # Nothing is advised if the slot may have run after all. Offer a rerun, but do not highlight it.
     settlement = owed.settlement or Settlement("rerun", job)
-    order, first_step = settlement.order, settlement.job
-    times = owed.times(zone)
+    order = settlement.order  # "rerun" or "backfill"
+    first_step = settlement.job
+    times = owed.times(zone)  # the order's parameters: "at", or "from" and "until", or none
     if "at" in times:
         slots = f"the slot of {times['at']}"
     elif times:

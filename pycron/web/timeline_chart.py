@@ -52,14 +52,15 @@ class Chart:
     """Turns a timeline into the bars and ticks that the template draws."""
 
     def __init__(self, timeline: Timeline, zone: Zone, query: Mapping[str, str] = {}) -> None:
-        """`query` is the page's own, which a link to a coming bucket keeps."""
+        """`query` holds the page's URL parameters, which links back to this page must keep."""
         self._query = query
         self._buckets = timeline.buckets
         self._load = timeline.load
         self._zone = zone
         self._minute = cache(lambda minute: f"{zone.local(minute * 60):%a %d %b %H:%M}")
         self.now = self._x(timeline.now)
-        self.peak = max(map(sum, zip(self._load.runs, self._load.planned, strict=True)))
+        per_bucket = zip(self._load.runs, self._load.planned, strict=True)
+        self.peak = max(runs + planned for runs, planned in per_bucket)
         self.ticks = list(self._ticks())
 
     def _x(self, instant: float) -> float:
@@ -72,7 +73,10 @@ class Chart:
         return self._minute(int(instant // 60))
 
     def _ticks(self) -> Iterator[Tick]:
-        """Yield ticks at round times on the wall clock, also after the clock has changed."""
+        """Yield the time axis's ticks, at round local times such as 06:00 and 12:00.
+
+        Each candidate is tested in local time, so ticks stay round after a daylight-saving change.
+        """
         start, end = self._buckets.start, self._buckets.end
         gap = next(size for size in _TICK_GAPS if (end - start) / size <= _MOST_TICKS)
         # Try every quarter of an hour, since zones' offsets from UTC are multiples of that.
@@ -85,23 +89,29 @@ class Chart:
                 yield Tick(self._x(instant), f"{local:%H:%M}", f"{local.day} {local:%b}")
 
     def lane(self, lane: Lane) -> Iterator[Bar]:
-        """Yield one job's bars. Each leads to its latest run, or if it has none to the job."""
+        """Yield the bars of one job's row, each for one or more runs in the same state.
+
+        A bar links to the latest of its runs. One for planned runs links to the job.
+        """
         job_path = f"/jobs/{quote(lane.job.name, safe='')}"
-        for state, begin, end, size, run in lane.stretches:
+        for state, begin, end, count, run_id in lane.stretches:
             title = f"{self._when(begin)} {state.replace('_', ' ')}"
-            if size > 1:
-                title += f" ×{size}"
+            if count > 1:
+                title += f" ×{count}"
             width = round(max(_THINNEST, self._x(end) - self._x(begin)), 2)
-            x = min(self._x(begin), 100 - width)
+            x = min(self._x(begin), 100 - width)  # not past the right edge
             height = _HEIGHTS.get(state, _USUAL_HEIGHT)
-            path = f"/runs/{run}" if run else job_path
+            y = 50 - height // 2  # centred in the row
+            path = f"/runs/{run_id}" if run_id else job_path
             is_trouble = state in FAILURES or state in (MISSED, SUSPECT)
-            yield Bar(x, width, 50 - height // 2, height, state, title, path, is_trouble)
+            yield Bar(x, width, y, height, state, title, path, is_tab_stop=is_trouble)
 
     def load(self) -> Iterator[Bar]:
-        """Yield the top row's bars.
+        """Yield the top row's bars: for each bucket, its planned runs, past runs and failures.
 
-        Failures have a band of their own, as one among thousands would be too small to see.
+        The planned bar is as tall as both counts together, and the past runs are drawn over it.
+        Failures are a mark of fixed size at the top, since one among thousands would be too small
+        to see.
         """
         load = self._load
         width = round(_BAR_SHARE / self._buckets.size, 2)

@@ -29,7 +29,8 @@ from pycron.model.upcoming import next_slot
 _JOBS_PER_BATCH = 128
 _DURATION_BOUNDS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)
 _LATENESS_BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 60, 600)
-_BY_STATE = [Line(more_labels=f',state="{state}"') for state in LETTERS]  # each way to end
+_OUTCOMES = list(LETTERS)  # each way for a run to end; a job's state has a counter for each
+_BY_STATE = [Line(more_labels=f',state="{state}"') for state in _OUTCOMES]
 _TIME = [Line(value_format="%.3f")]
 # Each key is the name of the column of a `JobBatch` that holds the family's values.
 _FAMILIES = {
@@ -89,17 +90,24 @@ class Exposition:
         )
 
     def count(self, report: Report) -> None:
-        """Add a run that has ended on this node to the histograms, and drop any removed jobs."""
+        """Add a run that has just ended to the histograms, unless it should not be counted.
+
+        Left out are the runs of other cluster nodes and of removed jobs, and trials (test runs).
+        """
+        self._forget_removed_jobs()
         run = report.entry.run
+        ran_here = run.owner == self._node.token
+        is_listed = run.is_task or run.job in self._jobs
+        duration = run.duration  # None if it never started
+        if ran_here and is_listed and not run.is_trial and duration is not None:
+            self._observe(run, duration)
+
+    def _forget_removed_jobs(self) -> None:
+        """If the jobs have been reloaded, drop the counts of those that are gone."""
         jobs = self._loaded_jobs()
         if jobs is not self._jobs:
             self._forget([name for name in self._jobs if name not in jobs])
             self._jobs = jobs
-        ran_here = run.owner == self._node.token
-        is_listed = run.is_task or run.job in jobs
-        duration = run.duration
-        if ran_here and is_listed and not run.is_trial and duration is not None:
-            self._observe(run, duration)
 
     def _forget(self, removed: list[str]) -> None:
         """Drop what has been counted for these jobs, which a reload has removed."""
@@ -112,12 +120,16 @@ class Exposition:
         self._duration.observe(key, duration)
         if run.attempt == 1 and run.started_at is not None:
             job = self._jobs.get(run.job)
-            # A calendar may have moved the run to another time, which does not make it late.
+            # The job's calendar may move a run, say off a holiday. That does not make it late.
             due = job.calendar.run_time(run.scheduled_at) if job else run.scheduled_at
             self._lateness.observe(key, run.started_at - due)
 
     def text(self) -> Iterator[bytes]:
-        """Yield the text in pieces, which are empty while the journal is read. This may block."""
+        """Yield the whole text of `/metrics`, in small pieces between which the caller can pause.
+
+        It first reads all jobs' figures from the journal, which may block, and yields an empty
+        piece after each batch. Then it writes one family at a time, as the format requires.
+        """
         jobs = self._loaded_jobs()
         batches = []
         with Journal.open(self._state_dir, is_live=True) as journal:
@@ -127,7 +139,7 @@ class Exposition:
             scheduler_concerns = journal.cluster().concerns
             for batch in _read_batches(journal, jobs):
                 batches.append(batch)
-                yield b""  # lets the caller give way to the loop
+                yield b""
         yield _BUILD.head + _BUILD.samples([(labels(version=__version__), 1)])
         for name, family in _FAMILIES.items():
             yield family.head
@@ -149,16 +161,17 @@ class Exposition:
     def _concerns(
         self, batches: Sequence[JobBatch], scheduler_concerns: Sequence[Concern]
     ) -> Iterator[bytes]:
-        """Yield a sample for each open concern.
+        """Yield a sample for each open concern, a batch of jobs at a time.
 
-        Those of jobs are read from memory, since one may be that the journal is broken.
+        The jobs' concerns come from the scheduler's memory and not from the journal, so that they
+        are still reported when the journal cannot be written.
         """
         yield _CONCERN.head
         for batch in batches:
-            is_last_batch = TASKS in batch.names  # the scheduler's own concerns go with it
+            is_last_batch = TASKS in batch.names  # the tasks come after all jobs
             concerns = list(scheduler_concerns) if is_last_batch else []
             for job_state in map(self._state.job_states.get, batch.names):
-                if job_state and job_state.watch:  # which is where its concerns are kept
+                if job_state and job_state.watch:  # one with no `watch` has no concerns
                     concerns += job_state.concerns
             label_sets = {_labels_of(concern) for concern in concerns if concern.is_open}
             yield _CONCERN.samples((each, 1) for each in sorted(label_sets))
@@ -171,9 +184,12 @@ def _labels_of(concern: Concern) -> bytes:
 
 
 def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatch]:
-    """Read the figures of every job from the journal, and last of all those of the tasks."""
+    """Read every job's figures from the journal, and yield them a batch of jobs at a time.
+
+    The one-off tasks come last. Figures are read and kept by column, with one value for each job.
+    """
     now = time.time()
-    # The state that counts the tasks also holds `pause --all`.
+    # The state that is stored under `TASKS` also records a pause of all jobs (`pause --all`).
     global_state = next(iter(journal.job_states([TASKS])), JobState(TASKS))
     running = Counter(journal.open_by_family(RUNNING))
     queued = Counter(journal.open_by_family(QUEUED))
@@ -186,16 +202,15 @@ def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatc
 
     remaining = chain(jobs, [TASKS])
     while names := list(islice(remaining, _JOBS_PER_BATCH)):
-        # `hold` is the end of a job's initial delay, and `LETTERS` has a key for each outcome.
         stored = journal.state_columns(
-            names, "streak", "last_success", "due", "hold", "paused_until", *LETTERS
+            names, "streak", "last_success", "due", "hold", "paused_until", *_OUTCOMES
         )
-        streaks, last_successes, due_times, delay_ends, own_pauses, *totals = stored
+        streaks, last_successes, due_times, delay_ends, own_pauses, *outcome_counts = stored
         pause_ends = list(map(end_of_pause, own_pauses))
         timing = zip(map(jobs.get, names), due_times, delay_ends, pause_ends, strict=True)
         columns: dict[str, Any] = {
             "labels": job_labels(name or TASKS_LABEL for name in names),  # `TASKS` is empty
-            "totals": list(zip(*totals, strict=True)),
+            "totals": list(zip(*outcome_counts, strict=True)),  # a tuple for each job
             "running": [running.get(name, 0) for name in names],
             "queued": [queued.get(name, 0) for name in names],
             "paused": [end > now for end in pause_ends],

@@ -77,9 +77,10 @@ class MetricsServer(Port):
         self._serve_waiting()
 
     def _serve(self, client: socket.socket) -> None:
-        """Answer one client, on a thread of its own.
+        """Answer one client, on a thread of its own, and then tell the loop that there is room.
 
-        A reply that is cut short lacks its last chunk, so no scraper takes it for a whole one.
+        On an error it just hangs up. A chunked reply then lacks its last chunk, so the scraper can
+        tell that it is incomplete.
         """
         try:
             with client, contextlib.suppress(OSError, PycronError):
@@ -120,7 +121,7 @@ class MetricsServer(Port):
         """Yield the reply to `/metrics`, or a 503 if even its first piece cannot be made."""
         pieces = self._paced_by_loop(_coalesced(self._exposition.text()))
         try:
-            first = next(pieces)
+            first = next(pieces)  # before the head is sent, while the status can still be chosen
         except PycronError as error:
             yield http_reply(_UNAVAILABLE, f"{error.message}\n")
             return
@@ -130,40 +131,41 @@ class MetricsServer(Port):
             yield b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece
 
     def _paced_by_loop(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """Yield one piece for each turn of the loop.
+        """Pass on the non-empty pieces, letting the scheduler's loop take a turn between them.
 
-        So a run waits for no more than one piece, and a stuck scheduler gives none. A loop that is
-        always busy must not starve the reply, so time spent waiting earns a credit: for as long
-        again, pieces are yielded with no wait. An empty piece takes a turn, but is not yielded.
+        This thread competes with the loop for the GIL, so making the whole reply in one go would
+        start jobs late. Raise if the loop takes no turn in `_TIMEOUT`, since it is then stuck.
         """
-        turn = threading.Lock()  # which the loop releases, when it gets to what was posted
-        turn.acquire()
-        self._poller.post(turn.release)
-        credit_ends_at = 0.0
+        loop_has_turned = threading.Lock()  # used as a signal: the loop releases it
+        loop_has_turned.acquire()
+        self._poller.post(loop_has_turned.release)
+        no_wait_until = 0.0
         for piece in pieces:
-            asked_at = time.monotonic()
-            if asked_at > credit_ends_at:
-                if not turn.acquire(timeout=_TIMEOUT):
+            wait_began = time.monotonic()
+            if wait_began > no_wait_until:
+                if not loop_has_turned.acquire(timeout=_TIMEOUT):
                     raise PycronError(f"the scheduler is stalled: no answer in {_TIMEOUT:g}s")
+                # A busy loop must not starve the reply, so work for as long as that wait took.
                 now = time.monotonic()
-                credit_ends_at = now + min(now - asked_at, _LONGEST_CREDIT)
-                self._poller.post(turn.release)
+                no_wait_until = now + min(now - wait_began, _LONGEST_CREDIT)
+                self._poller.post(loop_has_turned.release)
             if piece:
                 yield piece
 
 
 def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Join small pieces, since each wakes the loop and the client.
+    """Join small pieces into ones of `_PIECE_BYTES`, since each wakes the loop and the client.
 
-    An empty piece is passed on while nothing is held, so that the caller can still give way.
+    An empty piece marks a point at which to let the loop run. It is passed on if the buffer is
+    empty too.
     """
-    held = b""
+    buffer = b""
     for piece in pieces:
-        held += piece
-        if not held or len(held) >= _PIECE_BYTES:
-            yield held
-            held = b""
-    yield held
+        buffer += piece
+        if not buffer or len(buffer) >= _PIECE_BYTES:
+            yield buffer
+            buffer = b""
+    yield buffer
 
 
 def _read_request(client: socket.socket) -> tuple[bytes, bytes, bytes]:

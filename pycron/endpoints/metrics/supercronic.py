@@ -68,7 +68,10 @@ class SupercronicExposition(Exposition):
     def _extra_metrics(
         self, jobs: Mapping[str, Job], batches: Sequence[JobBatch]
     ) -> Iterator[bytes]:
-        """Yield supercronic's families, a batch of jobs at a time."""
+        """Yield the text of supercronic's families, one after another, a batch of jobs at a time.
+
+        A row has a value for every family, in this same order, and each family takes its own.
+        """
         for index, family in enumerate([*_FAMILIES, self._execution_time]):
             yield family.head
             for rows in self._rows(jobs, batches):

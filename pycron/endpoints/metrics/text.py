@@ -32,6 +32,7 @@ def job_labels(names: Iterable[str]) -> list[bytes]:
     The names are escaped and encoded as one string, with NULs between them. No name holds a NUL,
     since a job is given its name in an environment variable.
     """
+    # "a\0b" becomes 'job="a"\0job="b"', which is then split again.
     joined = _escaped("\0".join(names)).replace("\0", '"\0job="')
     return f'job="{joined}"'.encode(errors="replace").split(b"\0")
 

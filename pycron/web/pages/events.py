@@ -20,7 +20,7 @@ _KINDS = [_TROUBLE, *sorted(Topic), "info", "warning", "error"]
 
 
 def _events(request: Request, connection: Connection) -> dict[str, Any]:
-    """Gather the values for the Events page, with the kinds whose older events may be gone."""
+    """Gather one page of the events that match the URL's filters, for the Events template."""
     asked = Filters(request, ("job", "kind", "since", "until"))
     offset = number(request, "offset", 0)
     values = {"asked": asked, "kinds": _KINDS, "offset": offset, "size": _PAGE_SIZE}
@@ -38,9 +38,10 @@ def _events(request: Request, connection: Connection) -> dict[str, Any]:
         return values | {"error": error}
     # One more than a page shows whether there is an older page.
     found = latest_events(connection, wanted, offset, _PAGE_SIZE + 1)
-    pruned = [
-        each for each in pruned_event_kinds(connection, wanted.period) if wanted.kind in ("", each)
-    ]
+    # The page warns if old events of a kind that it lists may have been deleted (pruned).
+    pruned = pruned_event_kinds(connection, wanted.period)
+    if wanted.kind:
+        pruned = [each for each in pruned if each == wanted.kind]
     return values | {
         "error": None,
         "notes": [event.note for event in found[:_PAGE_SIZE]],

@@ -42,7 +42,7 @@ def _job(request: Request, connection: Connection) -> dict[str, Any]:
     """Gather the values for the job's template."""
     history = JobHistory(connection, request.path_params["name"])
     job, name, zone = history.job, history.name, history.zone
-    unloaded = None if job else history.unloaded()
+    unloaded = None if job else history.unloaded()  # what is known of a removed job or a task
     is_task = unloaded is not None and unloaded.is_task
     charted = latest_runs(connection, name, _CHARTED_RUNS)
     slot = history.slot(_slot_parameter(request)) if job else None
@@ -76,6 +76,7 @@ def _job(request: Request, connection: Connection) -> dict[str, Any]:
 
 
 def _slot_parameter(request: Request) -> float | None:
+    """Read the time of the slot that the URL selects, in Unix seconds, if it selects one."""
     text = request.query_params.get("slot")
     if not text:
         return None
@@ -85,30 +86,35 @@ def _slot_parameter(request: Request) -> float | None:
 
 
 def _date_parameter(request: Request, name: str) -> date | None:
+    """Read a parameter as an ISO date, or None if it is absent. Raise if it is invalid."""
     text = request.query_params.get(name)
     if not text:
         return None
     with contextlib.suppress(ValueError):
         day = date.fromisoformat(text)
-        if 1970 < day.year < 3000:  # the calendar counts months back, and days forward
+        if 1970 < day.year < 3000:  # so that stepping to nearby dates cannot overflow
             return day
     raise UsageError(f"{name} must be a date such as 2026-01-31")
 
 
 def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
-    """Gather the months to show, and the links to earlier and later ones."""
+    """Gather the calendar of daily outcomes, and its links to earlier and later months.
+
+    It ends with the month in the URL, or else with the last one in which anything happened.
+    """
     days = history.days()
     if not days.outcomes:
         return {"months": []}
-    first, last = min(days.outcomes), max(days.outcomes)
-    months = job_charts.months(days.outcomes, _date_parameter(request, "month") or last)
-    start, end = months[0].first, months[-1].days[-1].day
+    last_recorded = max(days.outcomes)
+    months = job_charts.months(days.outcomes, _date_parameter(request, "month") or last_recorded)
+    first_shown = months[0].first
+    last_shown = months[-1].days[-1].day
+    earlier_days = [day for day in days.outcomes if day < first_shown]
     return {
         "months": months,
-        "is_partial": days.is_partial,
-        # The link to earlier months leads to the last day with an outcome, past any empty months.
-        "earlier": max(day for day in days.outcomes if day < start) if first < start else None,
-        "has_later": end < last,
+        "is_partial": days.is_partial,  # older history is left out
+        "earlier": max(earlier_days, default=None),  # so that the link skips any empty months
+        "has_later": last_shown < last_recorded,
     }
 
 
@@ -139,18 +145,19 @@ def _backfill_preview(
     if not since:
         return None
     try:
-        span = read_span(since, query.get("until", "").strip(), job.zone)
-        redo = number(request, "redo", 0, 1)
-        parallel = number(request, "parallel", 1)
-        plan = backfill.plan(connection, job.name, *span, bool(redo), parallel)
-    except JournalError:
+        start, end = read_span(since, query.get("until", "").strip(), job.zone)
+        redo = number(request, "redo", default=0, highest=1)
+        parallel = number(request, "parallel", default=1)
+        plan = backfill.plan(connection, job.name, start, end, bool(redo), parallel)
+    except JournalError:  # not the form's fault, so the whole page fails
         raise
     except PycronError as error:
         return BackfillPreview(error=error)
     spans = plan.backfill.spans
     if not spans:  # there is nothing to run
         return BackfillPreview(plan)
-    # "7d" will mean other slots by the time of the click, so the order has fixed times.
+    # The button that starts it gets absolute times. A relative one such as "7d" would by then
+    # cover other slots than those in the preview.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}
     return BackfillPreview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
 

@@ -30,7 +30,7 @@ def _preview(request: Request, connection: Connection) -> dict[str, Any]:
         return values | {"error": error}
     return values | {
         "found": found.to_json(with_warnings=True),
-        # H and ~ pick their values from the job's name.
+        # In a schedule, H and ~ stand for values that are picked by a hash of the job's name.
         "needs_name": has_spread(found.expression) and not asked["name"].strip(),
         "weekdays": [f"{found.zone.local(time):%a}" for time in found.times],
         "instants": found.times,

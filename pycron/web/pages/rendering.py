@@ -72,7 +72,10 @@ _templates.filters.update(
 
 
 def is_only_fleet(request: Request) -> bool:
-    """Say whether there is a fleet to show, and no scheduler has ever run here."""
+    """Say whether this dashboard has only other machines (a fleet) to show.
+
+    That is so if it was started with --fleet, and no scheduler has ever run here.
+    """
     if not request.app.state.fleet:
         return False
     with contextlib.suppress(PycronError), connection_for(request) as connection:
@@ -137,17 +140,17 @@ def _helpers(connection: Connection) -> dict[str, Any]:
 
 
 def _scheduler_state(connection: Connection, health: Health) -> dict[str, Any]:
-    """Return what the header, the notices and the alarms say about the scheduler."""
+    """Return the scheduler's state, for the header and the banners at the top of every page."""
+    # The journal lags when the scheduler cannot write to it, so that pages are out of date.
     journal_lag = lag_notice(connection)
+    # The scheduler's own warnings say the same, but the notice may appear before they do.
+    lag_alarms = health.warnings or ([journal_lag] if journal_lag else [])
     return {
         "scheduler": connection.scheduler,
         "is_live": connection.is_running(),
         "is_stopping": bool(connection.stopping()),
-        # A lag is shown as an alarm, so it is left out of the notices.
-        "notices": [each for each in all_notices(connection) if each != journal_lag],
+        "notices": [each for each in all_notices(connection) if each != journal_lag],  # not twice
         "load_error_notice": load_error_notice(connection),
         "faults": health.problems,
-        # A lag means that the journal is not being written. Its notice may come before the
-        # scheduler's own warning.
-        "lag": health.warnings or ([journal_lag] if journal_lag else []),
+        "lag": lag_alarms,
     }

@@ -29,7 +29,8 @@ def _run(request: Request, connection: Connection) -> dict[str, Any]:
     """Gather the values for the run's template."""
     run = get_run(connection, request.path_params["id"])
     zone = connection.zone_of(run.job)
-    # A refresh fetches only the facts again. The page's script gets the output from `_feed`.
+    # The page's script sends this header when it refreshes the page. It needs no output then,
+    # since it reads that from `_feed`.
     is_refresh = "x-live" in request.headers
     return {
         **times_in(zone),
@@ -49,7 +50,10 @@ def _run(request: Request, connection: Connection) -> dict[str, Any]:
 
 
 def _standing(connection: Connection, run: RunView) -> dict[str, Any]:
-    """Gather whether the run's slot is still owed, and whether a rerun of it is the advice."""
+    """Gather a sentence on whether the run's slot is still owed, and whether to advise a rerun.
+
+    There is neither for a one-off task, a trial (test run) or a job that is no longer loaded.
+    """
     has_slot = not (run.is_task or run.is_trial)
     job = view_job(connection, run.job) if has_slot else None
     if job is None:

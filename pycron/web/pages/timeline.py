@@ -18,21 +18,21 @@ _MOST_PLANNED_SHOWN = 100
 
 def _timeline(request: Request, connection: Connection) -> dict[str, Any]:
     """Gather the values for the Timeline page, whose time is cut into equal buckets."""
-    hours = max(1, number(request, "hours", 12, max(_SPANS)))
+    hours = max(1, number(request, "hours", default=12, highest=max(_SPANS)))
     timeline, paging = paged(request, partial(read_timeline, connection, hours))
     buckets = timeline.buckets
-    # A click on the planned load asks for the jobs of the bucket that holds the time `at`.
-    at = number(request, "at", 0)
-    chosen = at - at % buckets.step  # that bucket's start
-    is_drawn = chosen in buckets.starts
-    planned = planned_in(connection, timeline, chosen) if is_drawn else []
+    # Clicking a bar of planned runs sets `at`. The page then lists the jobs due in that bucket.
+    at = number(request, "at", default=0)
+    bucket_start = at - at % buckets.step
+    is_on_chart = bucket_start in buckets.starts
+    planned = planned_in(connection, timeline, bucket_start) if is_on_chart else []
     return {
         **paging,
         "timeline": timeline,
         "chart": Chart(timeline, connection.zone, request.query_params),
         "spans": _SPANS,
         "hours": hours,
-        "chosen": chosen if is_drawn else None,
+        "chosen": bucket_start if is_on_chart else None,
         "planned": planned,
         "most_planned": _MOST_PLANNED_SHOWN,
     }
