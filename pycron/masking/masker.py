@@ -98,10 +98,10 @@ class Secrets:
         self.longest = max(map(len, self._sorted), default=0)
 
     def spans(self, data: bytes, is_complete: bool) -> Iterator[Span]:
-        """Yield where each secret stands in the data.
+        """Yield the start and end of each secret in the data.
 
-        One of only letters or only digits counts only as a whole word, so what follows it must be
-        known.
+        A secret that is all letters or all digits may be part of an innocent word, so it counts
+        only where it stands alone. At the data's very end, that is unknown until `is_complete`.
         """
         has_colour = bool(self._by_anchor) and b"\x1b" in data
         for spelling in self._spellings_in(data, has_colour):
@@ -112,22 +112,23 @@ class Secrets:
                     yield start, end
 
     def _spellings_in(self, data: bytes, has_colour: bool) -> Iterator[bytes]:
-        """Yield the spellings that may be in the data, which most often is none.
+        """Yield the spellings that may be in the data, as a cheap filter before the exact search.
 
-        This is a quick filter. It seeks each anchor, and its spellings only near where that is.
+        Most output has no secret, and one failed search for an anchor rules out all its spellings.
         """
         anchors = list(self._by_anchor)
         if has_colour or len(data) >= _LARGE:
             anchors = [anchor for anchor in anchors if _has_each_byte(data, anchor)]
-        # Drop every byte that a colour code can have, from both the data and the secret. A secret
-        # then reads the same, coloured or not. With no colour, `bytes` leaves both as they are.
+        # Colour codes may split a secret. Dropping every byte that a code can have, from both the
+        # data and the secret, makes the two match again. Otherwise `bytes` serves as a no-op.
         simplified = _without_colour_bytes if has_colour and anchors else bytes
         text = simplified(data)
         for anchor in anchors:
             sought = simplified(anchor)
             last = text.rfind(sought)
             if last >= 0:
-                nearby = text[max(0, text.find(sought) - self.longest) : last + self.longest]
+                first = text.find(sought)
+                nearby = text[max(0, first - self.longest) : last + self.longest]
                 yield from (each for each in self._by_anchor[anchor] if simplified(each) in nearby)
 
     def undecided_from(self, data: bytes) -> int:
@@ -143,7 +144,8 @@ class Secrets:
         for start in range(first, len(data)):
             if data[start] in self._first_bytes:
                 tail = _COLOUR.sub(b"", data[start:]) if has_colour else data[start:]
-                # In sorted order, the tail itself comes first, and then those that begin with it.
+                # Two candidates are enough: in sorted order, a spelling that equals the tail comes
+                # first, and one that only begins with it comes next.
                 index = bisect_left(self._sorted, tail)
                 for spelling in self._sorted[index : index + 2]:
                     # A whole word is undecided too, since the next byte may make it a longer one.
@@ -208,8 +210,8 @@ def _is_word(spelling: bytes) -> bool:
 
 def _stands_alone(data: bytes, start: int, end: int) -> bool:
     """Return whether a span is a whole word. An escape such as `%20` before it is no part of it."""
-    is_joined = start and _WORD.match(data, start - 1)
-    if is_joined and not _ESCAPE.search(data, max(0, start - _CONTEXT // 2), start):
+    follows_word_character = start > 0 and _WORD.match(data, start - 1)
+    if follows_word_character and not _ESCAPE.search(data, max(0, start - _CONTEXT // 2), start):
         return False
     return not _WORD.match(data, end)
 
@@ -243,9 +245,10 @@ class Masker:
         return self._passed < len(self._recent)
 
     def release_if_harmless(self) -> bytes:
-        """Return the bytes that are held back if they are only one or two, and else nothing.
+        """Stop holding back the stream's last bytes and return them, if they are only one or two.
 
-        So short a match is most likely chance. If a secret does follow, its rest is still masked.
+        This is for a stream that has gone quiet. So short a match with a secret's start is most
+        likely chance. If the secret does follow, its rest is still masked.
         """
         held = _COLOUR.sub(b"", self._recent[self._secrets.undecided_from(self._recent) :])
         return self.feed(b"", is_complete=True) if len(held) <= _HARMLESS else b""
@@ -280,11 +283,15 @@ class Masker:
         return b"".join(parts)
 
     def _headers(self, data: bytes) -> list[Span]:
-        """Return the spans of `Authorization` values, and note if one goes on past the data."""
+        """Return the spans of `Authorization` values, including one that an earlier write began.
+
+        It also notes whether a value reaches the end of the data, and so may go on in the next.
+        """
         spans = []
         rest = _REST_OF_LINE.match(data, self._passed) if self._is_in_header else None
         if rest:  # it starts a byte early, so that it joins the mask before it
             spans.append((self._passed - 1, rest.end()))
+        # Without its first letter, the name matches whether or not that is a capital.
         if contains(data, b"uthorization") or contains(data, b"UTHORIZATION"):
             spans += _authorizations(data)
         self._is_in_header = any(end == len(data) for _, end in spans)

@@ -52,11 +52,12 @@ def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
     """
     if is_surely_secret(name, value, listed):
         return True
-    kind = None if f"-{name}" in listed else _kind_of(name)
-    if kind is _Kind.KEY:
+    is_exempt = f"-{name}" in listed
+    kind = None if is_exempt else _kind_of(name)
+    if kind is _Kind.KEY:  # SORT_KEY=name and SSH_KEY=~/id are none, so the value decides
         is_file = looks_like_path(value) or _ANY_FILE_NAME.fullmatch(value)
         return len(value.encode(errors="replace")) >= _SHORTEST_KEY and not is_file
-    return kind is _Kind.CURSOR  # masked all the same, in case it is more than that
+    return kind is _Kind.CURSOR  # PAGE_TOKEN is probably harmless, but masking it is safer
 
 
 def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
@@ -112,7 +113,11 @@ def _kind_of(name: str) -> _Kind | None:
 
 
 def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
-    """Return what one word of a name says, given the word before it and whether it is the last."""
+    """Return the kind of secret that one word of a name suggests, or None.
+
+    Its context matters: API_KEY is surely a secret, SORT_KEY only may be, and KEY_SIZE is none.
+    `before` is the previous word, and `is_last` says whether this one ends the name.
+    """
     if word == "token" and before in _OF_PAGING:
         return _Kind.CURSOR
     is_secret_key = word == "key" and _SECRET_WORD.fullmatch(before + word)

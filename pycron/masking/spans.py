@@ -132,11 +132,11 @@ def _percent_decoded(text: str) -> str:
 def _in_urls(text: str) -> Iterator[Span]:
     """Find a URL's password, a token in place of its user, and the secret path of a webhook."""
     for found in _URL_LOGIN.finditer(text):
-        is_web, user, password = found.groups()
+        http_scheme, user, password = found.groups()
         if password:
             yield found.span("password")
         is_token_alone = password in (None, "", "x-oauth-basic")  # GitHub's dummy password
-        if is_web and is_token_alone and not _PLAIN_USER.fullmatch(user):
+        if http_scheme and is_token_alone and not _PLAIN_USER.fullmatch(user):
             yield found.span("user")
     yield from (found.span(1) for found in _SECRET_URL.finditer(text))
 
@@ -155,14 +155,18 @@ def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
 
 
 def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
-    """Find `--token VALUE`. Unlike what follows an `=`, the next word may be no value."""
+    """Find the value in `--token VALUE`.
+
+    The word after a flag may be an unrelated argument. So a path is left alone, and so is whatever
+    follows a switch such as `--no-password`.
+    """
     end = 0  # of the last secret, within which no flag counts
-    # In `mysql -pMyPassword orders`, what looks like the flag's name is its value.
-    attached = {start - len("-p") for start, _ in _short_flag_values(text)}
+    # In `mysql -pMyPassword orders`, `-pMyPassword` is no flag's name, and `orders` is no secret.
+    flags_with_value_attached = {start - len("-p") for start, _ in _short_flag_values(text)}
     for flag in _FLAG.finditer(text):
         name = flag[0]
-        is_taken = flag.start() < end or flag.start() in attached
-        if is_taken or not names.may_be_secret(name, listed) or names.is_switch(name):
+        is_part_of_a_secret = flag.start() < end or flag.start() in flags_with_value_attached
+        if is_part_of_a_secret or not names.may_be_secret(name, listed) or names.is_switch(name):
             continue
         start, stop = next_operand(text, flag.end()) or (0, 0)
         value = strip_quotes(text[start:stop])
@@ -177,18 +181,28 @@ def _key_values(text: str, listed: Collection[str]) -> Iterator[Span]:
         _, name, quote = key.groups()  # the quote that opens the value, or none for a number
         if not names.may_be_secret(name, listed):
             continue
-        character = r"(?:\\.|.)" if quote == '"' else "."  # a backslash can escape that quote
-        rest = rf"{character}*?(?={re.escape(quote)})" if quote else "[0-9]+"
-        value = re.compile(rest).match(text, key.end(), key.end() + 10 * _LONGEST_VALUE)
+        pattern = re.compile(_value_pattern(quote))
+        value = pattern.match(text, key.end(), key.end() + 10 * _LONGEST_VALUE)
         if value and names.is_secret(name, value[0], listed):
             yield value.span()
 
 
+def _value_pattern(quote: str) -> str:
+    """Return a pattern for a string's text up to its closing quote, or with no quote a number."""
+    if not quote:
+        return "[0-9]+"
+    character = r"(?:\\.|.)" if quote == '"' else "."  # a backslash can escape a double quote
+    return rf"{character}*?(?={re.escape(quote)})"
+
+
 def _header_values(text: str, listed: Collection[str]) -> Iterator[Span]:
-    """Find `X-API-Key: VALUE`, from the start of a line or of a quotation to its end."""
+    """Find the value in an HTTP header such as `X-API-Key: VALUE`.
+
+    The header must fill a line or a quoted string. A scheme such as `Bearer` is left visible.
+    """
     for header in _HEADER.finditer(text):
-        flag, quote, name = header.groups()
-        is_prose = not flag and name.isalpha() and not name.isupper()
+        header_flag, quote, name = header.groups()  # the flag is `-H` or `--header`, if any
+        is_prose = not header_flag and name.isalpha() and not name.isupper()  # "Token: expired"
         if is_prose or not names.may_be_secret(name, listed):
             continue
         value = text[header.end() : header.end() + _LONGEST_VALUE].partition(quote or "\n")[0]

@@ -57,10 +57,10 @@ class Calendar:
         return json.dumps([*self.intervals, *self.moves], separators=(",", ":"))
 
     def with_moves(self, moves: Iterable[Move]) -> "Calendar":
-        """Return a copy with these moves.
+        """Return a copy in which these slots run at other times. `moves` must be sorted.
 
-        Each moved slot's second is cut out of its interval, so that the slot is allowed. It stays
-        left out only if its new time is.
+        Searches skip whatever is left out, so each moved slot gets a one-second hole in its
+        interval. If its new time is left out too, that time's interval fills the hole.
         """
         moves = tuple(moves)
         if not moves:
@@ -69,9 +69,9 @@ class Calendar:
         start = BEGINNING
         for slot, run_time in moves:
             intervals += self.cut_to(start, slot - 1)
-            interval = self.at(run_time)
-            if interval:
-                intervals.append(interval._replace(first=slot, last=slot))
+            barring_new_time = self.at(run_time)
+            if barring_new_time:
+                intervals.append(barring_new_time._replace(first=slot, last=slot))
             start = slot + 1
         return Calendar([*intervals, *self.cut_to(start, END)], self.digest, moves)
 
@@ -92,7 +92,8 @@ class Calendar:
     def due_through(self, instant: Time) -> Time | int:
         """Return the time up to which slots are due when the clock shows that instant.
 
-        That is the instant itself, unless it lies between a moved slot and its run.
+        That is the instant itself, unless it lies between a moved slot and its run. If Monday's
+        slot is moved to Tuesday, then until it runs the result stays just before Monday's slot.
         """
         if self.moves:
             for slot, run_time in self._moves_around(instant):
@@ -112,7 +113,7 @@ class Calendar:
         return next(self.within(int(instant), int(instant)), None)
 
     def within(self, first: int, last: int) -> Iterator[LeftOut]:
-        """Yield the intervals that overlap that span, without cutting them."""
+        """Yield the left-out intervals that overlap `first` to `last`, without cutting them."""
         start = bisect_right(self.intervals, first - 1, key=attrgetter("last"))
         end = bisect_right(self.intervals, last, key=attrgetter("first"))
         return map(self.intervals.__getitem__, range(start, end))
@@ -131,22 +132,22 @@ class Calendar:
             yield first, last, None
 
     def later_by(self, instant: float, seconds: float) -> float:
-        """Return the time that is `seconds` after an instant, counting only allowed time.
+        """Add `seconds` to an instant, on a clock that stops while the job has time off.
 
-        The wait between a moved slot and its run does not count either. Time after a calendar
-        file's last date does count, or the result would never come. This gives `stale-after` its
-        deadline, so that a job's days off do not make it stale.
+        This gives `stale-after` its deadline, so that a holiday does not make a job stale. The
+        clock stops in left-out intervals, and while a postponed slot waits for its run. It does not
+        stop after a calendar file's last date, or a file that has run out would go unnoticed.
         """
         instant = max(instant, self.due_through(instant))  # an early run counts from its slot
-        # Each left-out interval that begins before the result pushes it back by its own length.
+        # Each stop that begins before the deadline puts the deadline off by its own length.
         for interval in self.within(int(instant), END):
             is_past_last_date = interval.last == END and interval.rule != "ends"
             if interval.first >= instant + seconds or is_past_last_date:
                 break
             seconds += interval.last + 1 - max(instant, interval.first)
         for slot, run_time in self.moves:
-            wait_overlaps = instant < run_time and slot <= instant + seconds
-            if wait_overlaps:
+            waits_before_deadline = instant < run_time and slot <= instant + seconds
+            if waits_before_deadline:
                 seconds += max(0, run_time - max(slot, instant))
         return instant + seconds
 

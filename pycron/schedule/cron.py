@@ -53,14 +53,16 @@ class Cron(Schedule):
     def next_after(self, instant: int) -> int | None:
         """Return the first slot after the instant, or None if there is none.
 
-        It finds the next matching local time, and converts that with the offset then in force.
-        `change_near` gives a nearby clock change. With none, it gives one that is long ago.
+        It finds the next matching local time, and converts that with the UTC offset then in force.
+        Each round looks before the nearest clock change, and then after it. Where no change is
+        near, `change_near` gives a dummy in the distant past, so only the second step applies.
         """
         earliest = instant + 1
         change_near = self.zone.change_near
         while True:
             change_at, old_offset, new_offset = change_near(earliest // DAY)
-            if earliest <= change_at:  # look on this side of the change first
+            # Before the change, with the old offset.
+            if earliest <= change_at:
                 local = self._next_local(earliest + old_offset)
                 if local is not None:
                     if local < change_at + old_offset:
@@ -69,13 +71,14 @@ class Cron(Schedule):
                     if is_skipped_by_change and self._fixed:
                         return change_at  # one run stands for all the times that were skipped
                 earliest = change_at
+            # After the change, with the new offset.
             start = earliest + new_offset
             if self._fixed and start < change_at + old_offset:
                 start = change_at + old_offset  # the clock went back: do not fire a second time
             local = self._next_local(start)
             if local is None:
                 return None
-            # That time may be months away, and near another change.
+            # The match may be months away, so its offset depends on the change nearest to it.
             change_at, old_offset, new_offset = change_near(local // DAY)
             if change_at <= earliest:
                 return local - new_offset
@@ -87,6 +90,7 @@ class Cron(Schedule):
         """Return the first matching local time at or after `start`, ignoring clock changes.
 
         It tries the same minute, a later minute of that hour, a later hour, and then a later day.
+        `(x & -x).bit_length() - 1` is the position of the lowest set bit, written out for speed.
         """
         today, clock = divmod(start, DAY)
         days = self.days
@@ -118,7 +122,8 @@ class Cron(Schedule):
         total = 0
         ends = [change.at - 1 for change in changes_between(self.zone, after, until)]
         for end in [*ends, until]:
-            # The first slot is the only one that a clock change can move or hide.
+            # A clock change can move or hide only a stretch's first slot. So that one is searched
+            # for, and the rest are counted by arithmetic on the local time.
             first = self.next_after(after)
             if first is not None and first <= end:
                 offset = self.zone.offset(first)

@@ -65,8 +65,8 @@ class Days:
         any_day = day.mask == ALL_DAYS
         any_weekday = weekday.mask == ALL_WEEKDAYS
         any_date = (any_day or any_weekday) if either else (any_day and any_weekday)
-        # Two shortcuts for the search: whether every day matches, and, if only the day of the week
-        # matters, its mask repeated for several weeks (or else 0).
+        # Two shortcuts spare common schedules the search month by month. `daily` is whether every
+        # day matches. `weekly` is the weekday mask repeated, if nothing else matters, or else 0.
         self.daily = all_year_round and any_date
         is_weekly = all_year_round and any_day and not either and not weekday.specials
         self.weekly = weekday.mask * _SIX_WEEKS if is_weekly else 0
@@ -147,13 +147,16 @@ def _special_day(special: Special, month: Month) -> int:
     if special.kind in ("W", "LW"):  # `LW` has no value, and goes by the last day
         return _nearest_workday(special.value or month.length, month)
     # What remains is the nth of a weekday, as in `5#2`, or the last, as in `5L`.
-    first = 1 + (special.value - month.first_weekday) % 7
-    weeks_later = special.nth - 1 if special.kind == "#" else (month.length - first) // 7
-    return first + 7 * weeks_later
+    first_such_day = 1 + (special.value - month.first_weekday) % 7
+    weeks_later = special.nth - 1 if special.kind == "#" else (month.length - first_such_day) // 7
+    return first_such_day + 7 * weeks_later
 
 
 def _nearest_workday(day: int, month: Month) -> int:
-    """Return the nearest Monday to Friday within the month, or 0 if it has no such `day`."""
+    """Return the Monday to Friday nearest to `day`, as `15W` asks, without leaving the month.
+
+    Return 0 if the month is too short to have that day.
+    """
     if day > month.length:
         return 0
     weekday = (month.first_weekday + day - 1) % 7

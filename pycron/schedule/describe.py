@@ -41,7 +41,8 @@ def _cron(cron: Cron) -> str:
     days = _days(cron.days)
     if days:
         return f"{times}, {days}"
-    lists_clock_times = times.startswith("At ") and ":" in times[:6]
+    # "At 09:00" reads as a single time without "every day". "At minute 5 of every hour" does not.
+    lists_clock_times = times.startswith("At ") and ":" in times[: len("At 09:")]
     return f"{times} every day" if lists_clock_times else times
 
 
@@ -105,9 +106,10 @@ def _times(cron: Cron) -> str:
     def clock(hour: int, minute: int, second: int) -> str:
         return f"{hour:02}:{minute:02}" + (f":{second:02}" if seconds != [0] else "")
 
-    if len(hours) * len(minutes) * len(seconds) <= 4:
+    are_few_enough_to_list = len(hours) * len(minutes) * len(seconds) <= 4
+    if are_few_enough_to_list:
         return "At " + listing([clock(*time) for time in product(hours, minutes, seconds)])
-    cadence, is_even = _within_hour(cron, minutes, seconds)  # such as "Every 5 minutes"
+    cadence, is_steady = _within_hour(cron, minutes, seconds)  # such as "Every 5 minutes"
     is_once_an_hour = len(minutes) == len(seconds) == 1
     hour_step = _step(hours, 24)
     if hour_step and is_once_an_hour:
@@ -115,17 +117,22 @@ def _times(cron: Cron) -> str:
         is_on_the_hour = minutes == seconds == [0]
         return every if is_on_the_hour else f"{every} {cadence.lower()}"
     if hour_step == 1:
-        return cadence if is_even else f"{cadence} of every hour"
-    starts = [hour for hour in hours if (hour - 1) % 24 not in hours]
-    if len(starts) == 1:  # the hours are one unbroken stretch, which may cross midnight
-        first = clock(starts[0], minutes[0], seconds[0])
-        last = clock((starts[0] + len(hours) - 1) % 24, minutes[-1], seconds[-1])
+        return cadence if is_steady else f"{cadence} of every hour"
+    range_starts = [hour for hour in hours if (hour - 1) % 24 not in hours]
+    if len(range_starts) == 1:  # the hours are one unbroken range, which may cross midnight
+        first_hour = range_starts[0]
+        last_hour = (first_hour + len(hours) - 1) % 24
+        first = clock(first_hour, minutes[0], seconds[0])
+        last = clock(last_hour, minutes[-1], seconds[-1])
         return f"{'Every hour' if is_once_an_hour else cadence} from {first} to {last}"
     return f"{cadence} during hours {_numbers(cron.hours)}"
 
 
 def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[str, bool]:
-    """Describe the minutes and seconds, and tell whether they go on evenly into the next hour."""
+    """Describe the minutes and seconds, and return whether that phrase is a steady interval.
+
+    "Every 5 minutes" is one, and can stand alone. "At minute 5" is not, and needs "of every hour".
+    """
     at_seconds = f"{'seconds' if len(seconds) > 1 else 'second'} {_numbers(cron.seconds)}"
     at_minutes = f"{'minutes' if len(minutes) > 1 else 'minute'} {_numbers(cron.minutes)}"
     is_on_the_minute = seconds == [0]
@@ -147,9 +154,10 @@ def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[st
 
 
 def _days(days: Days) -> str:
-    """Describe the days, months and years. The text is empty for every day.
+    """Describe the date fields, such as "on Monday, in March". Return "" for every day.
 
-    With `days.either`, one field that matches every day makes the other irrelevant.
+    `days.either` means that a date need match only the day or the weekday. If one of the two then
+    matches every day, the other restricts nothing, and is not mentioned.
     """
     by_day = "" if days.day.mask == ALL_DAYS else _month_days(days)
     by_weekday = "" if days.weekday.mask == ALL_WEEKDAYS else _weekdays(days)

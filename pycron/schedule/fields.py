@@ -125,7 +125,10 @@ def parse_field(text: str, unit: Unit, seed: str = "") -> Field:
 
 
 def _refuse_lookalike(text: str, unit: Unit) -> NoReturn:
-    """Raise an error that names the field's first character outside ASCII."""
+    """Raise an error that names the field's first character outside ASCII.
+
+    It is named because it may look right, as an en dash pasted in place of a hyphen does.
+    """
     import unicodedata
 
     char = next(char for char in text if not char.isascii())
@@ -137,7 +140,8 @@ def _refuse_lookalike(text: str, unit: Unit) -> NoReturn:
 def _mask_of(values: range, unit: Unit) -> int:
     """Return the mask of a range of values. Those past the unit's end wrap round.
 
-    Evenly spaced bits are a geometric series, so no loop is needed.
+    It is the same as setting each value's bit in a loop. Evenly spaced bits are a geometric series,
+    so the formula for its sum sets them all at once.
     """
     step = values.step if len(values) > 1 else 1
     series = ((1 << (step * len(values))) - 1) // ((1 << step) - 1)  # bits 0, step, 2 * step...
@@ -177,9 +181,10 @@ def _span(start: int, end: int, unit: Unit) -> range:
 
 
 def _pick(first: str | None, last: str | None, step: int, unit: Unit, seed: str) -> range:
-    """Return the values of `H` or `~`: one chosen by the seed, and with a step, those after it.
+    """Return the values that `H` or `~` stands for, picked by a hash of the seed.
 
-    `first` and `last` are the bounds that were written, if any.
+    As the minute, `H` might give 7, and `H/20` then 7, 27 and 47. `first` and `last` are the bounds
+    that were written, as in `H(0-29)`, if any.
     """
     # A lone day is picked from the first 28, so that the job runs in every month.
     highest = 28 if unit is MONTH_DAY and not step else unit.low + unit.width - 1

@@ -47,7 +47,8 @@ def eventbridge_hint(words: Sequence[str]) -> str | None:
 def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> str | None:
     """Return a hint about the order of fields, if that may explain the bad word at `position`.
 
-    Most bad values in a long expression come from counting the fields differently.
+    Programs disagree on whether a sixth field is the seconds or the year. In an expression that was
+    written for another, values land in the wrong fields, and "out of range" alone would mislead.
     """
     word = words[position]
     unit = units[position]
@@ -66,8 +67,9 @@ def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> s
         return f"{seconds_first}; for a year, write 0 {' '.join(words)}"
     is_day_as_hour = unit is fields.HOUR and re.fullmatch("2[4-9]|3[01]", word) and words[3] == "*"
     if is_day_as_hour:
-        moved = " ".join([*words[:2], "0", word, *words[4:]])
-        return f"{seconds_first}; for the {word}{'st' if word == '31' else 'th'}, write {moved}"
+        corrected = " ".join([*words[:2], "0", word, *words[4:]])
+        ordinal = "31st" if word == "31" else f"{word}th"
+        return f"{seconds_first}; for the {ordinal}, write {corrected}"
     return f"{seconds_first}: second minute hour day month weekday" if word.isdigit() else None
 
 
@@ -80,15 +82,16 @@ def both_days_hint(days: Days, *, reads_specials: bool) -> str:
     meaning = _likely_meaning(days)
     if not meaning:
         return "to need both, test the weekday in the command; to mean either, write two jobs"
-    words, day, weekday = meaning
-    hint = f"for {words}, write {day} as the day and {weekday} as the weekday"
+    description, day, weekday = meaning
+    hint = f"for {description}, write {day} as the day and {weekday} as the weekday"
     return hint if reads_specials else f"{hint}, which needs `pycron run`"
 
 
 def _likely_meaning(days: Days) -> tuple[str, str, str] | None:
-    """Guess what a day beside a weekday means, and return (description, day, weekday).
+    """Guess what a day beside a weekday was meant to say, or return None.
 
-    For example, `1-7` beside `mon` most likely means the month's first Monday.
+    Return a description, and the day and weekday fields that do say it. For `1-7` beside `mon`,
+    those are "the month's first Monday", `*` and `mon#1`.
     """
     if days.day.specials or days.weekday.specials:
         return None

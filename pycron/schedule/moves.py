@@ -64,10 +64,12 @@ def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
     change = zone.change_near(slot // DAY)
     is_at_jump_forward = slot == change.at and change.before < change.after
     if is_at_jump_forward and isinstance(schedule, Cron):
-        # Ask the same expression again in UTC, where no time is skipped.
+        # Find the skipped time by evaluating the expression on a clock that never jumps, UTC.
         utc = get_zone("UTC")
         fields = schedule.seconds, schedule.minutes, schedule.hours, schedule.days
-        meant = Cron(*fields, utc, schedule.is_fixed_time).next_after(slot + change.before - 1)
+        without_jumps = Cron(*fields, utc, schedule.is_fixed_time)
+        first_skipped_time = slot + change.before  # on the wall clock
+        meant = without_jumps.next_after(first_skipped_time - 1)
         if meant and schedule.is_fixed_time:
             return utc.local(meant).replace(tzinfo=None)
     return zone.local(slot).replace(tzinfo=None)
@@ -76,8 +78,9 @@ def _wall_time(schedule: Schedule, slot: int, zone: Zone) -> datetime:
 def _nearest_allowed(
     wall: datetime, calendar: Calendar, zone: Zone, step: int, any_day: bool
 ) -> int | None:
-    """Return that time of day on the nearest day in one direction that the calendar allows.
+    """Step day by day from the local time `wall`, and return the first instant that is allowed.
 
+    `step` is 1 to go forward and -1 to go back. Weekends are passed over unless `any_day` is set.
     Return None if the calendar leaves out all the time in that direction.
     """
     for days in count(step, step):

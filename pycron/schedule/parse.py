@@ -94,14 +94,15 @@ def _parse(text: str, zone: Zone, seed: str, syntax: Syntax) -> Parsed:
 
 
 def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Parsed:
-    """Parse a cron expression of five to seven words."""
+    """Parse a cron expression of five to seven words, and warn of its likely mistakes."""
     units = _units_for(words, syntax)
     parsed, warnings = _parse_each_word(words, units, seed, syntax.program)
     has_seconds = units[0] is fields.SECOND
-    start = 1 if has_seconds else 0
-    minute_word, hour_word, day_word, _, weekday_word = words[start : start + 5]
-    minute, hour, day, month, weekday = parsed[start : start + 5]
-    if day_word == "?" and syntax.day_rule == "leading-star":
+    classic_five = slice(1, 6) if has_seconds else slice(0, 5)
+    minute_word, hour_word, day_word, _, weekday_word = words[classic_five]
+    minute, hour, day, month, weekday = parsed[classic_five]
+    may_be_from_quartz_or_spring = day_word == "?" and syntax.day_rule == "leading-star"
+    if may_be_from_quartz_or_spring:
         _refuse_numbered_weekday(weekday_word, units.index(fields.WEEKDAY))
     seconds = parsed[0].mask if has_seconds else _ON_THE_MINUTE
     names_years = units[-1] is fields.YEAR and words[-1] not in ("*", "?")
@@ -121,73 +122,90 @@ def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Pa
 def _parse_each_word(
     words: list[str], units: tuple[Unit, ...], seed: str, program: str | None
 ) -> tuple[list[Field], list[FieldError]]:
-    """Return each word's field, as `program` reads it or else as we do, and the warnings."""
+    """Parse each word of a cron expression into a field. Return the fields and their warnings.
+
+    `program` is the cron to imitate, such as "debian", or None for pycron's own syntax.
+    """
     parsed: list[Field] = []
     warnings: list[FieldError] = []
     for position, (word, unit) in enumerate(zip(words, units, strict=True)):
-        # Only `H` and `~` need the seed. Without it, the cached field serves every job.
-        own_seed = seed if seed and has_spread(word) else ""
-        theirs = read_as(program, word, unit, own_seed) if program else None
+        # Only `H` and `~` use the seed. Leaving it out elsewhere lets jobs share a cached field.
+        word_seed = seed if seed and has_spread(word) else ""
         try:
-            field = theirs or parse_field(word, unit, own_seed)
+            field = _parse_word(word, unit, word_seed, program)
         except PycronError as error:
             hint = layout_hint(words, units, position) or error.hint
             raise FieldError(error.message, hint, position) from None
         parsed.append(field)
-        if program or field.oversized_step:
-            warnings += _field_warnings(word, unit, own_seed, field, program, position)
+        if program:
+            warnings += _misreading_warnings(word, unit, word_seed, field, program, position)
+        elif field.oversized_step:
+            warnings.append(_step_warning(field.oversized_step, unit, position))
     return parsed, warnings
 
 
-def _field_warnings(
-    word: str, unit: Unit, seed: str, field: Field, program: str | None, position: int
-) -> Iterator[FieldError]:
-    """Warn of a step that is too wide, and of a field that `program` reads unlike us.
+def _parse_word(word: str, unit: Unit, seed: str, program: str | None) -> Field:
+    """Parse a word as the cron `program` does. With none, or if it refuses, use pycron's syntax."""
+    imitated = read_as(program, word, unit, seed) if program else None
+    return imitated or parse_field(word, unit, seed)
 
-    `field` is the word as it will be run. `meant` is our own reading, which stands for what the
-    author probably meant, or None if we would refuse the word.
+
+def _misreading_warnings(
+    word: str, unit: Unit, seed: str, field: Field, program: str, position: int
+) -> Iterator[FieldError]:
+    """Warn if the cron `program` reads a word as its author did not mean, or its step is too wide.
+
+    `field` is that cron's reading. What the author meant is taken to be pycron's own reading, if it
+    has one. For example, Debian reads `fri-mon` as no day at all.
     """
-    meant = None if program else field
-    if program:
-        with suppress(PycronError):
-            meant = parse_field("*" if word == "?" else word, unit, seed)
+    meant = None
+    with suppress(PycronError):
+        meant = parse_field("*" if word == "?" else word, unit, seed)
     if meant and meant.oversized_step:
         yield _step_warning(meant.oversized_step, unit, position)
-    mask = field.mask >> unit.low << unit.low  # without BusyBox's day 0
-    if meant and meant.matches_same_as(Field(mask, field.specials)):
+    mask = field.mask >> unit.low << unit.low  # drops values below the range: BusyBox's day 0
+    actual = Field(mask, field.specials)
+    if meant and meant.matches_same_as(actual):
         return
     if mask and unit is fields.MONTH_DAY and re.fullmatch(r"\*/[0-9]+", word):
         return  # crons start `*/n` on day 0 or day 1, which is not worth a warning
-    if mask.bit_count() == unit.width:
-        read = "every value"
-    elif mask:
-        read = spelled(mask)
-    elif field.specials:
-        read = "other days"
-    else:
-        read = "no value, so it matches nothing"
-    hint = f"write plain values from {unit.low} to {unit.low + unit.width - 1}"
-    if meant and meant.specials:
+    if not meant:
+        hint = f"write plain values from {unit.low} to {unit.low + unit.width - 1}"
+    elif meant.specials:
         hint = f"`pycron run` reads {word} in full"
-    elif meant:
+    else:
         hint = f"if you meant {spelled(meant.mask)}, write that"
-    yield FieldError(f"{program} reads the {unit.name} '{word}' as {read}", hint, position)
+    message = f"{program} reads the {unit.name} '{word}' as {_describe_values(actual, unit)}"
+    yield FieldError(message, hint, position)
+
+
+def _describe_values(field: Field, unit: Unit) -> str:
+    """Say what a field matches, for a warning: "every value" or "1-5", for example."""
+    if field.mask.bit_count() == unit.width:
+        return "every value"
+    if field.mask:
+        return spelled(field.mask)
+    return "other days" if field.specials else "no value, so it matches nothing"
 
 
 def _layout_warnings(
     words: list[str], units: tuple[Unit, ...], days: Days, program: str
 ) -> Iterator[FieldError]:
-    """Warn where `program` runs a job on every day, or misreads six fields."""
+    """Warn of two traps in the cron `program` that no single word shows.
+
+    If either day field is enough, `1-31` beside `mon` means every day. And a six-field expression
+    that was written with seconds first is read with the minute first.
+    """
     any_day = days.day.mask == ALL_DAYS
     any_weekday = days.weekday.mask == ALL_WEEKDAYS
     if days.either and any_day != any_weekday:
-        at = units.index(fields.MONTH_DAY if any_day else fields.WEEKDAY)
+        position = units.index(fields.MONTH_DAY if any_day else fields.WEEKDAY)
         message = f"{program} runs this on every day, since either the day or the weekday is enough"
-        yield FieldError(message, f"write * in place of {words[at]}", at)
+        yield FieldError(message, f"write * in place of {words[position]}", position)
     is_meant_as_seconds_first = len(words) == 6 and words[5] == "?"  # `?` is a weekday, no year
     if is_meant_as_seconds_first:
         message = f"{program} reads the first of six fields as the minute, and the last as the year"
-        yield FieldError(message, f"for seconds first, write {' '.join(words)} *", 5)
+        yield FieldError(message, f"for seconds first, write {' '.join(words)} *", position=5)
 
 
 def _restricts_both_day_fields(days: Days) -> bool:
@@ -213,17 +231,9 @@ def _days(
 ) -> Days | None:
     """Combine the date fields, or return None if an empty field leaves no day at all.
 
-    `rule` is `Syntax.day_rule`. It decides whether a date must match both the day and the weekday,
-    or either.
+    A field can be empty only as another cron reads it. `rule` is `Syntax.day_rule`.
     """
-    if rule == "full":  # BusyBox has a day 0, so `1-31` is not every value
-        is_full = day.mask == ALL_DAYS | 1 or day_word == "?"
-        either = not is_full and weekday.mask != ALL_WEEKDAYS
-    elif rule == "bare-star":
-        items = f"{day_word},{weekday_word}".split(",")
-        either = "*" not in items and "?" not in items
-    else:
-        either = day_word[0] not in "*?" and weekday_word[0] not in "*?"
+    either = _is_either_day_field_enough(day_word, weekday_word, day, weekday, rule)
     day = Field(day.mask & ALL_DAYS, day.specials)  # without BusyBox's day 0
     if not month.mask:
         return None
@@ -235,6 +245,22 @@ def _days(
     if either and not weekday.is_empty:
         return Days(Field(ALL_DAYS), month.mask, weekday, years, either=False)
     return None
+
+
+def _is_either_day_field_enough(
+    day_word: str, weekday_word: str, day: Field, weekday: Field, rule: str
+) -> bool:
+    """Return whether a date need match only one of the day and the weekday, rather than both.
+
+    That is so when both fields are restricted. Crons differ in what counts as that: `rule` says.
+    """
+    if rule == "full":  # BusyBox has a day 0, so `1-31` is not every value
+        is_every_day = day.mask == ALL_DAYS | 1 or day_word == "?"
+        return not is_every_day and weekday.mask != ALL_WEEKDAYS
+    if rule == "bare-star":
+        items = f"{day_word},{weekday_word}".split(",")
+        return "*" not in items and "?" not in items
+    return day_word[0] not in "*?" and weekday_word[0] not in "*?"
 
 
 def _units_for(words: list[str], syntax: Syntax) -> tuple[Unit, ...]:
@@ -283,20 +309,20 @@ def _parse_trigger(words: list[str], zone: Zone) -> Schedule:
     keyword = words[0].lower()
     if keyword in _TAKES_NOTHING or keyword in NICKNAMES:
         if len(words) > 1:
-            raise FieldError(f"{keyword} takes nothing after it", None, 1)
+            raise FieldError(f"{keyword} takes nothing after it", hint=None, position=1)
         return _TAKES_NOTHING[keyword]
     if keyword not in TAKES_ARGUMENT:
         hint = suggest(keyword, TRIGGERS) or f"use one of {' '.join(TRIGGERS)}"
-        raise FieldError(f"unknown trigger {words[0]}", hint, 0)
+        raise FieldError(f"unknown trigger {words[0]}", hint, position=0)
     if keyword == "@after" and len(words) > 1:
         return After(" ".join(words[1:]))
     if len(words) != 2:
         example = f"for example: {keyword} {TAKES_ARGUMENT[keyword]}"
-        raise FieldError(f"{keyword} takes one value", example, 0)
+        raise FieldError(f"{keyword} takes one value", example, position=0)
     try:
         return _parse_timed_trigger(keyword, words[1], zone)
     except PycronError as error:
-        raise FieldError(error.message, error.hint, 1) from None
+        raise FieldError(error.message, error.hint, position=1) from None
 
 
 def _parse_timed_trigger(keyword: str, value: str, zone: Zone) -> Schedule:

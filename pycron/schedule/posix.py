@@ -24,7 +24,8 @@ _YEARS = range(1969, 2400)
 def read_rule(text: str) -> ZoneInfo | None:
     """Return the zone that a POSIX rule describes, or None if the text is not one.
 
-    Each clock change is worked out here, since zoneinfo's own reader of rules differs from libc's.
+    zoneinfo reads such rules differently from libc. So every clock change up to the year 2399 is
+    worked out here, and handed to zoneinfo as a zone file in memory.
     """
     found = _RULE.fullmatch(text)
     if not found:
@@ -71,7 +72,7 @@ def _date(text: str, year: int) -> date:
 
 
 def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:
-    """Return a zone file in the format of RFC 8536, with an empty first block.
+    """Build a binary zone file (TZif, RFC 8536), which is the only input that zoneinfo takes.
 
     `kinds` holds the name and offset of winter time, and then of summer time. `changes` maps each
     instant to the index of the kind that begins then.
@@ -81,7 +82,7 @@ def _zone_file(kinds: list[tuple[str, int]], changes: dict[int, int]) -> bytes:
         records += struct.pack(">lBB", offset, is_summer, len(names))
         names += name.strip("<>").encode() + b"\0"
     header = struct.Struct(">5s27x3l")  # the magic, then the counts of changes, kinds and letters
-    headers = header.pack(b"TZif2", 0, 0, 0)
+    headers = header.pack(b"TZif2", 0, 0, 0)  # an empty version 1 block, which readers skip
     headers += header.pack(b"TZif2", len(changes), len(kinds), len(names))
     instants = struct.pack(f">{len(changes)}q", *changes)
     return headers + instants + bytes(changes.values()) + records + names + b"\n\n"

@@ -90,7 +90,8 @@ def _debian(text: str, unit: Unit, seed: str) -> Field | None:
 def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
     """Parse a field as cronie does.
 
-    A range does not wrap. One that ends in 0 ends in 7, which is meant for `fri-sun`.
+    A range does not wrap. But cronie turns a range's closing 0 into 7, so that `fri-sun` works,
+    and it does so in every field.
     """
     mask = 0
     for part in text.split(","):
@@ -110,7 +111,8 @@ def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
 def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
     """Parse a field as BusyBox does.
 
-    A range wraps round the field. At an error, the values so far are kept. Days start at 0.
+    Its quirks are copied, so that a job runs when it did there. A range wraps round the field, and
+    days start at 0. At a malformed item, the values so far are kept and the rest is ignored.
     """
     if "#" in text:  # it would start a comment
         return None
@@ -123,6 +125,7 @@ def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
         return names[word] if word in names else int(word) - base
 
     value = "|".join(["[0-9]{1,9}+", *names])
+    # `*`, a value or a range, and then perhaps a step, whose number may be missing.
     pattern = re.compile(
         rf"(?:\*|(?P<first>{value})(?:-(?P<last>{value})|(?!-)))(?:/(?P<step>[0-9]{{0,9}}))?"
     )
@@ -135,7 +138,8 @@ def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
         last = index_of(item["last"] or item["first"]) if item["first"] else width - 1
         if min(first, last) < 0:
             return None
-        is_out_of_range = last >= width  # it then goes round and round, and never meets the end
+        # BusyBox walks round the array from `first` until it meets `last`, or gives up.
+        is_out_of_range = last >= width
         count = _BUSYBOX_TRIES if is_out_of_range else (last - first) % width + 1
         step = 1
         if item["step"] is not None:
@@ -160,7 +164,7 @@ def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
     mask = 0
     specials: set[Special] = set()
     for part in parts:
-        if unit is WEEKDAY:  # it reads 7, and also 00 to 07, as Sunday
+        if unit is WEEKDAY:  # supercronic reads 7, and also each of 00 to 07, as 0 for Sunday
             part = re.sub(r"(?<![0-9/#])(0[0-7]|7)(?![0-9])", "0", part)
         may_be_special = re.fullmatch(r"lw?|\w+[wl]|\w+#.", part)  # as in `L`, `15W` or `5#2`
         special_days = parse_field(part, unit).specials if may_be_special else ()

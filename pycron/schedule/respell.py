@@ -16,10 +16,10 @@ _SPECIALS = {"L": "L-{0}", "LW": "LW", "W": "{0}W", "last": "{0}L", "#": "{0}#{1
 
 
 def respell(cron: Cron, words: list[str]) -> str:
-    """Return an expression that pycron reads as `cron`.
+    """Translate another cron's expression into one that fires at the same times in pycron.
 
-    `words` are the five or seven fields as they were written. Those that already mean the same are
-    kept.
+    `words` are its five or seven fields as they were written, and `cron` is what the other cron
+    makes of them. A word that means the same to pycron is kept.
     """
     has_seconds = len(words) == 7
     minute, hour, day, month, weekday = words[1:6] if has_seconds else words
@@ -38,25 +38,35 @@ def respell(cron: Cron, words: list[str]) -> str:
 
 
 def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str, str]:
-    """Return the day and the weekday, with a leading `*` just when a date must match both."""
+    """Respell the day and weekday fields, so that pycron combines them as the other cron did.
+
+    They go together because a leading `*` on one of them changes how pycron reads the pair: a date
+    must then match both. With no such star, matching either is enough.
+    """
     day = _word(written_day, fields.MONTH_DAY, days.day)
     weekday = _word(written_weekday, fields.WEEKDAY, days.weekday)
     if days.either:
-        if day.startswith("*"):
-            day = _in_full(days.day)
-        if weekday.startswith("*"):
-            weekday = _in_full(days.weekday)
-        return day, weekday
-    # A date must match both, so one of the two needs a leading star.
+        return _without_leading_star(day, days.day), _without_leading_star(weekday, days.weekday)
     if day.startswith("*") or weekday.startswith("*"):
         return day, weekday
+    return _with_leading_star(days, day, weekday, day_had_star=written_day.startswith("*"))
+
+
+def _without_leading_star(word: str, field: Field) -> str:
+    return _in_full(field) if word.startswith("*") else word
+
+
+def _with_leading_star(
+    days: Days, day: str, weekday: str, *, day_had_star: bool
+) -> tuple[str, str]:
+    """Make the day or the weekday start with `*`, without changing the values that it matches."""
     if days.day.mask == ALL_DAYS:
         return "*", weekday
     if days.weekday.mask == ALL_WEEKDAYS:
         return day, "*"
-    # `*/31` and `*/7` match only a field's first value. The field was written with a `*`, so it has
-    # that value already, and they add nothing but the star.
-    if written_day.startswith("*"):
+    # `*/31` is only the 1st, and `*/7` only Sunday. The field that was first written with a star
+    # has that value already, so it gains nothing but the star.
+    if day_had_star:
         return f"*/31,{day}", weekday
     return day, f"*/7,{weekday}"
 

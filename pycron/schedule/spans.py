@@ -12,9 +12,9 @@ Interval = tuple[int, int]  # both ends included
 
 
 def cut(schedule: Schedule, whole: Interval, holes: Iterable[Interval]) -> Iterator[Interval]:
-    """Yield spans of the slots that are in `whole` and in no hole.
+    """Subtract the holes from `whole`, and yield each piece that is left, if it has a slot.
 
-    Each starts and ends on a slot.
+    Each piece is narrowed to run from its first slot to its last.
     """
     start, end = whole
     past_the_end = (end + 1, end + 1)  # one more hole, so that the last span is yielded too

@@ -40,7 +40,10 @@ class Schedule:
             slot = self.next_after(slot)
 
     def latest(self, after: int, until: int) -> int | None:
-        """Return the last slot in (after, until], found by bisection, or None if there is none."""
+        """Return the last slot in (after, until], or None if there is none.
+
+        A schedule can only search forwards, so this bisects the range with `next_after`.
+        """
         found = None
         ceiling = until  # there is no slot in (ceiling, until]
         while after < ceiling:
@@ -131,7 +134,10 @@ class Shared(Schedule):
         return None
 
     def count(self, after: int, until: int) -> int:
-        """Count by visiting each slot. Past a limit, the rest are taken to come at that rate."""
+        """Count the slots in (after, until]. Above `_MOST_COUNTED`, the result is an estimate.
+
+        Each must be searched for, which is slow, so the rest are assumed to come at the same rate.
+        """
         in_range = takewhile(lambda slot: slot <= until, self.times_after(after))
         visited = list(islice(in_range, self._MOST_COUNTED))
         if len(visited) < self._MOST_COUNTED:

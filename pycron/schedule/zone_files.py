@@ -46,21 +46,21 @@ def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
 
 
 def portable_name(data: bytes, real_path: str) -> str | None:
-    """Return an IANA name that fits the file, else its POSIX rule if that is enough, else None.
+    """Return a name by which other machines can look up the zone in this file, or None.
 
-    `real_path` is the file's path with links followed. The name in that is taken only if the zone
-    of that name ends with the same rule.
+    The first choice is the name in `real_path`, its path with links followed, unless the file was
+    overwritten with another zone. Next is the name of an identical file, and last its POSIX rule.
     """
-    _, is_named, linked = real_path.rpartition("/zoneinfo/")
-    if is_named and _usual_rule(linked) == last_rule(data):
-        return linked
+    _, is_in_zoneinfo, name_in_path = real_path.rpartition("/zoneinfo/")
+    if is_in_zoneinfo and _rule_in_tzdata(name_in_path) == last_rule(data):
+        return name_in_path
     name = _name_of_identical_file(data, real_path)
     if name:
         return name
     return last_rule(data) if _rule_is_enough(data) else None
 
 
-def _usual_rule(name: str) -> str | None:
+def _rule_in_tzdata(name: str) -> str | None:
     """Return a zone's POSIX rule from the tzdata package. The system's copy may be overwritten."""
     package = find_spec("tzdata")
     if package and package.origin:
@@ -74,8 +74,8 @@ def _name_of_identical_file(data: bytes, real_path: str) -> str | None:
     for folder in map(Path, zoneinfo.TZPATH):
         for path in sorted(folder.glob("[A-Z]*/**/*")):
             with contextlib.suppress(OSError):
-                could_be = path.lstat().st_size == len(data) and str(path.resolve()) != real_path
-                if could_be and path.read_bytes() == data:
+                is_same_size = path.lstat().st_size == len(data)
+                if is_same_size and str(path.resolve()) != real_path and path.read_bytes() == data:
                     return str(path.relative_to(folder))
     return None
 

@@ -135,14 +135,15 @@ def _zone_named(name: str) -> Zone:
         if rules:
             return Zone(name, rules)
         known = zoneinfo.available_timezones()
-        cities = (zone for zone in sorted(known) if zone.lower().endswith("/" + name.lower()))
-        hint = suggest(next(cities, name), known) or "use a name such as Europe/Berlin"
+        as_city = "/" + name.lower()  # so that `berlin` suggests Europe/Berlin
+        full_name = next((zone for zone in sorted(known) if zone.lower().endswith(as_city)), name)
+        hint = suggest(full_name, known) or "use a name such as Europe/Berlin"
         raise PycronError(f"unknown time zone '{name}'", hint, name) from None
 
 
 def _zone_in_file(path: str) -> Zone:
     """Return the zone in a file. It is read each time, so that a reload sees a new one."""
-    given_path = path
+    given_path = path  # the zone may be named after this, but never after a path under PYCRON_ROOT
     if path == _SYSTEM_ZONE:
         path = _system_file()
     try:
@@ -174,7 +175,10 @@ def _read_zone_file(path: str) -> bytes:
 
 @lru_cache(maxsize=8)
 def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
-    """Return the zone in a file's bytes, under a name that other machines know if it has one."""
+    """Return the zone in a file's bytes, under a name that `get_zone` can find it by again.
+
+    Only the name is stored and sent, so one that other machines know is preferred.
+    """
     if data.endswith(b"\nUTC0\n"):
         return _zone_named("UTC")
     from pycron.schedule import zone_files
@@ -183,9 +187,11 @@ def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
     name = zone_files.portable_name(data, real_path)
     if name:
         return _zone_named(name)
-    # It needs a name that `get_zone` can find it by. That takes no path but the system's, or a
-    # crontab could make it open any file. So another file goes by its rule, as the nearest thing.
-    return Zone(path if path == _SYSTEM_ZONE else zone_files.last_rule(data), rules)
+    if path == _SYSTEM_ZONE:
+        return Zone(path, rules)
+    # `get_zone` opens no other path, or a crontab could make it read any file. The POSIX rule is
+    # the nearest thing to a name that is left.
+    return Zone(zone_files.last_rule(data), rules)
 
 
 def default_zone(name: str | None = None) -> Zone:
@@ -222,7 +228,7 @@ def parse_moment(text: str, zone: Zone, now: float, *, future: bool = False) -> 
     direction = 1 if future else -1
     is_time_of_day = re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?", text)
     if is_time_of_day:
-        clock = text if text[2] == ":" else "0" + text
+        clock = text if text[2] == ":" else "0" + text  # ISO wants 09:00, not 9:00
         moment = datetime.fromisoformat(f"{zone.local(now).date()}T{clock}")
         is_ahead = zone.instant_of(moment) > now
         if is_ahead != future:  # today's is on the wrong side of now
