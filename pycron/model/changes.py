@@ -52,7 +52,8 @@ class Breakage(NamedTuple):
 def describe_changes(breakage: Breakage | None) -> list[str]:
     """Return a sentence for each thing that changed between the good run and the bad one.
 
-    The last names what could not be compared. If there is nothing to say, one sentence says that.
+    These are clues to why a job broke. So that silence misleads nobody, a last sentence lists what
+    could not be compared, or else says that nothing changed.
     """
     if breakage is None:
         return []
@@ -87,7 +88,11 @@ def describe_edit(old: Job, new: Job) -> list[str]:
 
 
 def _hidden_changes(old: Job, new: Job, before: Definition, after: Definition) -> Iterator[str]:
-    """Yield a sentence for each edit that the definitions do not show, as they hold no secrets."""
+    """Yield a sentence for each edit that masking hides, without quoting the values.
+
+    `before` and `after` are the masked definitions of `old` and `new`. A changed password leaves
+    them equal, and they have no input or params at all.
+    """
     masked_before = json.loads(before.options)
     masked_after = json.loads(after.options)
     for option in differing(old.options, new.options):
@@ -131,16 +136,19 @@ def _definition_changes(good: Circumstances, bad: Circumstances) -> Iterator[str
 
 def _differences(old: Definition, new: Definition) -> Iterator[str]:
     """Yield a sentence for each part that differs between two definitions."""
-    for name, field in (("command", "command"), ("schedule", "trigger"), ("time zone", "zone")):
-        before = getattr(old, field)
-        after = getattr(new, field)
+    for name, before, after in (
+        ("command", old.command, new.command),
+        ("schedule", old.trigger, new.trigger),
+        ("time zone", old.zone, new.zone),
+    ):
         if before != after:
             yield f"the {name} changed from {_quoted(before)} to {_quoted(after)}"
-    was, now = json.loads(old.options), json.loads(new.options)
-    for key in sorted(was.keys() | now.keys()):
-        if was.get(key) != now.get(key):
-            before, after = _quoted(was.get(key)), _quoted(now.get(key))
-            yield f"the option {key} changed from {before} to {after}"
+    old_options = json.loads(old.options)
+    new_options = json.loads(new.options)
+    for key in sorted(old_options.keys() | new_options.keys()):
+        before, after = old_options.get(key), new_options.get(key)
+        if before != after:
+            yield f"the option {key} changed from {_quoted(before)} to {_quoted(after)}"
 
 
 def _quoted(value: Any) -> str:
@@ -169,8 +177,10 @@ def _variable_changes(good: Circumstances, bad: Circumstances) -> Iterator[str]:
     if not _share_a_key(good, bad):
         return
     old, new = dict(good.variables or {}), dict(bad.variables or {})
-    before, after = old.pop(SECRETS_MARK, None), new.pop(SECRETS_MARK, None)
-    if before and after and before != after:
+    # This entry is no variable, but the hash of the secrets that are typed into the job itself.
+    old_secrets = old.pop(SECRETS_MARK, None)
+    new_secrets = new.pop(SECRETS_MARK, None)
+    if old_secrets and new_secrets and old_secrets != new_secrets:
         yield "a secret in its command, input, params, cwd or hook changed"
     yield from describe_variables(compare_variables(old, new))
 

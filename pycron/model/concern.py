@@ -96,8 +96,11 @@ class Concern(NamedTuple):
 
     @property
     def words_for_the_log(self) -> str:
-        """Return its words for the scheduler's log, which must not echo a job's own log file."""
-        if not (self.entry and self.reason.why is Why.IN_DOUBT):
+        """Return `words` without any line that is quoted from the job's own log file.
+
+        That file's text is never copied to the scheduler's log. Only a suspect run quotes it.
+        """
+        if self.entry is None or self.reason.why is not Why.IN_DOUBT:
             return self.words
         without_quote = in_doubt(self.entry.run.without_logged_text)
         return self._replace(reason=without_quote).words

@@ -57,9 +57,10 @@ class ErrorScanner:
                 self._scan(finished)
 
     def progress(self) -> tuple[list[str], bytes]:
-        """Return the error lines so far, and what another scanner must read to go on from here.
+        """Save the scan for `go_on_from`, so that it survives `pycron restart`.
 
-        This carries a scan across `pycron restart`. The header puts that scanner in a traceback.
+        Return the error lines so far, and the bytes that the next scanner must read first. Within a
+        traceback those start with its header, so that the next scanner looks for its end too.
         """
         header = _TRACEBACK_HEADER + b"\n" if self._traceback.is_open else b""
         return list(self._errors_by_shape.values()), header + self._unfinished_line
@@ -78,7 +79,11 @@ class ErrorScanner:
         return list(self._errors_by_shape.values())
 
     def _scan(self, text: bytes) -> None:
-        """Keep the errors among some whole lines. A traceback's error is its last line."""
+        """Find the error lines in a piece of output that ends at a line's end, and keep them.
+
+        Text with no cue word is dismissed at once. Otherwise as many lines are judged as the
+        allowance permits. Of a Python traceback, the line with the exception is kept.
+        """
         self._allowance = min(self._allowance + _ALLOWANCE_PER_PIECE, _FULL_ALLOWANCE)
         text = _without_colour(text)
         words = _words_of(text)
@@ -96,9 +101,10 @@ class ErrorScanner:
                 self._keep(line.strip())
 
     def _choose(self, lines: list[bytes], kinds: list[list[int]]) -> list[int]:
-        """Return the numbers of the lines to judge, and spend the allowance on them.
+        """Return the numbers of the lines to judge, as many as the allowance of bytes pays for.
 
-        It takes one line of each kind in turn, the rarest kind first, while the allowance lasts.
+        `kinds` has a list of line numbers for each kind of line. They take turns, the rarest first,
+        so that a flood of one message cannot hide a lone error.
         """
         turns = zip_longest(*sorted(kinds, key=len))
         chosen: set[int] = set()
@@ -125,7 +131,11 @@ class _TracebackReader:
         self._margin: int | None = None
 
     def find_exceptions(self, lines: list[bytes]) -> list[int]:
-        """Return the number of the first line after each header that is not indented."""
+        """Return the numbers of the lines that end tracebacks, such as `KeyError: 'x'`.
+
+        Frames are indented, so that is the first line after the header that is not. Indentation is
+        measured after any prefix, such as a timestamp, that a logger puts on every line.
+        """
         numbers = []
         for number, line in enumerate(lines):
             if line.endswith(_TRACEBACK_HEADER):
@@ -144,9 +154,9 @@ class _TracebackReader:
 def _group_by_kind(lines: list[bytes], words: list[bytes]) -> list[list[int]]:
     """Return the numbers of the distinct lines that have cue words, a list for each kind.
 
-    Lines are of a kind if they have the same cues. Those that only repeat an earlier line with
-    other numbers are kept apart, so that they cannot crowd out a line with new words. `words` has
-    each line as `_words_of` gives it, which drops the digits.
+    Lines are of a kind if they have the same cue words. `words` has each line without its digits
+    and punctuation, so `job 2 failed` counts as a repeat of `job 1 failed`. Repeats form a kind of
+    their own, so that they cannot crowd a new message out of the sample that is judged.
     """
     cues = _cues()
     kinds: dict[tuple[frozenset[bytes], bool], list[int]] = {}

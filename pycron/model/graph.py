@@ -57,6 +57,7 @@ class Graph:
 
     @classmethod
     def of_jobs(cls, jobs: Mapping[str, Job]) -> "Graph":
+        """Build it from loaded jobs. Most have no links, and are skipped to save time."""
         links = (
             (name, Links.of(parents_of(job), job.options))
             for name, job in jobs.items()
@@ -106,7 +107,7 @@ class Graph:
         return len(self.parents(name)) > 1
 
     def catches_up_all(self, name: str) -> bool:
-        """Return whether every slot of a job matters, by its own `catch-up=all` or a head's."""
+        """Return whether a job has `catch-up=all`, or inherits it from its pipeline's head."""
         if self._links.get(name, _UNLINKED).catches_up_all:
             return True
         return name in self._below_catch_up_all
@@ -149,11 +150,12 @@ class Graph:
 
     def connected(self, name: str) -> list[str]:
         """Return that job and all that any chain of links joins it to, nearest first."""
-        position = {each: index for index, each in enumerate(self._links)}
+        written_order = {each: index for index, each in enumerate(self._links)}
 
         def neighbours(each: str) -> list[str]:
-            below = sorted([*self.followers(each), *self.needers(each)], key=position.__getitem__)
-            return [*self.parents(each), *self.needs(each), *below]
+            dependants = [*self.followers(each), *self.needers(each)]
+            dependants.sort(key=written_order.__getitem__)
+            return [*self.parents(each), *self.needs(each), *dependants]
 
         return _reach([name], neighbours)
 
@@ -163,11 +165,11 @@ class Graph:
 
     @cached_property
     def _parents_first(self) -> list[str]:
-        """Return the linked jobs, each after all that it follows or needs."""
+        """Return the linked jobs in topological order: each after all that it follows or needs."""
         before = {name: [*self._loaded_parents(name), *self.needs(name)] for name in self._links}
         sorter = TopologicalSorter(before)
-        # Loading refuses circles, but `_stored_parents` may make one by misreading a name. The jobs
-        # in or below it are then left out, and the rest are still sorted.
+        # Loading refuses cycles, but a graph built from stored jobs guesses at names, and so may
+        # have one. The jobs in or below it are then left out, and the rest are still sorted.
         with contextlib.suppress(CycleError):
             sorter.prepare()
         order: list[str] = []
@@ -266,13 +268,16 @@ def _stored_links(listing: Listing, names: Container[str]) -> Links:
 
 
 def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
-    """Return the jobs that a stored job's `@after` names, or none unless all are in `names`."""
+    """Return the jobs that a stored job's `@after` names, or none unless all are in `names`.
+
+    In alice's own crontab, `@after backup` means the job `alice:backup`. A listing does not say
+    whether it came from such a file, so names are tried with that prefix and then without.
+    """
     keyword, _, written = " ".join(listing.trigger.split()).partition(" ")
     if keyword.lower() != "@after":
         return ()
-    # A user's crontab is named after the user, and leaves out the `user:` in its jobs' names.
-    owner = listing.file.rpartition("/")[2] + ":"
-    prefixes = [owner, ""] if listing.name.startswith(owner) else [""]
+    user_prefix = listing.file.rpartition("/")[2] + ":"  # a user's crontab is named after the user
+    prefixes = [user_prefix, ""] if listing.name.startswith(user_prefix) else [""]
     for prefix in prefixes:
         parents = followed_names(written, prefix, names)
         if all(parent in names for parent in parents):

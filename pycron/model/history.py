@@ -105,7 +105,10 @@ def describe_outcome(run: Run) -> str:
 
 
 def _describe_cause(run: Run) -> str:
-    """Say what a run waits for, what casts doubt on it, or why it ended as it did."""
+    """Say what a run waits for, what casts doubt on it, or why it ended as it did.
+
+    The text is written to follow the run's state, as in "succeeded: but it wrote: ...".
+    """
     if run.state is QUEUED:
         return str(run.waited or "")
     if run.warning:
@@ -119,7 +122,10 @@ def _describe_cause(run: Run) -> str:
 
 
 def describe_doubt(run: Run) -> str:
-    """Say what makes a success suspect."""
+    """Say why a run that succeeded seems not to have worked.
+
+    Its `reason` names the check that found this, and its `warning` holds the error line, if any.
+    """
     if not run.reason:  # the warning is an error line from stderr
         return f"it wrote: {run.warning}"
     reason = str(run.reason)

@@ -113,9 +113,10 @@ class Job(NamedTuple):
         return self.calendar.run_times(aligned_to_delay_end(self.schedule, delay_end))
 
     def as_if_started(self, now: int) -> tuple[Schedule, int]:
-        """Predict its runs under a scheduler that starts now.
+        """Return the times at which it would run under a scheduler that starts now, for previews.
 
-        Return its run times, and the instant to give their `next_after` for the first run.
+        The result is `(run_times, after)`, and the first run is at `run_times.next_after(after)`.
+        `after` is now, or just before the end of the job's initial delay.
         """
         delay_end = initial_delay_end(self.options.initial_delay, now)
         after = max(now, delay_end - 1)  # it may run on the very second that the delay ends
@@ -124,7 +125,8 @@ class Job(NamedTuple):
     def digest(self) -> int:
         """Return a checksum that is equal on two machines if the job means the same on both.
 
-        It covers only what the user set, so a release that adds an option does not change it.
+        A cluster's nodes compare their crontabs by it. It covers only what the user set, so a
+        release that adds an option does not change it.
         """
         timing = self.trigger, self.zone.name
         work = self.command, self.stdin, self.call, sorted(self.variables.items())
@@ -201,6 +203,7 @@ class Definition(NamedTuple):
 
 
 def definition_of(job: Job) -> Definition:
+    """Return the masked snapshot of a job that history keeps, to show what each run ran."""
     trigger = valid(job.trigger)
     command = job.shown_command
     options = job.stored_options

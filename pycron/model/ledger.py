@@ -40,7 +40,8 @@ class Stretch(NamedTuple):
     def covers(self, at: float) -> bool:
         """Return whether the slot at that time is one of these.
 
-        Between its two ends a stretch has only scheduled slots, and none that was triggered then.
+        A slot that was triggered by hand between the two ends is not, since a stretch of several
+        slots stands only for those of the schedule.
         """
         if at in (self.first, self.last):
             return True

@@ -52,7 +52,8 @@ _COUNTED_WORD = r"(?<=# )[a-z]{3,}"
 def shape_of(line: str) -> str:
     """Return the line with `#` for its times, counts, hashes and temporary names.
 
-    Error codes stay, since another code is another error.
+    So `error: 3 rows lost` and `error: 1 row lost` both give `error: # row lost`. Error codes stay,
+    since another code is another error.
     """
     text = " ".join(line[:_READ_LENGTH].split())
     text = re.sub(_CODE_OR_VARIABLE, lambda found: found["code"] or "#", text)

@@ -25,10 +25,10 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=_as_text).encode
 
 def as_named(record: Any) -> dict[str, Any]:
     """Return a record as a dict of the fields that differ from their defaults."""
-    defaults, nested = _defaults_and_nested_fields(record.__class__)
+    defaults, fields_with_records = _defaults_and_nested_fields(record.__class__)
     pairs = zip(record._fields, record, defaults, strict=True)
     named = {name: value for name, value, default in pairs if value != default}
-    for name in nested & named.keys():
+    for name in fields_with_records & named.keys():
         named[name] = as_json_value(named[name])
     return named
 
@@ -93,13 +93,16 @@ def _readers(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
 
 
 def _reader(hint: Any) -> Callable[[Any], Any] | None:
-    """Return the function that turns a JSON value into this type, or None if none is needed."""
-    item_type = _record_in(hint)
-    if item_type is hint:  # one record
+    """Return the function that turns a JSON value into this type, or None if none is needed.
+
+    JSON has no records, tuples, bytes or enums, so those come back as dicts, lists and strings.
+    """
+    record_class = _record_in(hint)
+    if record_class is hint:  # one record
         return partial(from_named, hint)
-    if item_type:  # a sequence of records
-        gather = tuple if get_origin(hint) is tuple else list
-        return lambda items: gather(from_named(item_type, item) for item in items)
+    if record_class:  # a sequence of records
+        container = tuple if get_origin(hint) is tuple else list
+        return lambda items: container(from_named(record_class, item) for item in items)
     if get_origin(hint) is tuple:
         return tuple
     if hint is bytes:

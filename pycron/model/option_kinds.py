@@ -131,7 +131,10 @@ def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def time_limit_or(**words: float) -> Kind:
-    """Return the kind for a duration above 0, or a word that stands for one, as in `none=NEVER`."""
+    """Return the kind for an option that takes a duration above 0, or else one of some words.
+
+    Each keyword gives a word's value: `time_limit_or(none=NEVER)` reads both `5m` and `none`.
+    """
     words_by_value = {value: word for word, value in words.items()}
 
     def read(text: str) -> float:
@@ -183,12 +186,17 @@ def _read_pattern(text: str) -> str:
 
 
 def _read_produces(text: str) -> str:
-    """Check and return the path of `produces`, which may have variables, `~/` and `*`."""
-    if re.search(r"\$\(|`|%[A-Za-z]", text):
+    """Check and return the path of `produces`, which may have variables, `~/` and `*`.
+
+    No shell expands it. Other shell syntax would match no file, and so is refused here.
+    """
+    has_command_or_date = re.search(r"\$\(|`|%[A-Za-z]", text)  # $(date), `date` or %F
+    if has_command_or_date:
         raise PycronError(
             "no command or date is filled in here", "write * for the part that varies"
         )
-    if re.search(r"\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})|^~[^/]", text):
+    has_other_expansion = re.search(r"\$(?![A-Za-z_]|\{[A-Za-z_]\w*\})|^~[^/]", text)  # $1 or ~bob
+    if has_other_expansion:
         raise PycronError("only $NAME, ${NAME} and ~/ are expanded here")
     if "?" in text or "**" in text:
         raise PycronError("a single * is the only pattern here")

@@ -252,15 +252,16 @@ URL_OPTIONS = [option for option in OPTIONS.values() if option.kind is URLS]
 def read_option(key: str, text: str) -> tuple[str, Any]:
     """Read one option from text, and return its field's name and its value.
 
-    `none` undoes an inherited default. An unknown key or a bad value raises `PycronError`.
+    For an option that is unset by default, `none` or no text unsets it again, so that one job can
+    opt out of what is set for all. An unknown key or a bad value raises `PycronError`.
     """
     option = OPTIONS.get(key.replace("_", "-"))
     if option is None:
         hint = suggest(key, OPTIONS) or "`man 5 pycron` lists the options"
         raise PycronError(f"unknown option '{key}'", hint, key)
     # A job may be named `none`, and `was=none` has a meaning of its own.
-    can_be_undone = option.default in (None, ()) and option.field not in ("name", "was")
-    if text in ("", "none") and can_be_undone:
+    can_be_unset = option.default in (None, ()) and option.field not in ("name", "was")
+    if text in ("", "none") and can_be_unset:
         return option.field, option.default
     try:
         if "\0" in text or not text:
@@ -288,9 +289,10 @@ def read_value(key: str, value: Any) -> tuple[str, Any]:
 
 
 def add_option(fields: dict[str, Any], field: str, value: Any) -> None:
-    """Set an option in `fields`. A list that is not empty extends an earlier one, without repeats.
+    """Set an option in `fields`, where it may have been given already.
 
-    Any other value replaces the earlier one.
+    A list option accumulates, so `tags=a tags=b` gives both, each once. An empty list, or a value
+    that is no list, replaces the earlier one.
     """
     if value and isinstance(value, tuple):
         earlier = [each for each in fields.get(field, ()) if each not in value]

@@ -31,15 +31,18 @@ def gap_marker(size: int) -> bytes:
 
 
 def with_gaps_marked(chunks: Iterable[Chunk], start: int = 0, total: int = 0) -> Iterator[Chunk]:
-    """Yield the output from `start` on, with a marker wherever some is missing before `total`.
+    """Yield a run's stored output from the offset `start`, with a marker for each missing part.
 
-    Both are offsets. A marker is a chunk with run 0, and the stream of what follows it.
+    Parts are missing where long output was trimmed. `total` is how many bytes the run printed,
+    which shows whether the end is missing too. A marker is a chunk whose `run` is 0.
     """
+    position = start
     for chunk in chunks:
-        if chunk.offset > start:
-            yield Chunk(0, start, chunk.stream, gap_marker(chunk.offset - start))
-        cut = max(0, start - chunk.offset)  # the part of it that lies before `start`
-        yield chunk._replace(offset=chunk.offset + cut, data=chunk.data[cut:])
-        start = chunk.offset + len(chunk.data)
-    if total > start:
-        yield Chunk(0, start, STDOUT, gap_marker(total - start))
+        if chunk.offset > position:
+            marker = gap_marker(chunk.offset - position)
+            yield Chunk(run=0, offset=position, stream=chunk.stream, data=marker)
+        skipped = max(0, position - chunk.offset)  # the chunk may begin before `position`
+        yield chunk._replace(offset=chunk.offset + skipped, data=chunk.data[skipped:])
+        position = chunk.offset + len(chunk.data)
+    if total > position:
+        yield Chunk(run=0, offset=position, stream=STDOUT, data=gap_marker(total - position))

@@ -33,18 +33,21 @@ class Traits(NamedTuple):
 def traits_of(
     *, user: str | None, file: str, trigger: str, command: str, given: str = "", is_named: bool
 ) -> str:
-    """Return a job's `Traits` as comma-separated text.
+    """Return the hashes by which a job is recognised after an edit: `Traits`, joined by commas.
 
-    `given` is its input. The caller masks that and the command, since the hashes are stored.
+    Each covers a different part of the job, so that most edits leave one of them unchanged. `given`
+    is its stdin or params. The caller masks that and the command, since the hashes are stored.
     """
     place = f"{user}\0{file}\0"
     work = f"{place}{command}\0{given}"
-    subject = None if is_named else subject_of(command)
-    by_subject = ""
+    line_hash = _hash(work + trigger)
+    command_hash = _hash(work)
+    subject_hash = ""
+    subject = None if is_named else subject_of(command)  # a named job keeps its name when edited
     if subject:
         program, script = subject
-        by_subject = _hash(f"{place}{trigger}\0{program}\0{script}")
-    return f"{_hash_of_user(user)},{_hash(work + trigger)},{_hash(work)},{by_subject}"
+        subject_hash = _hash(f"{place}{trigger}\0{program}\0{script}")
+    return f"{_hash_of_user(user)},{line_hash},{command_hash},{subject_hash}"
 
 
 def _hash(text: str) -> str:
@@ -85,7 +88,7 @@ def pair(
     if not olds:
         return pairs
     news = {job.name: Traits.read(job.traits or "") for job in added if job.name not in claims}
-    # Jobs that share a command can still be told apart, if only their names have changed.
+    # Command and schedule go first, since they tell apart jobs that share a command.
     for old, new in _sole_matches(olds, news, lambda traits: [traits.line]).items():
         pairs[old] = new
         del olds[old], news[new]
@@ -93,12 +96,19 @@ def pair(
 
 
 def _claims(added: Iterable[Job], traits_by: Callable[[str], str | None]) -> dict[str, str]:
-    """Map each job's name to its `was`, where that names a removed job of the same user."""
+    """Return the old name that each added job claims with `was=OLD`, by the job's new name.
+
+    `traits_by` looks up a removed job's traits. A claim counts only on a removed job of the same
+    user, so that nobody can take over another user's history.
+    """
     claims = {}
     for job in added:
-        traits = traits_by(job.options.was) if job.options.was else None
-        if traits and Traits.read(traits).user == Traits.read(job.traits or "").user:
-            claims[job.name] = job.options.was or ""
+        old_name = job.options.was
+        if not old_name:
+            continue
+        old_traits = traits_by(old_name)
+        if old_traits and Traits.read(old_traits).user == Traits.read(job.traits or "").user:
+            claims[job.name] = old_name
     return claims
 
 

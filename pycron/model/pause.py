@@ -27,7 +27,7 @@ def has_own_pause(job_state: JobState, at: float) -> bool:
 def is_held(run: Run, task: str | None, paused_until: float, now: float) -> bool:
     """Say whether a pause keeps this run from starting. `task` is its JSON, if it is a task.
 
-    No pause holds what a person has triggered, or is waiting for.
+    A pause does not stop a run that a person started by hand, or waits for with `submit --wait`.
     """
     if paused_until <= now:
         return False

@@ -55,7 +55,7 @@ class Exit(NamedTuple):
     def is_rss_a_bound(self) -> bool:
         """Return whether its peak memory is only known to be below `max_rss`.
 
-        `rss_below` marks such a bound by making it odd.
+        A measured peak is whole pages, and so even. `rss_below` marks a bound by making it odd.
         """
         return bool((self.max_rss or 0) % 2)
 
@@ -88,8 +88,9 @@ def signal_name(number: int) -> str | int:
 
 
 def rss_below(floor: int) -> int:
-    """Return the `max_rss` that means: too small to measure, but below `floor`.
+    """Return the `max_rss` for a process whose peak memory is only known to be below `floor`.
 
-    A measured peak is whole pages, so an odd number can stand for a bound in any format.
+    A child inherits its parent's peak, so a smaller one cannot be measured. Real peaks are whole
+    pages, so an odd number marks such a bound without a field of its own.
     """
     return floor + 1

@@ -23,19 +23,20 @@ class Renaming(NamedTuple):
 
     @classmethod
     def in_steps(cls, renames: Iterable[Rename]) -> Iterator["Renaming"]:
-        """Group renames into renamings, to be applied one after another.
+        """Group a series of renames into renamings, which the caller applies one after another.
 
-        One renaming changes a name only once. So a new one starts at a name that the current one
-        has already given or replaced, as in a to b and then b to c.
+        A `Renaming` looks each name up only once. So a chain, such as a to b and then b to c, takes
+        two of them, while unrelated renames share one.
         """
         names: dict[str, str] = {}
-        given: set[str] = set()
+        new_names: set[str] = set()
         for old, new in renames:
-            if old in given or old in names:
+            depends_on_earlier_rename = old in new_names or old in names
+            if depends_on_earlier_rename:
                 yield cls(names)
-                names, given = {}, set()
+                names, new_names = {}, set()
             names[old] = new
-            given.add(new)
+            new_names.add(new)
         if names:
             yield cls(names)
 
@@ -58,7 +59,10 @@ class Renaming(NamedTuple):
         return note._replace(job=self.names[note.job]) if note.job in self.names else note
 
     def state_contents(self, state: JobState) -> JobState:
-        """Rename the jobs in a state's concerns, ledger and replays. Its own `job` is left."""
+        """Rename the jobs that a state's concerns, ledger and replays mention.
+
+        Its own `job` is not changed: a renamed job's state is moved to the new name separately.
+        """
         if state.watch:
             concerns = tuple(map(self._concern, state.watch.concerns))
             state = state._replace(watch=state.watch._replace(concerns=concerns))

@@ -70,10 +70,10 @@ class Request(Generic[R_co]):
         return type(self)(**vars(self) | changes)
 
     def read_reply(self, fields: dict[str, Any]) -> R_co:
-        """Build the record that this request was declared to be answered with."""
-        [base] = vars(type(self))["__orig_bases__"]  # such as `Request[Done]`
-        kind: type[R_co] = get_args(base)[0]
-        return named.from_named(kind, fields)
+        """Decode the reply to this request. For a subclass of `Request[Done]`, it is a `Done`."""
+        [generic_base] = vars(type(self))["__orig_bases__"]
+        reply_class: type[R_co] = get_args(generic_base)[0]
+        return named.from_named(reply_class, fields)
 
 
 class Refusal(NamedTuple):

@@ -129,9 +129,10 @@ class Run(NamedTuple):
 
     @property
     def without_logged_text(self) -> "Run":
-        """Return it with no quote from its log file, which the scheduler's log must not echo.
+        """Return a copy that is fit for the scheduler's log, where no job's log file is quoted.
 
-        Such a quote is its `warning`, and the words of its reason take that place.
+        If an error line was found in the job's log file, `warning` holds that line. In the copy it
+        says only "it wrote an error to FILE".
         """
         is_quoting = self.reason is not None and self.reason.why is Why.ERROR_IN_LOG
         return self._replace(warning=str(self.reason)) if is_quoting else self
@@ -157,10 +158,10 @@ class Run(NamedTuple):
 
     @property
     def marker(self) -> str:
-        """Return the text that its processes carry, by which they can be found.
+        """Return the tag that its processes carry, by which they can be found: `OWNER-ID`.
 
-        It is made from the owner. A scheduler that adopts a dead one's run becomes the owner, and
-        so keeps the original marker among the details of the run's reason.
+        The owner changes when a scheduler adopts a dead one's run, but the processes keep their
+        tag. So the original is then saved in the details of the run's reason, and wins.
         """
         original = self.reason.details.get("marker") if self.reason else None
         return str(original or f"{self.owner}-{self.id}")

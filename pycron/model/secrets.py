@@ -68,9 +68,10 @@ def secret_spans(text: str, listed: tuple[str, ...], variables: Mapping[str, str
 
 
 def _occurrences(command: str, value: str) -> Iterator[Span]:
-    """Yield where a secret value stands in a command, by the same rules as in output.
+    """Yield the start and end of each place where a secret's value appears in a command.
 
-    Each of its lines is sought by itself. One of only letters or only digits must be a whole word.
+    Each line of the value is sought by itself, as in a job's output. To spare innocent text, a very
+    short line is ignored, and one that is all letters or all digits must be a whole word.
     """
     for line in map(str.strip, value.splitlines()):
         if len(line.encode(errors="replace")) >= SHORTEST and line in command:

@@ -77,7 +77,10 @@ def check_cluster(name: str | None) -> str:
 
 
 def parse_web_path(text: str | None) -> str:
-    """Check `--web-path`, and return it with a slash before and none after. The root is ""."""
+    """Check the dashboard's URL prefix, and normalise it: `cron/` gives `/cron`, and `/` "".
+
+    Only characters that need no escaping in a URL are allowed.
+    """
     parts = [part for part in (text or "").split("/") if part]
     for part in parts:
         is_plain = all(each.isascii() and (each.isalnum() or each in "-._~") for each in part)

@@ -60,22 +60,24 @@ def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]
 def settlement(graph: Graph, name: str, ledger: Ledger, now: float) -> Settlement | None:
     """Return the command to suggest for a job's owed slots.
 
-    That is a rerun of the job if it can run them itself. Otherwise it is to run the step above that
-    stopped them, or to let them go if there is no such step to run. Return None if nothing is owed,
-    or if a slot may have run already.
+    - If the job can run them itself, rerun it.
+    - If a step above stopped them, rerun or backfill that step.
+    - If nothing can run them any more, let them go.
+
+    Return None if nothing is owed, or if a slot may have run already and so might run twice.
     """
-    own = slots_to_rerun(graph, name, ledger)
-    if own:
-        may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in own)
+    runnable = slots_to_rerun(graph, name, ledger)
+    if runnable:
+        may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in runnable)
         return None if may_have_run else Settlement("rerun", name)
     if not ledger.owed:  # `older_owed` is a mere count, so those slots cannot be rerun
         return Settlement("let-go", name) if ledger.older_owed else None
     stopped = max(ledger.owed, key=lambda each: each.last)
-    step = stopped.blamed or name
-    is_still_followed = step in graph.above(name)  # the pipeline may have been edited since
+    blocker = stopped.blamed or name
+    is_still_followed = blocker in graph.above(name)  # the pipeline may have been edited since
     if not is_still_followed or graph.disabled_above(name):
         return Settlement("let-go", name)
     can_be_backfilled = stopped.last <= now  # the clock may have been put back
     if stopped.size > 1 and graph.catches_up_all(name) and can_be_backfilled:
-        return Settlement("backfill", step, stopped.first, stopped.last)
-    return Settlement("rerun", step, stopped.last, stopped.last)
+        return Settlement("backfill", blocker, stopped.first, stopped.last)
+    return Settlement("rerun", blocker, first=stopped.last, last=stopped.last)

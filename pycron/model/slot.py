@@ -46,7 +46,7 @@ class Slot(NamedTuple):
 
     @property
     def standing(self) -> Standing:
-        """Return how it stands: open, or ended as done, excused or owed.
+        """Return whether it is open, done, excused (left undone by choice) or owed (still to do).
 
         This is as of its end. Only its job's ledger knows whether it is still owed now.
         """
@@ -56,6 +56,7 @@ class Slot(NamedTuple):
             return Standing.EXCUSED if is_excuse(self.reason) else Standing.OWED
         if self.excused_shares and not self.owed_shares:
             return Standing.EXCUSED
+        # A run that starts and is then skipped has said "nothing to do", as by `skip-codes`.
         had_nothing_to_do = self.outcome is SKIPPED and self.has_started and not self.owed_shares
         return Standing.DONE if self.outcome is SUCCEEDED or had_nothing_to_do else Standing.OWED
 
@@ -75,12 +76,12 @@ class Slot(NamedTuple):
 
     @property
     def worst_so_far(self) -> RunState:
-        """Return the outcome that it will have, if nothing more goes wrong."""
+        """Return the worst ending among its shares so far, which is its outcome once all end."""
         if not self.shortfalls:
             return SUCCEEDED
-        is_all_done = not (self.owed_shares or self.excused_shares)
-        # A share that had nothing to do takes nothing from the success of another.
-        if self.successes and is_all_done and list(self.shortfalls) == [SKIPPED]:
+        has_undone_work = self.owed_shares or self.excused_shares
+        others_had_nothing_to_do = list(self.shortfalls) == [SKIPPED] and not has_undone_work
+        if self.successes and others_had_nothing_to_do:
             return SUCCEEDED
         return next(state for state in _WORST_FIRST if state in self.shortfalls)
 

@@ -94,7 +94,10 @@ def read_task_options(written: Mapping[str, Any]) -> Options:
 
 
 def queue_priority(priority: int, *, passes_a_pause: bool) -> int:
-    """Return a task's priority in the queue, where one that no pause holds goes before the rest."""
+    """Return the priority under which to queue a task.
+
+    One that may run during a pause goes to the front, or it would be stuck behind paused tasks.
+    """
     return priority + _HEAD_START if passes_a_pause else priority
 
 
@@ -133,7 +136,10 @@ def mentions(name: str, spec: str | None, text: str) -> bool:
 
 
 def masked_spec(spec: str | None) -> str | None:
-    """Return the spec to keep once a task's last attempt has ended: one without its secrets."""
+    """Return a task's spec without its secrets, to keep once its last attempt has ended.
+
+    If any were removed, it is marked as masked, so that the altered command is never run.
+    """
     if not spec:
         return spec
     job = task_job("", spec, DEFAULTS)
@@ -141,7 +147,7 @@ def masked_spec(spec: str | None) -> str | None:
     cwd = job.options.cwd and masked_command(job.options.cwd, job.options)
     if command == job.command and cwd == job.options.cwd:
         return spec
-    # The program's words hold the same secrets as the command.
+    # `program` is the same command as a list of words, secrets included, so it is dropped.
     kept = json.loads(spec) | {"command": command, "program": None, "masked": True}
     if cwd != job.options.cwd:
         kept["options"]["cwd"] = cwd
@@ -165,9 +171,10 @@ def _options(defaults: Options, written: str) -> Options:
 
 
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
-    """Return the job that runs a task. One that cannot be run gets a program that says why.
+    """Build a `Job` from a task's spec, so that a task can be run as any job is.
 
-    Without a spec, the result is an empty stand-in for a job that is no longer loaded.
+    If the task cannot be run, the job only prints why and fails. With no spec, the job is empty,
+    and stands in for one that is no longer loaded.
     """
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None

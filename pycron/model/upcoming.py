@@ -35,12 +35,11 @@ def next_slot(
     if due is not None and due > earliest and not _is_left_out_or_moved(calendar, due):
         return due
     schedule = job.schedule
-    if not isinstance(schedule, Delay):
-        run_times = calendar.run_times(aligned_to_delay_end(schedule, delay_end))
-        return run_times.next_after(int(earliest))
-    if due is None:  # an `@delay` job has no timer until its run ends
-        return None
-    return _first_allowed_time(calendar, max(earliest, due))
+    if isinstance(schedule, Delay):
+        # An `@delay` job has no times to search, only the timer that is set when its run ends.
+        return None if due is None else _first_allowed_time(calendar, max(earliest, due))
+    run_times = calendar.run_times(aligned_to_delay_end(schedule, delay_end))
+    return run_times.next_after(int(earliest))
 
 
 def _first_allowed_time(calendar: Calendar, earliest: float) -> float | None:
