@@ -60,7 +60,10 @@ def crontab(words: list[str], dialect: str) -> int:
 
 
 def _choose_action(flags: dict[str, str], files: list[str]) -> str:
-    """Return which of `_ACTIONS` the flags ask for, or "install". Raise if the arguments clash."""
+    """Return which of `_ACTIONS` the flags ask for, or "install" if they ask for none.
+
+    Raise a usage error for several actions, too many files, or nothing to read but a terminal.
+    """
     letters = {letter for letter in flags if letter in _ACTIONS}
     if letters == {"l", "n"}:  # a dry run of a listing is a listing
         letters = {"l"}
@@ -126,18 +129,21 @@ def _install(spool: Spool, dialect: str, path: str, only_check: bool) -> int:
 
 
 def _is_about_host(words: list[str]) -> bool:
-    """Say whether the arguments are cronie's `-c` or `-n [HOST]`, which get and set a host.
+    """Say whether the arguments ask, as in cronie, to show or set the host that runs the spool.
 
-    The same letters mean `-c DIR` to BusyBox, and `-n FILE` to Debian.
+    cronie shows it for a bare `-c`, and sets it for `-n [HOST]`. But Debian's `-n [FILE]` checks a
+    crontab, so `-n` is taken to be about the host only if no crontab comes with it.
     """
+    if words == ["-c"]:
+        return True
+    if words == ["-n"]:
+        # No crontab comes on stdin if that is a character device: a terminal, or /dev/null.
+        return stat.S_ISCHR(os.fstat(0).st_mode)
     if len(words) == 2 and words[0] == "-n":
         value = words[1]
         is_file_or_flag = value.startswith("-") or "/" in value or os.path.exists(value)
         return not is_file_or_flag
-    if words == ["-n"]:
-        # Debian's bare -n checks stdin. A terminal or /dev/null there holds no crontab to check.
-        return stat.S_ISCHR(os.fstat(0).st_mode)
-    return words == ["-c"]
+    return False
 
 
 def _show_or_set_host(words: list[str]) -> int:

@@ -29,15 +29,20 @@ _CRONIE = _Syntax("hnfpsiPx:m:cV", "crond [-cfhinpPsV] [-m COMMAND|off] [-x FLAG
 
 
 def read_flags(words: list[str], letters: str, usage: str) -> tuple[dict[str, str], list[str]]:
-    """Parse arguments with getopt. Return each flag's value by its letter, and the other words."""
+    """Parse arguments with getopt. Return each flag's value by its letter, and the other words.
+
+    The dict is in the order in which each flag was last given, so that a caller can let the later
+    of two opposite flags win.
+    """
     try:
         pairs, rest = getopt.gnu_getopt(words, letters)
     except getopt.GetoptError as error:
         raise UsageError(error.msg, f"usage: {usage}") from None
     flags: dict[str, str] = {}
     for flag, value in pairs:
-        flags.pop(flag[1], None)  # so that the order says which came last
-        flags[flag[1]] = value
+        letter = flag.removeprefix("-")
+        flags.pop(letter, None)  # a repeated flag moves to the end
+        flags[letter] = value
     return flags, rest
 
 
@@ -76,8 +81,9 @@ def _only_cronie_takes(words: list[str]) -> bool:
     except UsageError:
         return False
     has_cronie_flag = any(letter not in "fc" for letter in flags)  # both have -f and -c
-    has_bare_c = "c" in flags and not rest  # BusyBox's -c takes a folder
-    return has_cronie_flag or has_bare_c
+    # cronie's -c takes no value, so the folder of BusyBox's `-c DIR` would be left over in `rest`.
+    has_c_without_folder = "c" in flags and not rest
+    return has_cronie_flag or has_c_without_folder
 
 
 def _last_of(letters: str, flags: dict[str, str]) -> str | None:

@@ -58,10 +58,7 @@ def edit(document: Document) -> bool:
         _say(f"your edits are kept in {draft}")
         raise
     if is_changed:
-        _say(f"saved {document.name}")
-        changes = list(_describe_changes(document.parse(original).jobs, document.parse(text).jobs))
-        for change in changes or ["no job changed"]:
-            _say(f"  {change}")
+        _report_saved(document, original, text)
     else:
         _say(f"no changes made to {document.name}")
         may_still_be_open = os.isatty(0) and time.monotonic() - began < _TOO_QUICK
@@ -72,6 +69,14 @@ def edit(document: Document) -> bool:
     return is_changed
 
 
+def _report_saved(document: Document, original: str, saved: str) -> None:
+    """Tell the user that the crontab was saved, and which jobs differ from the original's."""
+    _say(f"saved {document.name}")
+    changes = list(_describe_changes(document.parse(original).jobs, document.parse(saved).jobs))
+    for change in changes or ["no job changed"]:
+        _say(f"  {change}")
+
+
 def print_problems(loaded: Loaded) -> None:
     """Print a parsed crontab's errors and warnings on stderr."""
     for problem in loaded.problems:
@@ -79,7 +84,11 @@ def print_problems(loaded: Loaded) -> None:
 
 
 def confirm(question: str) -> bool:
-    """Ask a yes-or-no question. An unclear answer counts as no, unless it can be asked again."""
+    """Ask a yes-or-no question, and return whether the answer is yes.
+
+    At a terminal, an unclear answer gets the question again. From a pipe, or at the end of the
+    input, it counts as no.
+    """
     while True:
         print(f"{question} (y/n) ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline() if sys.stdin else ""
@@ -124,12 +133,13 @@ def _edit_until_valid(document: Document, editor: str, draft: str, original: str
 
 def _run_editor(editor: str, draft: str) -> None:
     """Run the editor on the draft and wait for it. Raise if it fails."""
-    # Ctrl-C is for the editor alone, so this process and the shell (by `trap`) do nothing on it.
-    # Unlike SIG_IGN, an empty handler is not inherited by the editor.
+    # Ctrl-C is for the editor alone, so this process and the shell each get a handler that does
+    # nothing. Ignoring the signals instead would be inherited, and make the editor ignore them too.
     keyboard_signals = (signal.SIGINT, signal.SIGQUIT)
     old_handlers = {each: signal.signal(each, lambda *_: None) for each in keyboard_signals}
+    script = f'trap : INT QUIT; {editor} "$1"'  # a shell, since the editor may come with flags
     try:
-        status = subprocess.call(["/bin/sh", "-c", f'trap : INT QUIT; {editor} "$1"', "sh", draft])
+        status = subprocess.call(["/bin/sh", "-c", script, "sh", draft])
     finally:
         for each, handler in old_handlers.items():
             signal.signal(each, handler)

@@ -88,13 +88,17 @@ def _install_system_programs(folder: str, crond: str | None, force: bool) -> Ite
 
 
 def _make_system_folders(dialect: str) -> Iterator[str]:
-    """Create those of the spool, /etc/cron.d and /etc/crontab that this cron would have."""
-    spool = SPOOLS[dialect][0]  # the first is this cron's own
+    """Create the spool, /etc/cron.d and /etc/crontab, as the imitated cron's package would.
+
+    `dialect` names that cron. Whatever exists already is left alone.
+    """
+    spool = SPOOLS[dialect][0]  # the main one, of the spools that this cron reads
     is_root = os.geteuid() == 0
     modes = {spool: _DROP_BOX}
     if dialect != "busybox":
         modes["/etc/cron.d"] = 0o755
-    # Debian's spool lies inside cronie's, where any user could otherwise create it and own it.
+    # Debian's spool is a folder inside cronie's, which anyone may write to. Create it now, so that
+    # no ordinary user can do so first and own it.
     if dialect == "cronie" and is_root:
         modes[DEBIAN_SPOOL] = 0o755
     for name, mode in modes.items():
@@ -129,13 +133,17 @@ def _make_folder(path: str, mode: int = 0o755) -> None:
 
 
 def _stand_in(path: str, crond: str | None) -> str:
-    """Return the text of the stand-in script that is to be installed at this path."""
+    """Return the stand-in script to install at this path, which runs `pycron compat NAME`.
+
+    NAME is the file's name. If a crond was chosen, crond and crontab get it as in `crond:busybox`.
+    """
     name = os.path.basename(path)
-    depends_on_crond = name in ("crond", "crontab")
-    words = ["compat", f"{name}:{crond}" if crond and depends_on_crond else name]
-    if name == "crontab":
+    varies_with_crond = name in ("crond", "crontab")
+    target = f"{name}:{crond}" if crond and varies_with_crond else name
+    words = ["compat", target]
+    if name == "crontab":  # it starts no scheduler, so it needs none of what follows
         return _script(words)
-    # People who start /usr/sbin/cron also look for that path in `ps`, so pass it on as the title.
+    # People who start /usr/sbin/cron look for that path in `ps`, so have the scheduler show it.
     if os.path.dirname(os.path.abspath(path)) == "/usr/sbin":
         words.append(f"{PATH_FLAG}/usr/sbin/{name}")
     return _script(words, _RESTORE_ENVIRONMENT)
@@ -144,8 +152,10 @@ def _stand_in(path: str, crond: str | None) -> str:
 def _init_script(crond: str | None) -> str:
     """Return the text of /etc/init.d/cron."""
     preamble = _INIT_INFO
-    root = rooted("")
-    if root:  # `service` drops PYCRON_ROOT, and without it the script would use the real /etc
+    root = rooted("")  # the value of PYCRON_ROOT, if it is set
+    # The `service` command runs init scripts in an empty environment. So write the variable into
+    # the script, which would otherwise act on the real /etc.
+    if root:
         preamble += f"export PYCRON_ROOT={shlex.quote(os.path.abspath(root))}\n"
     return _script(["compat", f"{SERVICE}:{crond}" if crond else SERVICE], preamble)
 

@@ -66,35 +66,39 @@ def service(words: list[str], dialect: str) -> dict[str, Any]:
 
 
 def _recover_own_variables() -> None:
-    """Copy HOME and pycron's variables back from PID 1, if `service` has emptied the environment.
+    """Copy HOME and pycron's variables from PID 1, if the `service` command has removed them.
 
+    That command empties the environment, but in a container PID 1 still has the image's variables.
     Without them, the daemon would keep its history where `pycron ls` does not look.
     """
     if "HOME" in os.environ:  # so it has not been emptied
         return
     with contextlib.suppress(psutil.Error, OSError):
         init = psutil.Process(1)
-        given = init.environ()
-        if init.uids().effective != os.geteuid():
+        variables = init.environ()
+        if init.uids().effective != os.geteuid():  # another user's HOME would be wrong for us
             return
-        if given.get("HOME") == "/":  # what the kernel gives a host's init
-            del given["HOME"]
-        for name in given:
+        if variables.get("HOME") == "/":  # the kernel's default for a host's init: no real home
+            del variables["HOME"]
+        for name, value in variables.items():
             if name.startswith("PYCRON_") or name in ("HOME", "XDG_STATE_HOME"):
-                os.environ.setdefault(name, given[name])
+                os.environ.setdefault(name, value)
 
 
 def _find_daemon() -> psutil.Process | None:
-    """Return the running daemon, or None, by its pid file or else by its state directory's lock.
+    """Return the running daemon's process, or None if there is none.
 
-    There is no pid file if it was started without root, or without a writable /var/run.
+    It is normally the process that holds cron's pid file. A daemon that could not write to /var/run
+    has no pid file, so then look for a daemon of this user's that holds the state directory's lock.
     """
     daemon = _daemon_holding(pidfile.path())
     if daemon:
         return daemon
     with contextlib.suppress(PycronError, psutil.Error):
-        folder = location.locate(named=None)
-        daemon = _daemon_holding(os.path.join(folder, location.LOCK)) if folder else None
+        state_dir = location.locate(named=None)
+        if not state_dir:
+            return None
+        daemon = _daemon_holding(os.path.join(state_dir, location.LOCK))
         if daemon and daemon.uids().effective == os.geteuid():
             return daemon
     return None
@@ -126,13 +130,16 @@ def _stop(daemon: psutil.Process) -> None:
 
 
 def _reload(daemon: psutil.Process) -> None:
-    """Have the daemon read its crontabs again, and print their problems if it can be asked.
+    """Have the daemon read its crontabs again.
 
-    `restart` does this too, so that running jobs go on and `@reboot` jobs do not repeat.
+    If it is this user's and its state directory is known, ask through its socket, which replies
+    with the crontabs' problems to print. Otherwise send SIGHUP. `restart` only reloads too, so that
+    running jobs go on and `@reboot` jobs do not repeat.
     """
-    state_dirs_by_pid = dict(location.announced())
+    state_dirs_by_pid = dict(location.announced())  # of every running stand-in for cron
     state_dir = state_dirs_by_pid.get(daemon.pid)
-    if state_dir and daemon.uids().effective == os.geteuid():
+    can_use_socket = state_dir and daemon.uids().effective == os.geteuid()
+    if can_use_socket:
         for problem in ask(state_dir, Reload()).problems:
             print(*map(one_line, problem.splitlines()), sep="\n", file=sys.stderr)
     else:

@@ -55,9 +55,12 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
     if words and words[0].startswith(PATH_FLAG):
         program = words[0].removeprefix(PATH_FLAG)
         words = words[1:]
-    # The title is what `ps` shows to anyone, so cut URLs short: Sentry's holds a key.
-    title = [program, *(re.sub(r"(?s)://.*", "://...", word) for word in words)]
-    return {**_daemon_settings(name, dialect, words), "title": title}
+    return {**_daemon_settings(name, dialect, words), "title": _process_title(program, words)}
+
+
+def _process_title(program: str, words: list[str]) -> list[str]:
+    """Return the command line for `ps` to show. URLs are cut short, since Sentry's holds a key."""
+    return [program, *(re.sub(r"(?s)://.*", "://...", word) for word in words)]
 
 
 def _daemon_settings(name: str, dialect: str, words: list[str]) -> dict[str, Any]:

@@ -24,7 +24,11 @@ class Spool:
     """Finds and changes one user's crontab: in the system's spool, or else in their private one."""
 
     def __init__(self, user: str | None, folder: str | None, dialect: str) -> None:
-        """Take the values of -u and -c, and raise if the caller may not act for that user."""
+        """Work out where the user's crontab may be. Raise if the caller may not act for that user.
+
+        `user` is the value of `crontab -u`, and None means the caller. `folder` is that of `-c`,
+        and None means the spools of the cron that `dialect` names.
+        """
         if user == "":  # an unset variable must not stand for the caller's own crontab
             raise UsageError("-u needs a user's name")
         self._account = find_account(user or current_user())
@@ -34,9 +38,11 @@ class Spool:
             raise PycronError("only root may use -u for another user")
         if self.user != current_user() and not self._account:
             raise PycronError(f"unknown user '{user}'")
+
         self._folders = [folder] if folder else spool_folders(dialect)
         self._system_paths = [os.path.join(each, self.user) for each in self._folders]
-        self._may_be_private = not self._is_root and not folder  # -c allows only that folder
+        # Root can always write to the system's spool, and -c allows only the folder that it names.
+        self._may_be_private = not self._is_root and not folder
         self._state_dir = None
         self._private_path = None
         if self._may_be_private:
@@ -61,7 +67,8 @@ class Spool:
             if reason:
                 print(f"crontab: ignoring {path}: {reason}", file=sys.stderr)
             elif is_shared(os.path.dirname(path)):
-                # Check the file again as it is opened, since it may have been swapped meanwhile.
+                # Read through `source`, the file is checked again once it is open, in case it was
+                # swapped meanwhile. As in `_why_untrusted`, a lax mode alone is let pass.
                 return read_text(self.source(path), despite=WRITABLE_BY_OTHERS)
             else:
                 return read_text(Source(path))
@@ -83,13 +90,20 @@ class Spool:
         self._write(self._private_path, text)
         has_scheduler = location.is_owned(self._state_dir)
         if not has_scheduler:
-            notice = f"saved, but only a scheduler run by {self.user} reads it, and none is running"
-            cause = f"{self.user} cannot write to {self._folders[0]}"
-            hint = f"{cause}; start `cron`, or have root run `crontab -u {self.user} FILE`"
-            print(f"crontab: {notice}\n    hint: {hint}", file=sys.stderr)
+            self._warn_that_nothing_reads_it()
+
+    def _warn_that_nothing_reads_it(self) -> None:
+        """Tell the user that their crontab is in the private spool, which no scheduler reads."""
+        notice = f"saved, but only a scheduler run by {self.user} reads it, and none is running"
+        cause = f"{self.user} cannot write to {self._folders[0]}"
+        hint = f"{cause}; start `cron`, or have root run `crontab -u {self.user} FILE`"
+        print(f"crontab: {notice}\n    hint: {hint}", file=sys.stderr)
 
     def remove(self) -> None:
-        """Remove every copy of the user's crontab, since one that was left would start to run."""
+        """Remove the user's crontab from every spool, or a forgotten copy would start to run.
+
+        A planted file is left alone. A file that cannot be deleted is emptied instead.
+        """
         for path in self._existing_paths():
             is_gone = not os.path.lexists(path)  # two of the folders may be the same one
             if is_gone or self._why_untrusted(path):
@@ -140,8 +154,9 @@ class Spool:
         """
         # Others may pass through, so that a scheduler run by this user can read its own file.
         os.makedirs(os.path.dirname(path), 0o711, exist_ok=True)
-        account = self._account if self._is_root else None
-        owner = (account.pw_uid, account.pw_gid) if account else None
+        owner = None
+        if self._is_root and self._account:  # root hands the file over to its user
+            owner = self._account.pw_uid, self._account.pw_gid
         try:
             write_atomically(path, text, 0o600, owner)
         except IsADirectoryError:

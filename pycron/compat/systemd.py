@@ -53,7 +53,11 @@ class Unit:
     """Holds the path and the text of pycron's unit file, and installs it."""
 
     def __init__(self, words: Sequence[str], state_dir: str | None, for_user: bool) -> None:
-        """Build the unit's text. `words` are the arguments that it gives to `pycron run`."""
+        """Choose the unit's path, and build its text. Nothing is written until `install`.
+
+        `words` are the arguments for `pycron run`. With `for_user` the unit is for this user's own
+        systemd (`systemctl --user`), and otherwise for the system's.
+        """
         self._for_user = for_user
         self._systemctl = ["systemctl", "--user"] if for_user else ["systemctl"]
         self._target = "default.target" if for_user else "multi-user.target"
@@ -65,17 +69,21 @@ class Unit:
         if not folder:
             raise PycronError("there is no home directory for the journal", "pass --state-dir")
         self._state_dir = folder
-        arguments = ["run", *words, "--state-dir", folder, "--grace", "60s"]
+        self.text = self._build_text(words)
+
+    def _build_text(self, words: Sequence[str]) -> str:
+        """Return a unit file that runs `pycron run` with these arguments, and our PATH and TZ."""
+        arguments = ["run", *words, "--state-dir", self._state_dir, "--grace", "60s"]
         escaped = [word.replace("$", "$$") for word in arguments]  # systemd expands a single $
         command = [installed_program(), *escaped]
         variables = {"PATH": os.environ.get("PATH") or os.defpath}
         if os.environ.get("TZ"):  # jobs get it, even where --tz sets the schedules' zone
             variables["TZ"] = os.environ["TZ"]
             default_zone(variables["TZ"])  # raises if it is not a zone
-        self.text = _UNIT.format(
+        return _UNIT.format(
             systemctl=" ".join(self._systemctl),
-            after="" if for_user else f"After={_AFTER}\n",
-            user="" if for_user else f"User={current_user()}\n",
+            after="" if self._for_user else f"After={_AFTER}\n",
+            user="" if self._for_user else f"User={current_user()}\n",
             variables=" ".join(_quoted(f"{name}={value}") for name, value in variables.items()),
             command=" ".join(map(_quoted, command)),
             target=self._target,
@@ -96,7 +104,8 @@ class Unit:
 
     def install(self) -> Iterator[str]:
         """Write, enable and start the unit, yielding a line for the user after each step."""
-        # Enabling is only this link, so it works in an image or a chroot too.
+        # Make the link that `systemctl enable` would, so that this works without systemd running,
+        # as in an image or a chroot.
         link = os.path.join(self._folder, f"{self._target}.wants", _NAME)
         os.makedirs(os.path.dirname(link), exist_ok=True)
         write_atomically(self.path, self.text, 0o644)
@@ -142,7 +151,7 @@ def installed_program() -> str:
     under the folders above this file, and last PATH. Links are not followed, since a deploy may
     point one at a new release.
     """
-    started_as = sys._xoptions.get(STARTED_AS, sys.argv[0])
+    started_as = sys._xoptions.get(STARTED_AS, sys.argv[0])  # a launcher passes its path with -X
     python_prefix = Path(sys.executable).parent.parent
     above_this_file = Path(__file__).parents[:-2]  # without / and the top folder, such as /usr
     prefixes = [python_prefix, *above_this_file]

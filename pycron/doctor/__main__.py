@@ -14,14 +14,15 @@ from pycron.doctor.jobs import examine
 
 
 def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
-    """Yield the findings for the jobs on stdin, and for Redis and the state directory."""
+    """Yield the findings for the jobs on stdin, then for any Redis and state directory named."""
     yield from examine(
         unpack_jobs(sys.stdin),
         keep_env=settings["keep_env"],
         has_mailer=settings["has_mailer"],
         resolves_calls=settings["resolves_calls"],
     )
-    # The libraries of these two are slow to load, and only `pycron doctor` asks for them.
+    # These two checks are imported late: they are slow to load, and only `pycron doctor` asks for
+    # them. The scheduler's routine checks leave both settings empty.
     if settings["redis"]:
         from pycron.doctor.shared_store import check_redis
 

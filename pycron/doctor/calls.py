@@ -33,22 +33,22 @@ def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Fin
     Jobs that would start the same process share one check.
     """
     give_up_at = time.monotonic() + _TIMEOUT_OF_ALL
-    started: dict[str, Future[Finding | None]] = {}  # by the process that each one runs
-    checks = []
+    check_by_process: dict[str, Future[Finding | None]] = {}
+    checks = []  # (job, its secrets, its check)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for job in jobs:
             if not job.call:
                 continue
             try:
                 prepared = environments.prepare_command(job, call_argv(job.call, job.options))
-            except PycronError:  # the other checks report that
+            except PycronError:  # `doctor.jobs` reports a job whose process cannot be built
                 continue
-            key = repr(prepared.process)
-            if key not in started:
-                started[key] = pool.submit(
+            key = repr(prepared.process)  # a process holds a dict, so it cannot be a key itself
+            if key not in check_by_process:
+                check_by_process[key] = pool.submit(
                     _check_function, job.call.target, prepared.process, give_up_at
                 )
-            checks.append((job, prepared.secrets(), started[key]))
+            checks.append((job, prepared.secrets(), check_by_process[key]))
     for job, secrets, check in checks:
         finding = check.result()
         if finding:
@@ -62,7 +62,8 @@ def _check_function(target: str, process: Process, give_up_at: float) -> Finding
     timeout = min(_TIMEOUT, give_up_at - time.monotonic())
     if timeout <= 0:
         return Finding("warning", f"not checked: there was no time left to import {target}")
-    # It answers into a file, since whatever the module starts could hold a pipe open.
+    # The child writes any problem to a file. With a pipe, a process that the module starts could
+    # hold it open, and the read would never end.
     with tempfile.TemporaryFile() as answer:
         try:
             status = _run_lookup(process, answer.fileno(), timeout)
@@ -86,7 +87,8 @@ def _run_lookup(process: Process, answer: int, timeout: float) -> int:
     """
     identity = process.identity
     argv = [*process.argv, str(answer), "resolve"]  # "resolve" finds it without calling it
-    # Have a shell enter the directory as the user. Popen's `cwd` would enter it as root.
+    # `identity` is the user to switch to, if any. Popen would enter `cwd` before that switch, with
+    # root's rights, so have a shell enter the directory after it.
     if identity and process.directory:
         argv = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', process.directory, *argv]
     child = subprocess.Popen(

@@ -25,7 +25,10 @@ _BUSYBOX_LACKS = re.compile(r"<<<|\|&|\{.*")  # the last is a range, such as {1.
 
 
 def check_command(text: str, shell: str, scope: Scope, user: str) -> Iterator[Finding | None]:
-    """Yield the findings for a command line that `shell` would run for `user`."""
+    """Yield the findings for a command line that `shell` would run for `user`.
+
+    Nothing is checked if the line cannot be parsed, or if the shell's rules are not known.
+    """
     variables = scope.variables
     kind = _kind_of(shell, user)
     script = read_script(text)
@@ -35,9 +38,7 @@ def check_command(text: str, shell: str, scope: Scope, user: str) -> Iterator[Fi
         yield from _check_syntax(script, shell, kind, variables)
     if kind == "bash" and variables.get("BASH_ENV"):  # that file runs first, and may do anything
         return
-    # BusyBox may run its own programs without looking at PATH.
-    has_applets = kind == "busybox"
-    yield from _check_steps(script, scope, user, has_applets=has_applets)
+    yield from _check_steps(script, scope, user, is_busybox=kind == "busybox")
 
 
 @looks_once
@@ -65,56 +66,71 @@ def _check_syntax(
 
 
 def _check_steps(
-    script: Script, scope: Scope, user: str, *, has_applets: bool
+    script: Script, scope: Scope, user: str, *, is_busybox: bool
 ) -> Iterator[Finding | None]:
     """Check each step's programs and folders, except those that an earlier step may provide.
 
-    `has_applets` says that the shell has programs built in, which need not be on PATH.
+    In `mkdir out && tool > out/log`, for example, it is no fault that `out` is missing now. The
+    steps of a pipe start together, so what one of them creates counts only after the whole pipe.
     """
     line = list(steps(script, scope))
-    has_installed = False  # an earlier step may have put a program on PATH
-    has_changed_files = False  # a step that has finished may have made a file or a folder
-    may_change_files = False  # the same, counting the steps of a pipe that are still running
+    may_have_installed = False  # an earlier step may have put a program on PATH
+    may_have_made_files = False  # a step that has ended may have made a file or a folder
+    has_seen_file_maker = False  # an earlier step may make one, though it may not have ended
     for step in line:
         if step.is_guarded:  # it follows a test, so it and the rest may never run
             return
         place = _place_of(step.scope, user)
-        if has_installed:
+        if may_have_installed:
             place = place._replace(path=None)  # None means that PATH is not to be searched
         if not step.is_alternative:  # beside `||`, a failure may be expected
-            for program in step.programs:
-                if program.is_searched_for:  # on PATH
-                    may_be_provided = has_applets or has_installed
-                else:
-                    may_be_provided = has_changed_files
-                if not may_be_provided:
-                    yield check_program(program, place)
-            if not has_changed_files:
-                yield from _check_folders(step, place)
-        if step is line[-1]:  # the rest only notes what this step does for later ones
+            # BusyBox has many programs built in, and may run them without looking at PATH.
+            checks_path = not (is_busybox or may_have_installed)
+            yield from _check_step(
+                step, place, checks_path=checks_path, checks_files=not may_have_made_files
+            )
+        if step is line[-1]:
             return
+
+        # Note what this step may provide for the later ones.
         name = program_name(step.argv)
         if name in (".", "source"):  # it may define a function of any name, or exit
             return
         if _INSTALLS.fullmatch(name):
-            has_installed = True
+            may_have_installed = True
         if _may_make_files(name) or _writes_program(step, line):
-            may_change_files = True
+            has_seen_file_maker = True
         is_piped_to_next = step.command.then in PIPES
-        if may_change_files and not is_piped_to_next:
-            has_changed_files = True
+        if has_seen_file_maker and not is_piped_to_next:
+            may_have_made_files = True
+
+
+def _check_step(
+    step: Step, place: Place, *, checks_path: bool, checks_files: bool
+) -> Iterator[Finding | None]:
+    """Check what one step needs.
+
+    `checks_path` covers the programs that the shell searches for on PATH. `checks_files` covers
+    scripts, programs that are given by a path, and folders.
+    """
+    for program in step.programs:
+        is_checked = checks_path if program.is_searched_for else checks_files
+        if is_checked:
+            yield check_program(program, place)
+    if checks_files:
+        yield from _check_folders(step, place)
 
 
 def _may_make_files(name: str) -> bool:
-    """Say whether a program of this name might create files. Few are known not to."""
-    if name == "time":  # it runs another program
+    """Say whether a program of this name might create files, which an unknown one always might."""
+    if name == "time":  # although it is built into the shell, it runs another program
         return True
     is_harmless = not name or BUILT_IN.fullmatch(name) or _MAKES_NO_FILE.fullmatch(name)
     return not is_harmless
 
 
 def _writes_program(step: Step, line: list[Step]) -> bool:
-    """Return whether a step redirects to a file that the line also runs."""
+    """Return whether a step redirects to a file that the line also runs: `cat x > job; ./job`."""
     programs = (program for each in line for program in each.programs)
     files = set(_redirected_files(step.command, step.scope))
     return bool(files) and any(files.intersection(each.paths()) for each in programs)
@@ -137,13 +153,14 @@ def _if_present(directory: str | None, user: str) -> str | None:
 
 def _check_folders(step: Step, place: Place) -> Iterator[Finding | None]:
     """Check the folders that a step redirects into, and the one that its `cd` enters."""
+    # The place has no directory if the step's is missing, so relative paths are then skipped.
     scope = Scope(place.directory, step.scope.variables)
     for path in _redirected_files(step.command, scope):
         if not path.startswith(("/dev/", "/proc/")):
             yield check_directory(os.path.dirname(path), "a redirect", place)
     if step.command.name == "cd":
         target = destination(step.command, scope)
-        # The shell resolves ".." without following symbolic links, so we might look elsewhere.
+        # After a symbolic link, `cd` and the kernel disagree on where ".." leads, so leave it.
         if target and ".." not in target:
             yield check_directory(target, "cd", place)
 

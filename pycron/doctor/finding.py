@@ -73,44 +73,52 @@ class Checkup(Request[Findings], command="doctor"):
 
 
 def essentials(job: Job) -> tuple[Any, ...]:
-    """Return all that a job's findings depend on, apart from the machine."""
+    """Return the parts of a job that the checks read. If they change, it is checked again."""
     return job.command, _surroundings(job)
 
 
 def _surroundings(job: Job) -> tuple[Any, ...]:
-    """Return a job's essentials other than its command. Neighbouring jobs mostly share them.
+    """Return what the checks read of a job, apart from its command. Neighbours mostly share it."""
+    return job.program, job.call, job.origin, _options_of(job.options), _variables_needed(job)
 
-    Of its variables, they hold those that the checks read and those that the command names. A
-    Python function may read any, so a `call` job keeps them all.
+
+def _variables_needed(job: Job) -> dict[str, str]:
+    """Return only those of a job's variables that the checks need, to keep what is sent small.
+
+    They are `_VARIABLES`, and those that the command expands. A `call` job keeps them all, since
+    its Python function may read any.
     """
-    named = list(job.variables) if job.call else variables_named(job.command)
-    if named:  # add the secrets, since one may be part of a named value and must be masked there
+    used = list(job.variables) if job.call else variables_named(job.command)
+    if used:
+        # A used variable may have a secret inside its value. To mask that in a finding, the checks
+        # need the variables that hold the secrets too.
         secrets = secret_values(job.variables, job.options)
-        named += [name for name, value in job.variables.items() if value in secrets]
-    variables = {
-        name: job.variables[name] for name in (*_VARIABLES, *named) if name in job.variables
-    }
-    return job.program, job.call, job.origin, _options_of(job.options), variables
+        used += [name for name, value in job.variables.items() if value in secrets]
+    return {name: job.variables[name] for name in (*_VARIABLES, *used) if name in job.variables}
 
 
 def pack_jobs(jobs: Iterable[Job]) -> Iterator[str]:
-    """Yield the jobs' essentials as lines of JSON, with what neighbours share written once."""
-    for shared, group in groupby(jobs, _surroundings):
+    """Yield the jobs as lines of JSON, for the process that checks them to read by `unpack_jobs`.
+
+    A line is `[surroundings, [[name, line, command], ...]]`, so that consecutive jobs with the same
+    surroundings (file, options and variables) need only one copy of them.
+    """
+    for surroundings, group in groupby(jobs, _surroundings):
         commands = ((job.name, job.line, job.command) for job in group)
         while True:
             batch = list(islice(commands, _JOBS_A_LINE))
             if not batch:
                 break
-            yield json.dumps((shared, batch))
+            yield json.dumps((surroundings, batch))
 
 
 def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
     """Rebuild jobs from the lines of `pack_jobs`, with a dummy schedule, which no check reads."""
     schedule = Reboot()
     zone = get_zone("UTC")
-    for surroundings, group in map(json.loads, lines):
-        program, call, origin, values, variables = surroundings
-        given = Options(**dict(zip(_OPTIONS, values, strict=True)))
+    for surroundings, commands in map(json.loads, lines):
+        program, call, origin, option_values, variables = surroundings
+        given = Options(**dict(zip(_OPTIONS, option_values, strict=True)))
         # JSON has turned the tuples into lists.
         options = given._replace(secrets=tuple(given.secrets), env_file=tuple(given.env_file))
         shared = {
@@ -120,7 +128,7 @@ def unpack_jobs(lines: Iterable[str]) -> Iterator[Job]:
             "program": program and tuple(program),
             "call": call and Call(*call),
         }
-        for name, line, command in group:
+        for name, line, command in commands:
             yield Job(name, "@reboot", schedule, zone, command, line=line, **shared)
 
 

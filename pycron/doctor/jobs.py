@@ -49,17 +49,15 @@ def examine(
     forget_looks()  # files may have changed since the checks cached their results
     environments = Environments(keep_env)
     examiner = _Examiner(environments)
-    warned_files = set()  # about sendmail, which is said once for each file
-    calls = []  # the jobs whose function is all that is left to check
+    files_warned_of_sendmail = set()
+    calls = []  # the `call` jobs that have no other fault, whose functions are looked up last
     for job in jobs:
         findings = examiner.examine(job)
         if resolves_calls and job.call and not findings:
             calls.append(job)
-        # Supercronic sends no mail, whatever MAILTO says.
-        wants_mail = job.variables.get("MAILTO") and job.origin.dialect != "supercronic"
-        needs_sendmail = wants_mail and not has_mailer
-        if needs_sendmail and job.origin.path not in warned_files and not find_sendmail(job):
-            warned_files.add(job.origin.path)
+        file = job.origin.path
+        if not has_mailer and file not in files_warned_of_sendmail and _lacks_sendmail(job):
+            files_warned_of_sendmail.add(file)
             hint = "install one, or send alerts with the notify option"
             findings.append(Finding("warning", "MAILTO needs sendmail, which is missing", hint))
         for finding in dict.fromkeys(findings):  # without repeats
@@ -68,6 +66,13 @@ def examine(
         from pycron.doctor.calls import check_calls  # its libraries are slow to load
 
         yield from check_calls(calls, environments)
+
+
+def _lacks_sendmail(job: Job) -> bool:
+    """Say whether a job asks for mail, although there is no sendmail program to send it."""
+    # Supercronic sends no mail, whatever MAILTO says.
+    wants_mail = bool(job.variables.get("MAILTO")) and job.origin.dialect != "supercronic"
+    return wants_mail and not find_sendmail(job)
 
 
 class _Examiner:
@@ -79,13 +84,14 @@ class _Examiner:
         self._last_start: _Start | None = None
 
     def examine(self, job: Job) -> list[Finding]:
-        """Return the findings for one job, with its secrets masked."""
+        """Check one job with its own user's rights, and return the findings with secrets masked."""
         try:
             start = self._start_for(job)
             if start is None:
                 return [Finding("warning", f"not checked: only root can act as {job.options.user}")]
             shell = start.shell
-            if job.options.pipefail and not job.program:  # that option may need another shell
+            # `set -o pipefail` is missing from some shells, so such a job may run in another one.
+            if job.options.pipefail and not job.program:
                 shell, _ = shell_of(job)
             with _rights_of(start.identity):
                 findings = [start.directory_fault, *_check_job(job, shell, start)]
@@ -96,11 +102,16 @@ class _Examiner:
         return [_masked(each, start.secrets) for each in findings if each]
 
     def _start_for(self, job: Job) -> _Start | None:
-        """Return what the job starts with, or None if we may not act as its user."""
+        """Return the shell, user, directory and variables that the job's command starts with.
+
+        Return None if the job runs as another user, whom only root could check it as. The last
+        job's answer is reused where it can be, since it is slow to work out.
+        """
         if self._last_job is not None and _have_same_start(job, self._last_job):
             return self._last_start
         prepared = self._environments.prepare_command(job, job.command)
-        if prepared.process.identity and os.geteuid() != 0:
+        runs_as_another_user = prepared.process.identity is not None
+        if runs_as_another_user and os.geteuid() != 0:
             return None
         self._last_start = _build_start(job, prepared.process, prepared.secrets())
         self._last_job = job
@@ -121,20 +132,30 @@ def _have_same_start(job: Job, other: Job) -> bool:
 
 
 def _build_start(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
-    """Work out what a job's process starts with, and check that it can enter its directory."""
-    scope = starting_scope(process, directory=None, secrets=secrets)  # it is entered below
+    """Work out what a job's process starts with, and check that it can enter its directory.
+
+    If it cannot, the start records that fault and has no directory. Relative paths then go
+    unchecked, instead of each being reported as missing too.
+    """
+    scope = starting_scope(process, directory=None, secrets=secrets)
     variables = scope.variables
     user = job.options.user or current_user()
     place = Place(os.getcwd(), variables.get("PATH"), variables.get("HOME"), user)
     fault = None
     if process.directory:
         directory = os.path.join(os.getcwd(), process.directory)
-        purpose = "cwd" if job.options.cwd else "HOME"
+        chosen_by = "cwd" if job.options.cwd else "HOME"
         with _rights_of(process.identity):
-            fault = check_directory(directory, purpose, place)
+            fault = check_directory(directory, chosen_by, place)
         place = place._replace(directory=None if fault else directory)
-    scope = scope.entering(place.directory)
-    return _Start(process.argv[0], process.identity, secrets, scope, place, fault)
+    return _Start(
+        shell=process.argv[0],
+        identity=process.identity,
+        secrets=secrets,
+        scope=scope.entering(place.directory),
+        place=place,
+        directory_fault=fault,
+    )
 
 
 def _check_job(job: Job, shell: str, start: _Start) -> Iterator[Finding | None]:

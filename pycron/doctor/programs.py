@@ -40,9 +40,10 @@ def _can_execute(path: str) -> bool:
 
 
 def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
-    """Return why a directory cannot be entered, or a program run, as words to follow its path.
+    """Return what is wrong with a directory or a program, such as "does not exist", or else None.
 
-    It looks with this process's rights. `user` is only the name to put in those words.
+    `is_directory` says which of the two the path should be. It is tested with this process's
+    rights, and `user` is only the name to put in the answer.
     """
     try:
         mode = os.stat(path).st_mode
@@ -52,7 +53,8 @@ def _fault_of(path: str, *, is_directory: bool, user: str) -> str | None:
         return f"is in a directory that {user} cannot enter"
     except (OSError, ValueError):
         return None
-    if stat.S_ISDIR(mode) != is_directory:
+    is_wrong_kind = stat.S_ISDIR(mode) != is_directory
+    if is_wrong_kind:
         return "is not a directory" if is_directory else "is a directory"
     if _can_execute(path):
         return None
@@ -80,18 +82,20 @@ def check_program(program: Program, place: Place, *, reads_script: bool = True) 
 
     With `reads_script`, also check the interpreter that its #! line names, if it has one.
     """
-    # Use the place's directory, which unlike the program's is None if it does not exist.
-    paths = program._replace(directory=place.directory).paths()
-    if not paths:  # it is not known where the shell will look
+    # A missing working directory is None in `place`, so that it is not reported again here.
+    program = program._replace(directory=place.directory)
+    candidates = program.paths()  # its one path, or one for each folder of PATH
+    if not candidates:  # it is not known where the shell will look
         return None
-    if program.is_script:
-        return _check_script(paths[0])
-    if program.is_searched_for:  # there is a path for each folder of PATH
-        paths = [path for path in paths if os.path.isfile(path)]
-    if not paths:
-        message = f"{program.name} is not on the job's PATH"
-        return Finding("error", message, _hint_for_missing(program.name, place))
-    path = next(filter(_can_execute, paths), paths[0])
+    if program.is_script:  # as in `python app.py`
+        return _check_script(candidates[0])
+    if program.is_searched_for:
+        candidates = [path for path in candidates if os.path.isfile(path)]
+        if not candidates:
+            message = f"{program.name} is not on the job's PATH"
+            return Finding("error", message, _hint_for_missing(program.name, place))
+    # Like the shell, take the first that can be run. If none can, report on the first.
+    path = next(filter(_can_execute, candidates), candidates[0])
     fault = _fault_of(path, is_directory=False, user=place.user)
     if fault:
         return Finding("error", f"{path} {fault}")
@@ -124,9 +128,7 @@ def _check_interpreter(path: str, place: Place) -> Finding | None:
     words = _shebang_words(path)
     if not words:
         return None
-    # In `#!/usr/bin/env python`, both are needed. With flags or variables, only env is checked.
-    uses_env = words[0].endswith("/env") and len(words) == 2 and not re.search("^-|=", words[1])
-    needed = words[:2] if uses_env else words[:1]
+    needed = _programs_in_shebang(words)
     if needed[-1].endswith("\r"):
         hint = "save it with Unix line endings"
         return Finding("error", f"{path} has a CRLF line ending in its #! line", hint)
@@ -139,11 +141,24 @@ def _check_interpreter(path: str, place: Place) -> Finding | None:
     return None
 
 
+def _programs_in_shebang(words: list[str]) -> list[str]:
+    """Return the programs that a #! line needs: the first word, or both in `/usr/bin/env python`.
+
+    If env is given a flag, a variable or more words, only env itself is returned.
+    """
+    if words[0].endswith("/env") and len(words) == 2:
+        is_flag_or_variable = words[1].startswith("-") or "=" in words[1]
+        if not is_flag_or_variable:
+            return words
+    return words[:1]
+
+
 def _shebang_words(path: str) -> list[str]:
     """Return the words after #! on a file's first line, or none if it has no such line."""
     try:
         if not os.path.isfile(path):
             return []
+        # These flags keep the open harmless, even if a pipe or a terminal has just taken its place.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             line = os.fsdecode(file.readline(256))
     except OSError:

@@ -19,12 +19,12 @@ def starting_scope(process: Process, directory: str | None, secrets: Collection[
 
 
 def masked_in_paths(text: str, secrets: Collection[str]) -> str:
-    """Hide each secret in the text, also where it has been tidied or cut as a path.
+    """Return the text with each secret masked, for a message that may quote a path.
 
-    A secret can reach a path although it is never expanded: written in the command, or inside
-    another variable's value.
+    A secret gets into a path if it is written in the command, or is inside another variable. The
+    message may then show that path normalised, or only its folder, so those forms are masked too.
     """
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted(secrets, key=len, reverse=True):  # a short one may be part of a longer
         for form in (secret, os.path.normpath(secret), os.path.dirname(secret)):
             if len(form) >= SHORTEST:  # a shorter one would also hide ordinary text
                 text = text.replace(form, MASK)

@@ -23,9 +23,11 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
         with contextlib.closing(Connection(url, cluster)) as connection:
             connection.check_rights()
             info = parse_info(connection.call("INFO"))
-            ask_for_id = scripts.SERVER_ID + "return server_id()"
-            server_id = connection.run(ask_for_id, keys=[connection.key("probe")])
-            # Add the rules for snapshots, from a reply of [name, value]. CONFIG may be hidden.
+            # Read the replication id from inside a Lua script, as the nodes' own scripts do.
+            script = scripts.SERVER_ID + "return server_id()"
+            server_id = connection.run(script, keys=[connection.key("probe")])
+            # INFO lacks the `save` setting, which says when Redis takes snapshots. CONFIG replies
+            # with [name, value], but hosted servers often forbid it, and then it stays unknown.
             with contextlib.suppress(RedisAwayError, IndexError):
                 info["save"] = connection.call("CONFIG", "GET", "save")[1]
     except PycronError as error:
@@ -39,7 +41,7 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
 
 
 def _check_server_id(server_id: str) -> Iterator[Finding]:
-    """Yield a note if scripts cannot read the id by which a failover is noticed."""
+    """Yield a note if `server_id` is empty, since nodes notice a failover by a change in it."""
     if not server_id:
         message = (
             "Redis hides its replication id from scripts, so a slot could start twice "

@@ -22,9 +22,10 @@ def _is_in_container() -> bool:
 
 
 def _is_on_volume(folder: str) -> bool:
-    """Say whether a folder is on a mount other than the root, and one that is not in memory."""
-    path = os.path.join(os.path.realpath(folder), "")  # with a last slash
-    kinds = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
-    mounts_above = (point for point in kinds if path.startswith(os.path.join(point, "")))
-    mount = max(mounts_above, key=len, default="/")
-    return mount != "/" and kinds[mount] != "tmpfs"
+    """Say whether a folder is on a volume: a mount that is neither the root nor a tmpfs."""
+    # Paths are compared with a last slash, so that /data is not taken to contain /database.
+    path = os.path.join(os.path.realpath(folder), "")
+    types = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    mounts_above = (point for point in types if path.startswith(os.path.join(point, "")))
+    nearest_mount = max(mounts_above, key=len, default="/")
+    return nearest_mount != "/" and types[nearest_mount] != "tmpfs"
