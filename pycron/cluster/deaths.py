@@ -5,12 +5,10 @@ heartbeat is too old. A pulse is Redis's answer to a heartbeat, with every node'
 unsettled when it may have lost writes, until a node restores it.
 """
 
-from pycron.cluster.members import LEASE, Member, Members, Pulse
+from pycron.cluster.members import LEASE, Heartbeat, Member, Members, Pulse
 from pycron.cluster.store import Store
 from pycron.model.history import Note, Topic
 from pycron.model.scheduler import ClusterInfo, NodeInfo
-
-_Heartbeat = tuple[float, Member]  # when a node was last heard from, and what it said
 
 
 class DeathWatch:
@@ -19,7 +17,7 @@ class DeathWatch:
     def __init__(self, store: Store, known: ClusterInfo) -> None:
         self._store = store
         self._last_heard = {node.token: _heartbeat_of(node) for node in known.dead_nodes}
-        self._maybe_lost: dict[str, _Heartbeat] = {}  # as they were before Redis was unsettled
+        self._maybe_lost: dict[str, Heartbeat] = {}  # as they were before Redis was unsettled
         self._reported: set[str] = set()  # the tokens of the dead nodes that have had an event
 
     def put_back_lost(self, pulse: Pulse, members: Members) -> None:
@@ -59,8 +57,11 @@ def _describe_death(node: NodeInfo) -> str:
     return f"node {node.name} stopped answering, and counts as dead"
 
 
-def _heartbeat_of(node: NodeInfo) -> _Heartbeat:
-    """Rebuild a dead node's heartbeat from the journal. Fields that nobody is shown get zeros."""
+def _heartbeat_of(node: NodeInfo) -> Heartbeat:
+    """Rebuild a dead node's last heartbeat from the journal, to be put back if Redis loses it.
+
+    The journal keeps only what `pycron nodes` shows, so the other fields get zeros.
+    """
     member = Member(
         name=node.name,
         max_parallel=0,
@@ -75,4 +76,4 @@ def _heartbeat_of(node: NodeInfo) -> _Heartbeat:
         claimed_through=0,
         is_leaving=False,
     )
-    return node.seen_at, member
+    return Heartbeat(node.seen_at, member)

@@ -39,11 +39,18 @@ class Member(NamedTuple):
     read_through: tuple[int, int] = (0, 0)  # how far it has read Redis's log
 
 
+class Heartbeat(NamedTuple):
+    """When a node was last heard from, by Redis's clock, and what it said."""
+
+    at: float
+    member: Member
+
+
 class Pulse(NamedTuple):
     """What a heartbeat brings back."""
 
     time: float  # by Redis's clock, which is the only one that leases use
-    nodes: Mapping[str, tuple[float, Member]]  # each with the time of its last beat
+    nodes: Mapping[str, Heartbeat]  # by token
     version: str  # of the shared state
     waiting_tasks: int = 0
     next_task: float = NEVER  # when the first of them is due
@@ -57,39 +64,50 @@ class Members:
         self.alive: dict[str, Member] = {}
         self.working: dict[str, Member] = {}  # neither stopping nor standing aside
         self.skews: dict[str, float] = {}  # how far each live node's clock is ahead of Redis's
-        self.beats: dict[str, float] = {}  # the time of each node's last one
-        self.everyone: list[Member] = []  # dead or alive, in the order of `beats`
+        self.heartbeats: dict[str, Heartbeat] = {}  # the last of each node, dead or alive
         self._heard_at: float | None = None  # the time of the last pulse
         self._dead_before = 0.0  # a node that has not beaten since is dead
         self._steady_from = 0.0
         self.is_steady = False  # whether every node has had a whole lease to renew its own
 
+    @property
+    def everyone(self) -> list[Member]:
+        return [heartbeat.member for heartbeat in self.heartbeats.values()]
+
     def update(self, pulse: Pulse) -> None:
         """Sort the nodes into alive and working, by what a heartbeat has brought back."""
-        if self._heard_at is None:
+        self._expire_leases(pulse)
+        self.heartbeats = dict(sorted(pulse.nodes.items()))
+        self.alive = {}
+        self.skews = {}
+        for token, (beat, member) in self.heartbeats.items():
+            if not self.has_expired(beat):
+                self.alive[token] = member
+                self.skews[token] = member.wall - beat
+        staying = {token: each for token, each in self.alive.items() if not each.is_leaving}
+        with_good_clock = {
+            token: each for token, each in staying.items() if abs(self.skews[token]) <= MAX_SKEW
+        }
+        # If every node's clock is far from Redis's, then Redis's is the odd one, and all work.
+        self.working = with_good_clock or staying
+
+    def _expire_leases(self, pulse: Pulse) -> None:
+        """Move on the time before which a node's last heartbeat means that it is dead.
+
+        If Redis was away or lost data, a missing heartbeat may not be the node's fault. So that
+        time then stands still until every node has had a whole lease in which to send one.
+        """
+        if self._heard_at is None:  # this is the first pulse
             self._dead_before = pulse.time - LEASE
-        # A silence or a loss may have been Redis's, so every node gets a whole lease to renew.
-        if pulse.unsettled_at or not self._heard_at or self._was_silent(pulse):
+        was_redis_away = (
+            not self._heard_at or abs(pulse.time - self._heard_at) > LONGEST_NORMAL_SILENCE
+        )
+        if was_redis_away or pulse.unsettled_at:
             self._steady_from = pulse.time + LEASE
         self._heard_at = pulse.time
         self.is_steady = pulse.time >= self._steady_from
-        if self.is_steady:  # until then, no further lease runs out
+        if self.is_steady:
             self._dead_before = pulse.time - LEASE
-        nodes = sorted(pulse.nodes.items())
-        self.everyone = [member for _, (_, member) in nodes]
-        self.beats = {token: beat for token, (beat, _) in nodes}
-        self.alive = {token: member for token, (beat, member) in nodes if beat >= self._dead_before}
-        self.skews = {token: each.wall - self.beats[token] for token, each in self.alive.items()}
-        # A node whose clock is far out stands aside; if all are, Redis's clock is the odd one.
-        staying = {token: each for token, each in self.alive.items() if not each.is_leaving}
-        punctual = {
-            token: each for token, each in staying.items() if abs(self.skews[token]) <= MAX_SKEW
-        }
-        self.working = punctual or staying
-
-    def _was_silent(self, pulse: Pulse) -> bool:
-        """Return whether Redis's clock has moved unusually far since the last heartbeat."""
-        return abs(pulse.time - (self._heard_at or 0)) > LONGEST_NORMAL_SILENCE
 
     def has_expired(self, beat: float) -> bool:
         """Say whether a node that last beat at this time counts as dead."""
@@ -102,9 +120,10 @@ class Members:
 
     @property
     def newest_crontab(self) -> int | None:
-        """Return the digest of the crontab that should be in force.
+        """Return the digest of the newest crontab that a working node has, if any is working.
 
-        One with no jobs comes last: it is more often a missing volume than a decision.
+        An empty crontab wins only if all are empty, since it often means that a volume was not
+        mounted. Ties go by the digest, so that all nodes agree.
         """
         with_jobs = [each for each in self.working.values() if each.jobs]
         candidates = with_jobs or list(self.working.values())
@@ -132,12 +151,7 @@ class Members:
         """Describe the live nodes, or else the dead ones, as `pycron nodes` shows them."""
         newest = self.newest_crontab
         oldest_shown = self._dead_before - _DEAD_SHOWN_FOR
-        everyone = zip(self.beats, self.everyone, strict=True)
-
-        def is_wanted(token: str) -> bool:
-            is_dead = token not in self.alive
-            return is_dead == dead and self.beats[token] > oldest_shown
-
+        wanted = self.heartbeats.keys() - self.alive.keys() if dead else self.alive.keys()
         return [
             NodeInfo(
                 name=member.name,
@@ -148,15 +162,16 @@ class Members:
                 current=newest is None or newest == member.crontab,
                 accepts_tasks=member.accepts_tasks,
                 timezone=member.timezone,
-                clock_skew=round(member.wall - self.beats[token], 1),
-                seen_at=self.beats[token],
+                clock_skew=round(member.wall - beat, 1),
+                seen_at=beat,
                 state=self._state_of(token, member),
             )
-            for token, member in everyone
-            if is_wanted(token)
+            for token, (beat, member) in self.heartbeats.items()
+            if token in wanted and beat > oldest_shown
         ]
 
     def _state_of(self, token: str, member: Member) -> str:
+        """Return a node's state for `pycron nodes`. It is "aside" if its clock is too far out."""
         if token not in self.alive:
             return "dead"
         if token in self.working:

@@ -73,12 +73,13 @@ class Mirror:
         with self._lock, translated("write", self.folder):
             if time.monotonic() - self._synced_at < _FRESH_SECONDS:
                 return
-            # Threads that waited for the lock share its failure, or their timeouts would add up.
+            # If Redis failed a moment ago, fail at once. Otherwise each thread that was waiting for
+            # the lock would sit through a timeout of its own, one after the other.
             if self._failure and time.monotonic() - self._failed_at < _RETRY_SECONDS:
                 raise self._failure
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            with open(os.path.join(self.folder, LOCK), "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # two readers must not write out of order
+            with open(os.path.join(self.folder, LOCK), "w") as lock_file:
+                fcntl.flock(lock_file, fcntl.LOCK_EX)  # other processes write to the same copy
                 try:
                     self._copy()
                 except RedisAwayError as error:
@@ -93,10 +94,11 @@ class Mirror:
         self._old = old if old.is_in_force else None
         try:
             info = self._copy_old(self._old) if self._old else self._copy_current()
-        except AlreadyImportedError:
+        except AlreadyImportedError:  # a node upgraded the cluster during the read
             self._old = None
             info = self._copy_current()
         self._why_waiting = info.waiting
+        # There is no scheduler here to give a time zone, so any node's will do, a live one's first.
         members = self._members.alive.values() or self._members.everyone
         zone = next((member.timezone for member in members), "UTC")
         self._batch.scheduler = SchedulerInfo(cluster=self._store.cluster, timezone=zone)
@@ -109,7 +111,8 @@ class Mirror:
             self._replica = self._resume(self._store)
         replica = self._replica
         pulse = self._follow(self._store, replica)
-        if not (pulse.version or pulse.nodes or pulse.waiting_tasks):
+        cluster_exists = pulse.version or pulse.nodes or pulse.waiting_tasks
+        if not cluster_exists:
             cluster = self._store.cluster
             hint = "check --cluster, or wait a moment if its first node is only now starting"
             raise PycronError(f"this Redis has no cluster named {cluster}", hint)
@@ -129,8 +132,12 @@ class Mirror:
         return describe_old_cluster(old, pulse, replica.cursor)
 
     def _follow(self, store: Store, replica: Replica) -> Pulse:
-        """Read the nodes' heartbeats, and then the rest of the log. Return the heartbeats."""
-        pulse = store.beat()  # before the log, so a task that no longer waits has its run
+        """Read the nodes' heartbeats and the count of waiting tasks, and then the rest of the log.
+
+        In that order, a task that starts meanwhile is never missing from both the count and the
+        history. Return what the first read found.
+        """
+        pulse = store.beat()  # with no token, this only looks
         replica.catch_up()
         self._members = Members()
         self._members.update(pulse)
@@ -140,15 +147,16 @@ class Mirror:
         self._batch.jobs = {listing.name: listing for listing in store.jobs()}
 
     def _resume(self, store: Store) -> Replica:
-        """Make a replica that goes on from where the copy has got to."""
+        """Return a replica that reads this store's log from where the local journal has got to."""
         scheduler = Scheduler(Node(token="reader", name=""))
         journal = Journal(self._journal.db, is_live=True)
         # The replica needs only the open slots and runs, to notice those that have ended since.
         scheduler.state.absorb(journal.open_records()._replace(job_states=()))
         info = journal.cluster()
-        # An import may have moved entries away as the old log was being read, so read all again.
-        is_just_imported = store is self._store and info.layout != records.FORMAT
-        cursor = LOG_START if is_just_imported else info.cursor
+        reads_current_layout = store is self._store
+        was_upgraded_since = reads_current_layout and info.layout != records.FORMAT
+        # The upgrade may have moved entries out of the old log as it was being read, so start over.
+        cursor = LOG_START if was_upgraded_since else info.cursor
         return Replica(scheduler, store, cursor, self._collect)
 
     def _collect(self, decision: Decision) -> None:
@@ -166,10 +174,11 @@ class Mirror:
 
     def submit(self, tasks: Iterable[Task]) -> None:
         """Add one-off tasks to the cluster's queue, and wake the nodes."""
-        # The old history is moved with its ids, so today's log stays empty until that is done.
-        is_logged = OldCluster(self._connection).stage is Stage.DONE
-        self._store.queue.add(tasks, time.time(), is_logged=is_logged)
-        if is_logged:
+        # An upgrade moves old log entries into the current log under their own ids, and Redis takes
+        # ids only in rising order. So nothing else may be logged until it is done.
+        may_log = OldCluster(self._connection).stage is Stage.DONE
+        self._store.queue.add(tasks, time.time(), is_logged=may_log)
+        if may_log:
             self._store.append("news", "")
         self._synced_at = 0.0  # so that the next read shows them
 
@@ -189,9 +198,9 @@ class Mirror:
             self._pick_node()  # raises an error if there is none
 
     def _pick_node(self) -> str:
-        """Return the token of the node with the current crontab that was heard from last.
+        """Return the token of the node to send orders to, or raise an error that says why not.
 
-        Raise an error that says why, if there is none.
+        Of the nodes with the newest crontab, the one heard from last is the likeliest to be alive.
         """
         if self._why_waiting:
             raise PycronError(self._why_waiting, ORDERS_HINT)
@@ -199,7 +208,7 @@ class Mirror:
         newest = members.newest_crontab
         current = [token for token, each in members.working.items() if each.crontab == newest]
         if current:
-            return max(current, key=members.beats.__getitem__)
+            return max(current, key=lambda token: members.heartbeats[token].at)
         hint = "start one with `pycron run crontab.txt --redis URL --cluster NAME`"
         if members.alive and not members.working:
             raise PycronError(f"every node of cluster {self._store.cluster} is stopping", hint)

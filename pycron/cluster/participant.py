@@ -8,6 +8,9 @@ Crontabs are compared by their digests. The newest is put in force, and only nod
 claim slots, the times at which jobs are due. A task is a one-off command, which any node may take
 from the shared queue. An order is a user's command, such as `kill`; a ticket says whom to answer.
 Redis is unsettled when it may have lost writes, and takes no commit until a node restores it.
+
+The core is the part of a scheduler that decides, and the loop carries out the decisions that are
+emitted here. The journal is this machine's store of history, and a note is an event logged in it.
 """
 
 import itertools
@@ -81,7 +84,11 @@ class Participant:
         emit: Callable[[Decision], None],
         renew_marks: Callable[[], None] = lambda: None,
     ) -> None:
-        """Go on from `known`, the journal's record. `renew_marks` keeps older releases out."""
+        """Start from `known`, which is the journal's last summary of the cluster.
+
+        `memory` gives what else the journal knows, in case Redis must be restored from this node.
+        `renew_marks` rewrites the keys in Redis that stop the nodes of older releases.
+        """
         self._scheduler = scheduler
         self._node = scheduler.core.node
         self._store = store
@@ -133,36 +140,45 @@ class Participant:
         self.beat_at = 0.0
 
     def take(self, event: Event, now: Now) -> None:
-        """Keep an event of this node's for the next decision."""
+        """Queue one of this node's events for the next decision. Some also take effect at once."""
         if isinstance(event, events.Load):
             self._take_jobs(event, now)
             return
-        if isinstance(event, events.Drain):
+        if isinstance(event, events.Drain):  # the scheduler is stopping, as the others must hear
             self._is_leaving = True
             self.beat_soon()
-        elif isinstance(event, events.Survived):
+        elif isinstance(event, events.Survived):  # a run of the last scheduler is still going
             self.replica.note_surviving_run(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
-            # Only the ending is kept. The replica claims the run back, if that proves necessary.
+            # A run of the last scheduler has ended. Only the ending is queued, since the replica
+            # claims the run back by itself if the cluster has given it up.
             self.replica.note_ended_run(event)
             event = event.ended
         self.pending.append(event)
 
     def share_note(self, note: Note) -> None:
-        """Pass one of this node's events on with the next heartbeat, if others should have it."""
+        """Queue a note, such as of a reload, for the other nodes' journals, if its topic is shared.
+
+        It is sent with the next heartbeat.
+        """
         topic = _SHARED_TOPICS.get(note.topic)
         if topic:
             text = f"node {self._node.name}: {note.text}"
             self._unshared_notes.append(note._replace(text=text, topic=topic))
 
     def _send_notes(self) -> None:
+        """Add the queued notes to Redis's log, from which the other nodes' journals get them."""
         if self._unshared_notes:
             body = encode_notes(self._unshared_notes)
             self._unshared_notes.clear()  # first, so that a refusal cannot stop every heartbeat
             self._store.append("notes", self._node.name, body)
 
     def _take_jobs(self, load: events.Load, now: Now) -> None:
-        """Make these jobs this node's crontab. The core gets them at the next decision."""
+        """Make these jobs this node's crontab, and announce it soon if it has changed.
+
+        The `Load` is not queued: `_load_event` makes a new one at the next decision, when it is
+        known where the cluster has got to.
+        """
         digests = sorted(job.digest() for job in load.jobs.values())
         crontab = zlib.crc32(repr(digests).encode()) or 1  # 0 stands for no crontab
         if crontab != self._crontab:
@@ -172,16 +188,18 @@ class Participant:
         self._jobs = load.jobs
         self._loaded_at = int(now.wall)
         self._is_loaded = False
-        self._started_empty = (load.after_downtime or load.after_restart) and not load.jobs
+        is_start = load.after_downtime or load.after_restart  # and not a reload
+        self._started_empty = is_start and not load.jobs
         self._is_restarted |= load.after_restart
         self._stopping_through = load.stopping_through
 
     def stand_by(self, now: Now, *, are_others_up: bool) -> list[Order[Any]]:
         """Note that this node may not join until an older release's nodes have gone.
 
-        Remove and return the pending orders, since their senders cannot wait.
+        Remove and return the pending orders, for the caller to refuse: their senders cannot wait.
         """
-        if are_others_up:  # so the cluster is not down, and their crontab is in force until now
+        if are_others_up:
+            # The old nodes run the jobs meanwhile, so this is no downtime to be made up for later.
             self._has_stood_by = True
             self._loaded_at = int(now.wall)
         orders = [event for event in self.pending if isinstance(event, Order)]
@@ -189,7 +207,7 @@ class Participant:
         self.pending = [
             event for event in self.pending if not isinstance(event, Order | events.Outage)
         ]
-        if self._is_leaving:
+        if self._is_leaving:  # it has started no run, so the loop may stop at once
             self._emit(Decision(actions=[actions.Drained()]))
         return orders
 
@@ -198,57 +216,75 @@ class Participant:
 
         Return the seconds to wait before the next step, or None if all is decided.
         """
+        self._note_clock_jumps(now)
+        if not self.replica.is_in_step:
+            self.replica.resync()
+            self.beat_soon()
+        # An unsettled Redis takes no commit, and heartbeats are how the nodes agree to restore it.
+        if now.monotonic >= self.beat_at or self._is_unsettled:
+            self._beat(now)
+            return _UNSETTLED_SECONDS if self._is_unsettled else 0
+        if self.replica.may_know_more:  # Redis may have been restored without this node's commits
+            self.pending = [*self._restoration.prevent_repeats(), *self.pending]
+        crontab_before = self.replica.head.crontab
+        verdict = self._decide(now)
+        self._is_unsettled = verdict is Verdict.UNSETTLED
+        has_another_taken_over = (
+            verdict is not Verdict.DONE and self.replica.head.crontab != crontab_before
+        )
+        if has_another_taken_over:
+            self.beat_soon()  # learn whether its crontab is newer, before trying to replace it
+        self._send_replies()
+        return _PAUSE_AFTER[verdict]
+
+    def _note_clock_jumps(self, now: Now) -> None:
+        """Queue an event for any jump of this machine's clock since the last step."""
         self._clock = self._clock or ClockWatch(now, read_time_asleep)
         clock_jumps = self._clock.check(now)
         if clock_jumps:
             self.pending += clock_jumps
-            self.beat_soon()  # its clock may now be too far out for it to fill slots
-        if not self.replica.is_in_step:
-            self.replica.resync()
-            self.beat_soon()
-        if now.monotonic >= self.beat_at or self._is_unsettled:
-            self._beat(now)
-            return _UNSETTLED_SECONDS if self._is_unsettled else 0
-        if self.replica.knows_more:  # Redis may have been restored without this node's commits
-            self.pending[:0] = self._restoration.prevent_repeats()
-        in_force = self.replica.head.crontab
-        verdict = self._decide(now)
-        self._is_unsettled = verdict is Verdict.UNSETTLED
-        if verdict is not Verdict.DONE and self.replica.head.crontab != in_force:
-            self.beat_soon()  # a newer crontab may have joined: look before taking over again
+            self.beat_soon()  # its clock may now be too far from Redis's for it to claim slots
+
+    def _send_replies(self) -> None:
         while self._replies:
             ticket, body = self._replies.pop()
             self._store.reply(ticket, protocol.encode_reply(body))
-        return _PAUSE_AFTER[verdict]
 
     def deadline(self) -> float:
         """Return the wall time at which this node next has work.
 
-        For a slot that would be offered to another node, it waits a moment, so that few collide.
+        All nodes would wake for the same slot, and all but one would lose the commit. So they take
+        turns to go first, and the others wake a moment late.
         """
         core = self._scheduler.core
         due = self._scheduler.deadline()
         tokens = [peer.token for peer in core.view.peers]
-        slot = core.index.due.earliest()
+        next_slot_at = core.index.due.earliest()
         if tokens and self._scheduler.waits_for_a_slot():
-            first_in_turn = core.next_in_turn(tokens, core.state.next_id, slot)
+            first_in_turn = core.next_in_turn(tokens, run_id=core.state.next_id, at=next_slot_at)
             if first_in_turn != self._node.token:
-                due = slot + _YIELD_SECONDS
+                due = next_slot_at + _YIELD_SECONDS
         return min(due, self._next_task_read())
 
     def absorb(self, entries: list[LogEntry]) -> None:
-        """Take in what other nodes have written to the log."""
-        in_force = self.replica.head.crontab
+        """Apply what other nodes have written to Redis's log.
+
+        If that puts another crontab in force, a heartbeat follows, to learn whether it is newer.
+        """
+        crontab_before = self.replica.head.crontab
         self.replica.absorb(entries)
-        if self.replica.head.crontab != in_force:
+        if self.replica.head.crontab != crontab_before:
             self.beat_soon()
 
     def fault(self) -> str | None:
-        """Return a reason if this node should fail `health`."""
+        """Return a reason if this node should fail `pycron health`, as one that takes no work."""
         skew = self.members.skews.get(self._node.token, 0)
-        if abs(skew) > MAX_SKEW and self._node.token not in self.members.working:
+        # If every node is that far from Redis's clock, all of them go on working.
+        is_working = self._node.token in self.members.working
+        if abs(skew) > MAX_SKEW and not is_working:
             return f"this node's clock is {skew:+.0f}s from Redis's"
-        if self._would_drop_every_job() and self.members.newest_crontab == self._crontab:
+        has_newest_crontab = self.members.newest_crontab == self._crontab
+        if self._would_drop_every_job() and has_newest_crontab:
             return (
                 "no live node has the cluster's jobs: restore this node's crontab, "
                 "or run `pycron reload` to drop them"
@@ -258,7 +294,8 @@ class Participant:
     def _would_drop_every_job(self) -> bool:
         """Return whether this node started with no jobs, in a cluster that has some.
 
-        That may be a missing volume, so only a reload empties a cluster.
+        Its crontab may just be on a volume that was not mounted. So it is not put in force, and it
+        takes a reload to empty a cluster.
         """
         job_states = self._scheduler.state.job_states.values()
         return self._started_empty and any(each.is_loaded for each in job_states)
@@ -270,30 +307,37 @@ class Participant:
         self._store.append("news", self._node.token)
 
     def _decide(self, now: Now) -> Verdict:
-        """Try to commit the pending events, with any new jobs, shared tasks and evictions."""
+        """Gather all that the core must hear of, and try once to commit what it decides.
+
+        That is, in order: this node's jobs if they are new, its pending events, the due tasks from
+        the shared queue, and the evictions of dead nodes.
+        """
         may_claim = self._may_claim_slots()
         peers = self.members.peers() or (self._node,)  # to the core, no peers means no cluster
         self._scheduler.see(View(peers, claims=may_claim))
-        head: dict[str, Any] = {}  # the fields of the shared state's head to change
-        takes_over = may_claim and self.replica.head.crontab != self._crontab
-        if takes_over:
+
+        head_changes: dict[str, Any] = {}
+        puts_crontab_in_force = may_claim and self.replica.head.crontab != self._crontab
+        if puts_crontab_in_force:
             self._store.publish_jobs(map(listing_of, self._jobs.values()))
-            head["crontab"] = self._crontab
-        loads = [self._load_event(now)] if takes_over or not self._is_loaded else []
-        self.pending = list(map(self._with_batch_dropped, self.pending))
-        # Kept as they are now, since more may arrive before a doubtful commit is confirmed.
+            head_changes["crontab"] = self._crontab
+        loads = [self._load_event(now)] if puts_crontab_in_force or not self._is_loaded else []
+
+        self.pending = list(map(self._drop_killed_batch, self.pending))
+        # A copy, since more may be pending by the time that the commit is confirmed.
         batch = self.pending[:]
-        offered: dict[str, Task] = {}  # the tasks that the next two lines fetch from the queue
-        own_events = [self._with_task(event, offered) for event in batch]
+        offered: dict[str, Task] = {}  # the next two lines add the tasks that they fetch
+        own_events = [self._attach_killed_task(event, offered) for event in batch]
         offers = self._read_due_tasks(now, offered)
+
         # Only the crontab in force knows what follows from an interrupted run.
         evictions = self._evictions if may_claim else []
-        self._evictions = []
+        self._evictions = []  # each heartbeat plans them afresh
         claimed_through = int(now.wall) if may_claim else 0
         verdict = self.replica.decide(
             [*loads, *own_events, *offers, *evictions],
             now,
-            head=head,
+            head=head_changes,
             offered=offered,
             on_commit=partial(self._on_committed, batch, loads, claimed_through),
         )
@@ -312,55 +356,76 @@ class Participant:
     def _load_event(self, now: Now) -> events.Load:
         """Return the event that loads this node's jobs into the core.
 
-        New schedules begin after the second `floor`. That is where the old crontab left off, so
-        that no second runs under both. If no node has claimed lately, it is the time of the load.
+        It also says why slots may have passed unclaimed, for the core to record as the reason.
         """
-        reached = [member.claimed_through for member in self.members.everyone]
-        handover = max(self._claimed_through, *reached)
-        is_handover_recent = now.wall - handover < 2 * LEASE
-        floor = handover if is_handover_recent else self._loaded_at
+        is_first_load = not self._has_worked
         is_alone = self.members.alive.keys() <= {self._node.token}
-        is_fresh_start = not (self._has_worked or self._has_stood_by or self._is_restarted)
+        is_cold_start = is_first_load and not self._has_stood_by and not self._is_restarted
         return events.Load(
             self._jobs,
-            after_downtime=is_alone and is_fresh_start,
-            floor=max(floor, self.replica.head.through),
-            after_upgrade=self._has_stood_by and not self._has_worked,
-            after_restart=self._is_restarted and not self._has_worked,
+            after_downtime=is_alone and is_cold_start,
+            floor=self._handover_second(now),
+            after_upgrade=is_first_load and self._has_stood_by,
+            after_restart=is_first_load and self._is_restarted,
             stopping_through=self._stopping_through,
         )
 
-    def _on_committed(self, batch: list[Event], loads: list[events.Load], claimed: int) -> None:
-        """Forget the events that were committed, and tell the loop which endings Redis now has."""
+    def _handover_second(self, now: Now) -> int:
+        """Return the second after which this node's new schedules begin.
+
+        That is where the old crontab left off, so that no second runs under both. If no node has
+        claimed slots lately, it is when the jobs were loaded, but never before the last claim.
+        """
+        by_each_node = [member.claimed_through for member in self.members.everyone]
+        last_claimed = max(self._claimed_through, *by_each_node)
+        is_recent = now.wall - last_claimed < 2 * LEASE
+        handover = last_claimed if is_recent else self._loaded_at
+        return max(handover, self.replica.head.through)
+
+    def _on_committed(
+        self, batch: list[Event], loads: list[events.Load], claimed_through: int
+    ) -> None:
+        """Take a committed batch off the pending events, and note how far this node has got.
+
+        The loop is told which runs' endings are now safe in Redis.
+        """
         done = set(map(id, batch))  # by identity, since an equal event may have come meanwhile
         self.pending = [event for event in self.pending if id(event) not in done]
         ended = [event.run for event in batch if isinstance(event, events.Ended)]
         if ended:
             self._emit(Decision(actions=[actions.Confirmed(ended)]))
-        self._is_loaded |= any(load.jobs is self._jobs for load in loads)
-        self._claimed_through = max(self._claimed_through, claimed)
+        if any(load.jobs is self._jobs for load in loads):  # unless a reload has come meanwhile
+            self._is_loaded = True
+        self._claimed_through = max(self._claimed_through, claimed_through)
         self._has_worked = True
 
     def _beat(self, now: Now) -> None:
-        """Renew the lease, and learn who else is there."""
+        """Send a heartbeat to renew this node's lease, and act on the pulse that comes back.
+
+        If Redis is unsettled, this node helps to restore it, and the rest waits for a later beat.
+        """
         token = self._node.token
-        renews_keys = self._beats % _BEATS_PER_RENEWAL == 0
+        renews_keys = self._beats % _BEATS_PER_RENEWAL == 0  # the keys expire unless renewed
+        is_joining = self._beats == 0
         has_new_crontab = not self._crontab_since
-        must_wake_others = not self._beats or has_new_crontab or self._is_leaving
+        must_wake_others = is_joining or has_new_crontab or self._is_leaving
         member = self.introduce(now)
-        # The owners are noted first: any of them that is alive has renewed before this answer.
+        # Listed before the heartbeat, so that its answer is sure to have each one that is alive.
         owners = self._run_owners()
-        pulse = self._store.beat(token, member, renews_keys)
+
+        pulse = self._store.beat(token, member, refresh=renews_keys)
         self.renewed_at = now.monotonic
         self._first_beat_at = min(self._first_beat_at, pulse.time)
         if renews_keys or pulse.unsettled_at:
             self._renew_marks()
         self._restoration.hear(pulse)
         self._is_unsettled = bool(pulse.unsettled_at)
-        self._update_members(pulse, owners)
+        self._update_members(pulse)
+        self._plan_evictions(owners)
         self._deaths.put_back_lost(pulse, self.members)
         if self._is_unsettled:
             return
+
         self.beat_at = now.monotonic + _BEAT_SECONDS
         self._beats += 1
         if renews_keys:
@@ -369,6 +434,10 @@ class Participant:
             self._store.append("news", token)
         if pulse.version != self.replica.head.version:
             self._reconcile()
+        self._report_cluster(pulse)
+
+    def _report_cluster(self, pulse: Pulse) -> None:
+        """Record the deaths that a heartbeat has shown, and give the journal a new summary."""
         deaths = self._deaths.new_deaths(self.members)
         if deaths:
             self._emit(Decision(records=Records(notes=deaths)))
@@ -380,12 +449,15 @@ class Participant:
         self._emit(Decision(cluster=info))
 
     def _run_owners(self) -> dict[str | None, str | None]:
-        """Return the names, by token, of the nodes that have a run going or pinned to them."""
+        """Return the names, by token, of the nodes that have a run going or reserved for them."""
         runs = self._scheduler.state.runs.values()
         return {run.owner: run.node for run in runs if run.state is RUNNING or run.pin}
 
     def _check_displacement(self) -> None:
-        """See whether an unrelated crontab has stopped this node's jobs, and log it once."""
+        """Set `displacement` if the crontab in force has none of this node's jobs, and log it once.
+
+        That usually means that two unrelated crontabs were given the same cluster's name.
+        """
         state = self._scheduler.state
         in_force = self.replica.head.crontab
         fault = displacement(self._node.token, self._jobs, self.members, state, in_force)
@@ -396,10 +468,7 @@ class Participant:
     def introduce(self, now: Now) -> Member:
         """Return what this node says about itself in a heartbeat."""
         if not self._crontab_since:
-            # A restart keeps its crontab's age; going back to an old file by a reload renews it.
-            in_use = {member.crontab for member in self.members.working.values()}
-            is_revival = self._has_worked and self._crontab not in in_use
-            self._crontab_since = self._store.first_seen(self._crontab, renew=is_revival)
+            self._crontab_since = self._register_crontab()
         node = self._node
         return Member(
             name=node.name,
@@ -418,9 +487,21 @@ class Participant:
             read_through=self.replica.cursor,
         )
 
-    def _update_members(self, pulse: Pulse, owners: Mapping[str | None, str | None]) -> None:
-        """Update the members, and plan to evict those of the runs' owners that have gone."""
-        if self._epoch != self.replica.head.epoch:  # the state has been restored
+    def _register_crontab(self) -> float:
+        """Tell Redis of this node's crontab, and return the time by which it ranks as newest.
+
+        A known crontab keeps its first time, so that an old node cannot undo a deploy by starting
+        again. But a reload to one that no working node has is deliberate, and so counts as new.
+        """
+        in_use = {member.crontab for member in self.members.working.values()}
+        is_reload = self._has_worked
+        counts_as_new = is_reload and self._crontab not in in_use
+        return self._store.first_seen(self._crontab, renew=counts_as_new)
+
+    def _update_members(self, pulse: Pulse) -> None:
+        """Take in a pulse's news: who is alive, Redis's time, and whether tasks may be due."""
+        was_state_restored = self._epoch != self.replica.head.epoch
+        if was_state_restored:  # heartbeats may have been lost, and tasks put back
             self._epoch = self.replica.head.epoch
             self.members.renew_all(pulse.time)
             self._feeder.poke()
@@ -428,21 +509,25 @@ class Participant:
         self._redis_time = pulse.time
         if pulse.next_task <= pulse.time:
             self._feeder.poke()
-        # Nobody is evicted until every node has had a whole lease in which to renew its own.
-        self._evictions = [
-            events.Evict(owner, Why.NODE_SILENT(node=name) if name else Why.NODE_GONE())
-            for owner, name in owners.items()
-            if owner and owner not in self.members.alive and self.members.is_steady
-        ]
+
+    def _plan_evictions(self, owners: Mapping[str | None, str | None]) -> None:
+        """Have the next decision end the runs of dead nodes. `owners` has names by token."""
+        self._evictions = []
+        if not self.members.is_steady:  # not every node has had a whole lease to renew its own
+            return
+        for token, name in owners.items():
+            if token and token not in self.members.alive:
+                reason = Why.NODE_SILENT(node=name) if name else Why.NODE_GONE()
+                self._evictions.append(events.Evict(token, reason))
 
     def _reconcile(self) -> None:
-        """Catch up with a state that has moved on: by the log, or else afresh."""
+        """Catch up, after a heartbeat has shown that Redis's state is not this copy's version."""
         before = self.replica.head
         self.replica.catch_up()
         if self.replica.head.version == before.version:  # the log did not have the change
             self.replica.resync()
         if self.replica.head.crontab != before.crontab:
-            self.beat_soon()
+            self.beat_soon()  # to learn whether the crontab now in force is the newest
 
     def _next_task_read(self) -> float:
         """Return when to read the shared queue of tasks."""
@@ -456,28 +541,37 @@ class Participant:
         """
         if self._next_task_read() > now.wall:
             return []
-        # Tasks fall due by Redis's clock, as each heartbeat tells it, not by the fastest node's.
-        peek = self._queue.peek(self._feeder.window, self._redis_time)._replace(next_due=None)
-        offered.update((task.name, task) for task in peek.tasks)
-        # The read is over already. Telling the feeder of it clears its deadline.
+        # Tasks fall due by Redis's clock, or a node whose clock is fast would start them early.
+        first_due = self._queue.peek(limit=self._feeder.window, now=self._redis_time)
+        # For the same reason the feeder sets no timer: a heartbeat says when the next is due.
+        first_due = first_due._replace(next_due=None)
+        offered.update((task.name, task) for task in first_due.tasks)
+        # The feeder expects a read to take a while. Telling it of this one clears its deadline.
         self._feeder.begin_read()
         self._feeder.end_read()
-        return [self._feeder.offer(peek)]
+        return [self._feeder.offer(first_due)]
 
-    def _with_batch_dropped(self, event: Event) -> Event:
-        """If this is an order to kill a batch of tasks, remove those that wait in the queue.
+    def _drop_killed_batch(self, event: Event) -> Event:
+        """If this is an order to kill a batch of tasks, delete those that wait in Redis's queue.
 
-        Return the event, with any removed tasks added to its count.
+        The core cannot reach them there. Return the event, with their number added to `dropped`
+        for the reply. A batch is the tasks that were submitted together.
         """
         if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
-        # If the name is that of one task, it is not dropped but cancelled, which leaves a record.
         name = str(event.target)
-        count = 0 if self._queue.find(name) else self._queue.remove(name)
+        is_single_task = self._queue.find(name)  # its name has the same form as a batch's
+        if is_single_task:  # the core cancels that itself, which leaves a record
+            return event
+        count = self._queue.remove(name)
         return event.replace(dropped=event.dropped + count) if count else event
 
-    def _with_task(self, event: Event, offered: dict[str, Task]) -> Event:
-        """If this is an order to kill a waiting task, attach the task and add it to `offered`."""
+    def _attach_killed_task(self, event: Event, offered: dict[str, Task]) -> Event:
+        """If this is an order to kill a task in Redis's queue, return it with the task attached.
+
+        The core can then record it as cancelled. It is added to `offered`, so that the same commit
+        takes it out of the queue. Any other event is returned as it is.
+        """
         if not isinstance(event, Kill):
             return event
         # A number is a run's id, and `task` is set if the task waits in this machine's own queue.
@@ -490,13 +584,13 @@ class Participant:
         return event
 
     def _pass_to_loop(self, decision: Decision) -> None:
-        """Pass a decision on to the scheduler's loop, less the actions that concern Redis."""
+        """Emit a decision for the loop, less the actions that concern Redis and are done here."""
         for_loop = []
         for action in decision.actions:
-            if isinstance(action, actions.Reply) and action.ticket < 0:  # to a remote order
+            if isinstance(action, actions.Reply) and action.ticket < 0:  # see `_take_order`
                 self._replies.append((self._remote_tickets.pop(action.ticket), action.body))
             elif isinstance(action, actions.WantTasks) and action.shared:
-                self._feeder.poke()
+                self._feeder.poke()  # so that the shared queue is read again
             elif isinstance(action, actions.Admitted) and action.shared:
                 pass  # the commit has already taken these tasks out of the queue
             else:
@@ -504,32 +598,39 @@ class Participant:
         self._emit(decision._replace(actions=for_loop))
 
     def _on_message(self, entry: LogEntry) -> None:
-        """Handle a log entry that is no commit: news of a node or a task, or a user's request."""
+        """Handle news or a user's request from Redis's log.
+
+        News says only that a node or the queue has changed, and a heartbeat finds out how.
+        """
         if entry.kind == "news":
             self.beat_soon()
             return
         message = json.loads(entry.body)
-        if (
-            entry.kind == "request"
-            and message["to"] == self._node.token
-            and self._is_awaited(entry)
-        ):
+        is_for_this_node = entry.kind == "request" and message["to"] == self._node.token
+        if is_for_this_node and self._should_answer(entry):
             try:
                 self._take_order(message["ticket"], protocol.decode_request(message["request"]))
             except PycronError as error:
                 self._replies.append((message["ticket"], Refusal.of(error)))
 
-    def _is_awaited(self, request: LogEntry) -> bool:
-        """Return whether the sender of a request is still waiting for this process to answer."""
-        sent_at = (request.id[0] + 1) / 1000  # rounded up, since the id has whole milliseconds
+    def _should_answer(self, request: LogEntry) -> bool:
+        """Return whether a request's sender still waits, and it cannot have been carried out yet.
+
+        A restarted scheduler keeps its token, and replays the log while it is out of step. So it
+        meets requests from before its first heartbeat, which its predecessor may have carried out.
+        """
+        milliseconds, _sequence = request.id
+        sent_at = (milliseconds + 1) / 1000  # rounded up
         is_fresh = self._redis_time - sent_at < _REQUEST_LIFETIME
-        # A restart keeps the token, and replays what the last scheduler may have carried out.
         is_replayed = not self.replica.is_in_step
         may_be_done = is_replayed and sent_at < self._first_beat_at
         return is_fresh and not may_be_done
 
     def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
-        """Queue an order that came through Redis, under a local ticket that leads back to it."""
+        """Queue an order that came through Redis, or raise an error for any other request.
+
+        It gets a negative ticket, by which its reply is known to go back through Redis.
+        """
         if not isinstance(request, Order):
             raise PycronError(f"{request.command} works only on the scheduler's own machine")
         ticket = next(self._tickets)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from pycron.cluster.members import Member
+from pycron.cluster.members import Heartbeat, Member
 from pycron.model import named
 from pycron.model.history import Note
 from pycron.model.job import Listing
@@ -57,7 +57,8 @@ class Head(NamedTuple):
     def descends_from(self, rank: Rank) -> bool:
         """Return whether this state is known to include the one of that rank.
 
-        Only the last restoration is remembered.
+        It does if it is as late in the same epoch, or was restored from a copy that was. Only the
+        last restoration is remembered, so any older epoch gives False.
         """
         epoch, serial = rank
         return any(
@@ -76,39 +77,53 @@ class Change(NamedTuple):
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
-    """Return a commit as JSON, which is both the log's entry and the orders for the state hash.
+    """Return a commit as JSON, which is logged as it is, and also tells a script what to store.
 
-    Fields under "set" are stored in the hash. Those under "closed" are only logged, and leave the
-    hash, as do those under "delete". The `admitted` tasks leave the queue.
+    "set" has the fields to write to the state hash, such as "run:17". "closed" has the records that
+    are only logged, and so leave the hash if they are in it. "delete" names more fields to remove,
+    and "admitted" lists the tasks that leave the queue.
     """
     stored: dict[str, str] = {"version": change.head.version, "head": named.dumps(change.head)}
-    deleted: list[str] = []
     only_logged: dict[str, str] = {}
+    deleted: list[str] = []
     for slot in change.records.slots:
-        destination = only_logged if slot.outcome else stored  # an outcome means that it has ended
+        has_ended = slot.outcome
+        destination = only_logged if has_ended else stored
         destination[f"slot:{slot.id}"] = named.dumps(slot)
     for run in change.records.runs:
+        text = named.dumps(run)
         if run.state in OPEN:
-            stored[f"run:{run.id}"] = named.dumps(run)
-        else:
-            text = named.dumps(run)
-            only_logged[f"run:{run.id}"] = text
-            # The log is trimmed, so a quiet job's last run is kept beside its state.
-            if not (run.is_task or run.state in NOT_RUN):
-                stored[f"last:{run.job}"] = text
+            stored[f"run:{run.id}"] = text
+            continue
+        only_logged[f"run:{run.id}"] = text
+        # The log is trimmed, so each job's last run is stored too, or a rare job would show none.
+        if not run.is_task and run.state not in NOT_RUN:
+            stored[f"last:{run.job}"] = text
     for job_state in change.records.job_states:
         stored[f"job:{job_state.job}"] = named.dumps(job_state)
-        # The state named `TASKS` is no job's, and always stays. So does that of a paused job.
-        is_removed = job_state.job != TASKS and not job_state.is_loaded
-        if is_removed and job_state.paused_until is None:
-            deleted += f"job:{job_state.job}", f"last:{job_state.job}"
+        if _can_be_forgotten(job_state):
+            deleted += [f"job:{job_state.job}", f"last:{job_state.job}"]
     for number, note in enumerate(change.records.notes):
         only_logged[f"note:{number}"] = named.dumps(note)
     for number, rename in enumerate(change.records.renames):
         only_logged[f"rename:{number}"] = named.dumps(rename)
-    orders = {"set": stored, "closed": only_logged, "delete": deleted}
-    admissions = list(map(encode_task, admitted))
-    return named.to_json({"parent": change.parent, **orders, "admitted": admissions})
+    commit = {
+        "parent": change.parent,
+        "set": stored,
+        "closed": only_logged,
+        "delete": deleted,
+        "admitted": list(map(encode_task, admitted)),
+    }
+    return named.to_json(commit)
+
+
+def _can_be_forgotten(job_state: JobState) -> bool:
+    """Return whether a job has left the crontab, and has no pause to keep in case it returns.
+
+    The state named `TASKS` belongs to the scheduler itself and not to a job, so it always stays.
+    """
+    is_removed = job_state.job != TASKS and not job_state.is_loaded
+    return is_removed and job_state.paused_until is None
 
 
 def decode_change(body: str) -> Change:
@@ -124,7 +139,10 @@ def decode_state(fields: Mapping[str, str]) -> Change:
 
 
 def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
-    """Sort fields named "KIND" or "KIND:KEY" into a change. Unknown kinds are ignored."""
+    """Parse (name, JSON) fields such as "head" or "run:17" into a change, by the name's prefix.
+
+    Other fields are ignored: the scripts keep some of their own, and a later release may add more.
+    """
     head = Head()
     slots = []
     runs = []
@@ -149,12 +167,12 @@ def _decode(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
     return Change(parent=parent, head=head, records=found)
 
 
-def decode_heartbeats(fields: Mapping[str, str]) -> dict[str, tuple[float, Member]]:
-    """Parse heartbeats of the form "TIME REPORT" into (time, member), by the node's token."""
+def decode_heartbeats(fields: Mapping[str, str]) -> dict[str, Heartbeat]:
+    """Parse each node's last heartbeat, which is stored by its token as "TIME MEMBER_JSON"."""
     nodes = {}
     for token, heartbeat in fields.items():
         beat, report = heartbeat.split(" ", 1)
-        nodes[token] = float(beat), named.loads(Member, report)
+        nodes[token] = Heartbeat(float(beat), named.loads(Member, report))
     return nodes
 
 
@@ -167,7 +185,10 @@ def decode_notes(body: str) -> list[Note]:
 
 
 def encode_output(items: Iterable[Chunk | Trim]) -> str:
-    """Return pieces of output, and orders to trim it, as JSON with the bytes in base64."""
+    """Return runs' output as JSON for the log, so that other nodes can show it.
+
+    A `Chunk` is a piece of output, whose bytes go in base64. A `Trim` says to delete some.
+    """
     encoded = []
     for item in items:
         fields = item._asdict()
@@ -178,6 +199,7 @@ def encode_output(items: Iterable[Chunk | Trim]) -> str:
 
 
 def decode_output(body: str) -> list[Chunk | Trim]:
+    """Read what `encode_output` wrote. Only a `Chunk` has "data"."""
     items: list[Chunk | Trim] = []
     for fields in json.loads(body):
         if "data" in fields:
@@ -189,13 +211,17 @@ def decode_output(body: str) -> list[Chunk | Trim]:
 
 
 def encode_jobs(listings: Iterable[Listing]) -> str:
-    """Write the jobs without their commands, and each calendar once, however many share it."""
-    calendars: dict[str, int] = {}  # a job's `left_out` is its calendar, and becomes an index
+    """Return the list of jobs as JSON, for readers on machines that have no crontab.
+
+    Commands are left out, since they may hold secrets. A job's `left_out` is the text of its
+    calendar, which many jobs may share. So each is written once, and the jobs get an index.
+    """
+    index_by_calendar: dict[str, int] = {}
     jobs = []
     for job in listings:
-        calendar = calendars.setdefault(job.left_out, len(calendars))
-        jobs.append(named.as_named(job._replace(command="")) | {"left_out": calendar})
-    return named.to_json({"jobs": jobs, "calendars": list(calendars)})
+        index = index_by_calendar.setdefault(job.left_out, len(index_by_calendar))
+        jobs.append(named.as_named(job._replace(command="")) | {"left_out": index})
+    return named.to_json({"jobs": jobs, "calendars": list(index_by_calendar)})
 
 
 def decode_jobs(text: str) -> list[Listing]:
@@ -208,7 +234,11 @@ def decode_jobs(text: str) -> list[Listing]:
 
 
 def encode_task(task: Task) -> str:
-    """Write a task so that tasks sort as text by lock, priority, age and line in a batch."""
+    """Return a task as a member of Redis's queue: its lock, a sort key and its JSON, with tabs.
+
+    Redis sorts the due tasks as text. So the key has fixed widths, and orders each lock's tasks by
+    priority, then by due time, and then by their lines in a batch that was submitted together.
+    """
     line = task.name.partition(".")[2]  # the tasks of a batch are named NAME.LINE
     highest_first = 5_000_000 - task.priority  # never negative, and always of seven digits
     order = f"{highest_first:07}{task.due:017.6f}{line:0>10}"

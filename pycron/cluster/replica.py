@@ -8,7 +8,9 @@ policies exist once, in the core, and Redis only settles who was first.
 - The head is the shared state's version and counters. Its rank says how recent the state is.
 - A slot is one time at which a job is due, and a job's mark is the last slot that was claimed.
 - A run is open while it is queued or running. Its owner is the token that identifies its node.
-- A `Reclaim` asks for one of this node's runs back, after others gave the node up for dead.
+- A run is given up when others end it in the shared state, having taken its node for dead. If it is
+  alive after all, its node asks for it back with a `Reclaim`.
+- The journal is this machine's own store of history, which gets every `Decision` that is emitted.
 - Redis is unsettled when it may have lost writes, until a node restores it from its own copy.
 - A node that keeps losing commits to others asks for a turn, in which only it may commit.
 """
@@ -64,7 +66,11 @@ class Replica:
         on_message: Callable[[LogEntry], None] = lambda entry: None,
         rank: Rank | None = None,
     ) -> None:
-        """Begin at a node's `rank`. A reader has none, and takes whatever is stored."""
+        """Start from `cursor` in the log, and from the `rank` that a node's journal has reached.
+
+        A reader, such as a command on another machine, gives no rank and takes whatever is stored.
+        `emit` is given each committed decision, and `on_message` the log's news and requests.
+        """
         self._scheduler = scheduler
         self._state = scheduler.state
         self._store = store
@@ -76,7 +82,7 @@ class Replica:
         epoch, serial = rank or (0, 0)
         self.head = Head(epoch=epoch, serial=serial)
         # Whether Redis may have been restored without what this node knows.
-        self.knows_more = False
+        self.may_know_more = False
         self.ended_here: list[int] = []  # runs that ended here, but that Redis has as open
         self.is_in_step = False  # whether following the log is enough, with no `resync`
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
@@ -85,7 +91,7 @@ class Replica:
         self._replayed_through: Rank = (0, 0)  # the latest commit that `_report_gap` has seen
         # The runs that are alive here, and those of them that the shared state has given up.
         # Both map a run's id to the event that would claim it back.
-        self._launched: dict[int, Reclaim] = {}
+        self._alive_here: dict[int, Reclaim] = {}
         self._given_up: dict[int, Reclaim] = {}
         # What the last resync found amiss, to be put right by the next decision.
         self._marks_ahead: list[JobState] = []
@@ -101,45 +107,66 @@ class Replica:
         offered: Mapping[str, Task] = {},
         on_commit: Callable[[], None] = lambda: None,
     ) -> Verdict:
-        """Try once to decide on these events and commit the result.
+        """Let the core decide on these events, and try once to commit the result to Redis.
 
-        `head` has the fields to change. The `offered` tasks leave the queue if they are admitted.
+        Unless the verdict is DONE, the decision is undone, and the caller must try again. `head`
+        has new values for fields of the shared head. `offered` has the queued tasks that the
+        events mention, by name: those that the core takes on leave the queue in the same commit.
         """
         proposal = self._propose(events, now, on_commit)
         changes = proposal.decision.records
-        if any(changes) or head:
+        has_something_to_commit = any(changes) or head
+        if has_something_to_commit:
             admitted = [offered[slot.job] for slot in changes.slots if slot.job in offered]
             verdict = self._commit(self._next_head()._replace(**head), proposal, admitted)
             if verdict is not Verdict.DONE:
                 return verdict
         self._state.commit()
         self._confirm(proposal)
-        # A turn is granted when a commit asks for one and loses, hence one conflict more. If there
-        # was then nothing to commit, others must not wait for that turn to run out.
+        self._give_up_unused_turn()
+        return Verdict.DONE
+
+    def _give_up_unused_turn(self) -> None:
+        """Reset the count of lost commits, and release any turn that they have earned this node.
+
+        A successful commit ends the turn by itself. But a decision may change nothing, and then
+        the other nodes should not have to wait for the turn to expire.
+        """
+        # The commit that asks for a turn gets one only by losing too, hence `>` and not `>=`.
         has_unused_turn = self._conflicts > _CONFLICTS_BEFORE_A_TURN
         self._conflicts = 0
         if has_unused_turn:
             self._store.give_up_turn(self._token)
-        return Verdict.DONE
 
     def note_surviving_run(self, run_id: int) -> None:
-        """Note a run that outlived this machine's last scheduler, before the first resync."""
+        """List a run that outlived this machine's last scheduler as alive here.
+
+        It can then be claimed back if the cluster has given it up. Call this before the first
+        resync, while this copy still has the run.
+        """
         run = self._state.runs.get(run_id)
         if run:
-            self._launched[run_id] = Reclaim(run, self._state.slots[run.slot])
+            self._alive_here[run_id] = Reclaim(run, self._state.slots[run.slot])
 
     def note_ended_run(self, claim: Reclaim) -> None:
-        """Note a run that ended under this machine's last scheduler, before the first resync."""
-        self._launched[claim.run.id] = claim._replace(ended=None)  # that comes as its own event
+        """List a run that ended under this machine's last scheduler, so it can be claimed back.
+
+        Call this before the first resync. The ending must follow as an event of its own.
+        """
+        self._alive_here[claim.run.id] = claim._replace(ended=None)
 
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
     ) -> _Proposal:
-        """Let the core decide on these events, leaving its changes uncommitted in this copy."""
+        """Let the core decide on these events, leaving its changes uncommitted in this copy.
+
+        The same decision puts right whatever the shared state has wrong about this node: it makes
+        the planned repairs, hands back runs that never started, and claims back those given up.
+        """
         state = self._state
         self._apply_repairs()
-        events = [*self._hand_back_unstarted_runs(), *events]
-        events = _with_reclaims(events, self._scheduler, self._launched, self._given_up)
+        events = [*self._refusals_of_unstarted_runs(), *events]
+        events = _insert_reclaims(events, self._reclaims_needed(events))
         # The core must not run slots up to this time: they may have run in commits that Redis lost.
         self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
@@ -148,34 +175,58 @@ class Replica:
         slots = {run.slot: state.slots[run.slot] for run in open_runs}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
 
-    def _hand_back_unstarted_runs(self) -> list[Refused]:
-        """Return an event for each run that Redis has as running here, but that never started.
+    def _refusals_of_unstarted_runs(self) -> list[Refused]:
+        """Return events that requeue the runs that Redis has as running here, but never started.
 
         That happens when this node never learns that its commit of the start got through.
         """
         return [
             Refused(run_id, Why.UNCONFIRMED())
             for run_id in self._stored_as_running_here
-            if run_id not in self._launched
+            if run_id not in self._alive_here
         ]
 
+    def _reclaims_needed(self, events: Sequence[Event]) -> list[Reclaim]:
+        """Return a claim for each of this node's runs that the shared state no longer gives it.
+
+        The core would ignore the ending of such a run, so any among `events` is put in its claim.
+        """
+        reclaims = dict(self._given_up)
+        for event in events:
+            if not (isinstance(event, Ended) and event.run in self._alive_here):
+                continue
+            stored = self._state.runs.get(event.run)
+            is_still_ours = stored and stored.owner == self._token
+            if event.run in reclaims:
+                reclaims[event.run] = reclaims[event.run]._replace(ended=event)
+            elif not is_still_ours:
+                claim = self._alive_here[event.run]
+                was_turned_down = claim.run.state is not RUNNING  # when it was claimed before
+                reclaims[event.run] = claim._replace(is_overtaken=was_turned_down, ended=event)
+        return list(reclaims.values())
+
     def _apply_repairs(self) -> None:
-        """Put back the marks and pauses that `_plan_repairs` found, unless newer ones have come."""
+        """Put back the marks and pauses that Redis had lost, unless newer ones have come since.
+
+        Otherwise a slot could run twice, or a paused job could run. `_plan_repairs` lists them.
+        """
         state = self._state
         for ours in self._marks_ahead:
             if ours.mark > state.of(ours.job).mark:
                 state.put_job(ours)
         for ours in self._pauses_ahead:
-            theirs = state.of(ours.job)
-            if ours.pause_set_at > theirs.pause_set_at:
+            shared = state.of(ours.job)
+            if ours.pause_set_at > shared.pause_set_at:
                 state.put_job(
-                    theirs._replace(paused_until=ours.paused_until, pause_set_at=ours.pause_set_at)
+                    shared._replace(paused_until=ours.paused_until, pause_set_at=ours.pause_set_at)
                 )
 
     def _next_head(self) -> Head:
         """Return the head that this node's next commit would give the shared state."""
         core = self._scheduler.core
-        claimed_through = int(core.now) if core.view.claims else 0  # only some nodes claim slots
+        # The head's `through` is the last second for which slots were claimed. A node that may
+        # claim none, such as one with an older crontab, leaves it as it is.
+        claimed_through = int(core.now) if core.view.claims else 0
         return self.head._replace(
             version=next(self._versions),
             serial=self.head.serial + 1,
@@ -184,7 +235,11 @@ class Replica:
         )
 
     def _commit(self, head: Head, proposal: _Proposal, admitted: Sequence[Task]) -> Verdict:
-        """Send a proposal to Redis. Unless it is accepted, undo it here, and catch up if behind."""
+        """Send a proposal to Redis, with the new head and the tasks that leave the queue.
+
+        If it is not accepted, undo it in this copy. If that was because of another node's commit
+        or turn, also catch up, so that the next try builds on the latest state.
+        """
         change = Change(parent=self.head.version, head=head, records=proposal.decision.records)
         wants_turn = self._conflicts >= _CONFLICTS_BEFORE_A_TURN
         try:
@@ -205,33 +260,43 @@ class Replica:
             return verdict
         self._conflicts += 1
         self.catch_up()
-        if verdict is Verdict.BEHIND and self.head.version == change.parent:
-            self.resync()  # the log does not explain it: Redis has lost or trimmed something
+        log_had_nothing_new = self.head.version == change.parent
+        if verdict is Verdict.BEHIND and log_had_nothing_new:
+            self.resync()  # Redis has lost or trimmed something
         return verdict
 
     def _confirm(self, proposal: _Proposal) -> None:
-        """Act on a committed proposal: note which runs are alive here, and emit its decision."""
-        changes = proposal.decision.records
-        for event in proposal.events:
-            if isinstance(event, Reclaim):
-                run_id = event.run.id
-                self._given_up.pop(run_id, None)
-                if run_id in self._launched:  # it stays listed until it ends, even if it is stopped
-                    latest = next((run for run in changes.runs if run.id == run_id), event.run)
-                    self._launched[run_id] = event._replace(run=latest)
-            elif isinstance(event, Ended | Refused):
-                self._launched.pop(event.run, None)
-        self._rename_reclaims(changes.renames)
-        for run in changes.runs:
-            if run.state is RUNNING and run.owner == self._token:
-                self._launched[run.id] = Reclaim(run, proposal.slots[run.slot])
+        """Emit a proposal's decision to be carried out, now that it is known to be committed."""
+        self._update_own_runs(proposal)
         # The commit has included the repairs.
         self._marks_ahead = []
         self._pauses_ahead = []
         self._stored_as_running_here = []
         proposal.on_commit()
-        if any(changes) or proposal.decision.actions or proposal.events:
-            self._emit(proposal.decision._replace(rank=self.head.rank))
+        decision = proposal.decision
+        if any(decision.records) or decision.actions or proposal.events:
+            self._emit(decision._replace(rank=self.head.rank))
+
+    def _update_own_runs(self, proposal: _Proposal) -> None:
+        """Update the lists of runs that are alive here, and given up, after this node's commit.
+
+        A run whose claim was turned down stays listed as alive until its process ends, with the
+        state that the other nodes are known to have given it.
+        """
+        changes = proposal.decision.records
+        for event in proposal.events:
+            if isinstance(event, Reclaim):
+                run_id = event.run.id
+                self._given_up.pop(run_id, None)
+                if run_id in self._alive_here:
+                    latest = next((run for run in changes.runs if run.id == run_id), event.run)
+                    self._alive_here[run_id] = event._replace(run=latest)
+            elif isinstance(event, Ended | Refused):
+                self._alive_here.pop(event.run, None)
+        self._rename_reclaims(changes.renames)
+        for run in changes.runs:
+            if run.state is RUNNING and run.owner == self._token:
+                self._alive_here[run.id] = Reclaim(run, proposal.slots[run.slot])
 
     def catch_up(self) -> None:
         """Read the log to its end, or start again from the stored state if that is not enough."""
@@ -243,7 +308,11 @@ class Replica:
         self.resync()
 
     def absorb(self, entries: Iterable[LogEntry]) -> None:
-        """Apply the log entries that are past the cursor, for as long as this copy is in step."""
+        """Apply the log entries that are past the cursor, and move the cursor along.
+
+        The log is of no more use once this copy falls out of step, as it does if the state has been
+        restored or a commit is missing. The rest are then left for `resync`.
+        """
         for entry in entries:
             if entry.id <= self.cursor or not self.is_in_step:
                 continue
@@ -271,7 +340,11 @@ class Replica:
         self._report_change(change)
 
     def _handle_message(self, entry: LogEntry) -> None:
-        """Pass on another's log entry that is no commit: output, new tasks, news or a request."""
+        """Pass on a log entry that is no commit, unless this node wrote it.
+
+        Jobs' output, newly submitted tasks and notes (logged events) are emitted for the journal.
+        News and requests go to `on_message`.
+        """
         if entry.author == self._token:
             return
         if entry.kind == "output":
@@ -286,38 +359,44 @@ class Replica:
             self._on_message(entry)
 
     def _report_change(self, change: Change) -> None:
-        """Emit a commit from the log for the journal, and note our runs that it has given up.
+        """Emit a commit from the log for the journal, and note how it affects this node's runs.
 
-        If it is our own, whose answer was lost, it is confirmed instead.
+        If it is this node's own, and Redis's answer to it was lost, its decision is carried out.
         """
-        proposal = self._unconfirmed.pop(change.head.version, None)
-        if proposal:
-            self._confirm(proposal)
+        own_proposal = self._unconfirmed.pop(change.head.version, None)
+        if own_proposal:
+            self._confirm(own_proposal)
             return
         self._rename_reclaims(change.records.renames)
         self._update_given_up(change.records)
         self._emit(Decision(records=change.records, rank=self.head.rank))
 
     def _update_given_up(self, changes: Records) -> None:
-        """Note the runs that are alive here and that another node's commit has ended.
-
-        Each claim is also given its slot as it now stands, and its rivals: the runs that have
-        started since, and that should not run beside it.
-        """
+        """Plan to claim back the runs that are alive here, but that another's commit has ended."""
         for run in changes.runs:
-            if run.id in self._launched and run.state not in OPEN:
-                self._given_up[run.id] = self._launched[run.id]._replace(run=run)
-        if not self._given_up:
-            return
+            if run.id in self._alive_here and run.state not in OPEN:
+                self._given_up[run.id] = self._alive_here[run.id]._replace(run=run)
+        if self._given_up:
+            self._refresh_reclaims(changes)
+
+    def _refresh_reclaims(self, changes: Records) -> None:
+        """Give each planned claim its slot as it now stands, and any new rivals.
+
+        Rivals are runs that have started since, and should not run beside the claimed one. The
+        core needs both to decide whether the run may go on.
+        """
         slots = {slot.id: slot for slot in changes.slots}
         for run_id, claim in self._given_up.items():
             slot = slots.get(claim.run.slot, claim.slot)
             self._given_up[run_id] = with_rivals(claim._replace(slot=slot), changes.runs)
 
     def _rename_reclaims(self, renames: Sequence[Rename]) -> None:
-        """Keep this node's own runs under their jobs' names, in case it has to claim them back."""
+        """Apply jobs' renames to the claims kept for this node's runs.
+
+        They are outside the shared state, and would otherwise name jobs that no longer exist.
+        """
         for renaming in Renaming.in_steps(renames):
-            for claims in (self._launched, self._given_up):
+            for claims in (self._alive_here, self._given_up):
                 for run_id, claim in claims.items():
                     claims[run_id] = claim._replace(
                         run=renaming.run(claim.run),
@@ -326,145 +405,221 @@ class Replica:
                     )
 
     def resync(self) -> None:
-        """Replace this copy with the stored state, unless that may lack what this node knows."""
+        """Replace this copy with the state stored in Redis, for when the log is not enough.
+
+        A reader always does. A node keeps its copy, and stays out of step, if Redis may have lost
+        commits, since that copy may be needed to restore them.
+        """
         self.is_in_step = False
-        snapshot, newest = self._store.snapshot(is_node=self._is_node)
+        snapshot, log_end = self._store.snapshot(is_node=self._is_node)
         if not self._is_node:
-            self._adopt(snapshot, newest)
+            self._adopt(snapshot, log_end)
         elif not snapshot.is_settled:
             return  # a node must restore it first
         elif snapshot.head.rank < self.head.rank:  # Redis has lost commits, and does not know it
             self._store.unsettle(snapshot.head.version)
         else:
-            self._adopt(snapshot, newest, self._read_queue())
+            self._adopt(snapshot, log_end, self._read_queue())
 
     def _read_queue(self) -> list[Task]:
-        """Read the waiting tasks afresh, since an old copy would put back some that have run."""
+        """Return the tasks that wait in Redis, up to a limit, to replace the journal's copy.
+
+        That copy is put back if Redis loses its data, so a stale one would run some tasks twice.
+        """
         waiting = itertools.chain.from_iterable(self._store.queue.pages())
         return list(itertools.islice(waiting, _MOST_TASKS_COPIED))
 
     def adopt_unless_ahead(self) -> bool:
-        """Adopt the stored state unless this copy is later. Return whether Redis lost commits."""
-        snapshot, newest = self._store.snapshot(is_node=True)
-        has_lost = snapshot.head.rank < self.head.rank
-        if has_lost:
+        """Keep the later of this copy and the stored state, as the one for `restore` to write.
+
+        Return True if this copy is the later, which means that Redis has lost commits.
+        """
+        snapshot, log_end = self._store.snapshot(is_node=True)
+        has_lost_commits = snapshot.head.rank < self.head.rank
+        if has_lost_commits:
             self.is_in_step = False
         else:
-            self._adopt(snapshot, newest)
-        return has_lost
+            self._adopt(snapshot, log_end)
+        return has_lost_commits
 
     def restore(self, pulse: Pulse, *, has_lost: bool, absent: Sequence[str]) -> None:
-        """Make this copy the stored state. This node then reads it back, like any other.
+        """Write this copy to an unsettled Redis as the whole state, so that commits can go on.
 
         `has_lost` says that Redis lost commits, and `absent` names the nodes that did not answer.
+        This node then falls out of step, and reads the state back like any other.
         """
-        old = self.head
-        next_id = max(self._state.next_id, old.next_id or time_based_id())
-        if absent:
-            next_id += _ID_GAP  # an absent node may have used more ids
-        head = old._replace(
-            version=next(self._versions),
-            epoch=max(pulse.time, old.epoch + 0.001),  # it rises even if Redis's clock went back
-            serial=0,
-            restored_from=old.rank,
-            next_id=next_id,
-            crontab=0 if has_lost else old.crontab,  # 0 has the list of jobs published again
-            # An absent node may have claimed slots until Redis stopped taking commits.
-            unknown_through=int(pulse.unsettled_at) if absent else old.unknown_through,
-        )
+        head = self._restored_head(pulse, has_lost=has_lost, is_any_absent=bool(absent))
         body = records.encode_change(Change(parent="", head=head, records=self._state.everything()))
         news = _news_of_restoration(self._scheduler.core.node.name, has_lost, absent)
         self._store.restore(self._token, body, pulse.unsettled_at, news)
         self.is_in_step = False
 
-    def _adopt(self, snapshot: Change, newest: Position, queue: list[Task] | None = None) -> None:
-        """Replace this copy with the stored state, after emitting the history that the log has.
+    def _restored_head(self, pulse: Pulse, *, has_lost: bool, is_any_absent: bool) -> Head:
+        """Return the head for a restored state. It begins a new epoch, to outrank every copy."""
+        old = self.head
+        next_id = max(self._state.next_id, old.next_id or time_based_id())
+        unknown_through = old.unknown_through
+        if is_any_absent:
+            # Until Redis stopped taking commits, that node may have used ids and claimed slots.
+            next_id += _ID_GAP
+            unknown_through = int(pulse.unsettled_at)
+        return old._replace(
+            version=next(self._versions),
+            epoch=max(pulse.time, old.epoch + 0.001),  # it rises even if Redis's clock went back
+            serial=0,
+            restored_from=old.rank,
+            next_id=next_id,
+            # With no crontab in force, a node takes over and publishes the list of jobs again.
+            crontab=0 if has_lost else old.crontab,
+            unknown_through=unknown_through,
+        )
 
-        `newest` is the log's end at the snapshot, and `queue` has all waiting tasks, if read.
+    def _adopt(self, snapshot: Change, log_end: Position, queue: list[Task] | None = None) -> None:
+        """Replace this copy with a snapshot of the stored state, and bring the journal up to it.
+
+        `log_end` is where the log ended at the snapshot, and `queue` has all waiting tasks, if
+        read. Whatever only this copy knows is noted first, to be put back by the next decision.
         """
-        state = self._state
         head = snapshot.head
         stored = snapshot.records
         self.is_in_step = False
-        has_own_state = self._is_node and any(self.head.rank)
-        may_lack_our_commits = has_own_state and not head.descends_from(self.head.rank)
-        if may_lack_our_commits:
-            # A run whose id this copy has passed, and that is no longer open in it, has ended.
-            known = (run for run in stored.runs if run.state in OPEN and run.id < state.next_id)
-            self.ended_here = [run.id for run in known if run.id not in state.runs]
-            self.knows_more = True
-        self._replay(newest)
-        self._report_gap(head, newest, is_read=False)
+        self._note_lost_endings(snapshot)
+        self._replay(log_end)
+        self._report_gap(head, log_end, is_read=False)
         self._plan_repairs(head, stored)
-        # Whatever is still open here and is not stored has ended, and the log no longer says how.
-        forgotten = _closed_as_forgotten(state.everything())
-        state.absorb(forgotten)
-        self._emit(Decision(records=_without(forgotten, stored)))
+        self._close_forgotten(stored)
         self._emit(Decision(records=stored, rank=head.rank, whole_queue=queue))
-        state.job_states.clear()
-        state.next_id = max(state.next_id, head.next_id or time_based_id())
-        # The snapshot also has each job's last ended run, which only the journal needs.
-        state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
-        state.last_passed_over.clear()  # no longer sure to be their jobs' latest slots
-        for run_id, claim in self._launched.items():
-            if run_id not in state.runs:
+        self._load_snapshot(snapshot)
+        for run_id, claim in self._alive_here.items():
+            if run_id not in self._state.runs:
                 self._given_up.setdefault(run_id, claim)
         self.head = head
-        self.cursor = newest
+        self.cursor = log_end
         self.is_in_step = True
 
-    def _replay(self, newest: Position) -> None:
-        """Emit what the log still has between the cursor and `newest`, to keep as history."""
-        while self.cursor < newest:
+    def _note_lost_endings(self, snapshot: Change) -> None:
+        """If a snapshot may lack commits that this node has, list its open runs that have ended.
+
+        They go in `ended_here`, from which the node's next decision keeps them from running again.
+        """
+        has_own_state = self._is_node and any(self.head.rank)
+        if not has_own_state or snapshot.head.descends_from(self.head.rank):
+            return
+        state = self._state
+        open_in_redis = (run.id for run in snapshot.records.runs if run.state in OPEN)
+        # This copy has seen every id below `next_id`, and keeps only the runs that are still open.
+        self.ended_here = [
+            run_id
+            for run_id in open_in_redis
+            if run_id < state.next_id and run_id not in state.runs
+        ]
+        self.may_know_more = True
+
+    def _close_forgotten(self, stored: Records) -> None:
+        """End every open run and slot of this copy, to make way for the `stored` ones.
+
+        Those that are not stored have really ended, and the log no longer says how. Only they are
+        emitted, or the journal would show them as open for ever.
+        """
+        closed = _closed_as_forgotten(self._state.everything())
+        self._state.absorb(closed)
+        self._emit(Decision(records=_without(closed, stored)))
+
+    def _load_snapshot(self, snapshot: Change) -> None:
+        """Fill this copy, which has no open runs left, with a snapshot's jobs, slots and runs."""
+        state = self._state
+        stored = snapshot.records
+        state.job_states.clear()
+        state.next_id = max(state.next_id, snapshot.head.next_id or time_based_id())
+        # The snapshot also has each job's last ended run, which only the journal needs.
+        state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
+        # This cache of each job's latest slot, where that did not run, may now be out of date.
+        state.last_passed_over.clear()
+
+    def _replay(self, log_end: Position) -> None:
+        """Emit what the log still has between the cursor and `log_end`, for the journal.
+
+        A snapshot has only the present state, so this is the only source of the history between.
+        """
+        while self.cursor < log_end:
             entries = self._store.read(self.cursor)
             if not entries:
                 return
             for entry in entries:
-                if entry.id > newest:
+                if entry.id > log_end:
                     break
-                if entry.kind in ("output", "tasks", "notes", "request"):
-                    self._handle_message(entry)
-                elif entry.kind == "restored" and entry.body:
-                    note = Note(entry.id[0] / 1000, "warning", entry.body, Topic.RESTORED)
-                    self._emit(Decision(records=Records(notes=[note]), actions=[note]))
-                elif entry.kind == "change":
-                    change = records.decode_change(entry.body)
-                    self._report_gap(change.head, entry.id, is_read=True)
-                    self._report_change(change)
-                    # Job states stay as this node had them, for `_plan_repairs` to compare.
-                    self._state.absorb(change.records._replace(job_states=()))
-            self.cursor = min(entries[-1].id, newest)
+                self._replay_entry(entry)
+            self.cursor = min(entries[-1].id, log_end)
+
+    def _replay_entry(self, entry: LogEntry) -> None:
+        """Emit one past log entry. Unlike in `absorb`, a commit need not build on this copy."""
+        if entry.kind in ("output", "tasks", "notes", "request"):
+            self._handle_message(entry)
+        elif entry.kind == "restored" and entry.body:  # the body is a warning, if any was needed
+            self._warn(entry.body, entry.id, Topic.RESTORED)
+        elif entry.kind == "change":
+            change = records.decode_change(entry.body)
+            self._report_gap(change.head, entry.id, is_read=True)
+            self._report_change(change)
+            # Job states stay as this node had them, for `_plan_repairs` to compare.
+            self._state.absorb(change.records._replace(job_states=()))
+
+    def _warn(self, text: str, position: Position, topic: Topic | None = None) -> None:
+        """Emit a warning to be both stored and logged, dated by a position in Redis's log."""
+        milliseconds, _sequence = position
+        note = Note(milliseconds / 1000, "warning", text, topic)
+        self._emit(Decision(records=Records(notes=[note]), actions=[note]))
 
     def _report_gap(self, commit: Head, position: Position, *, is_read: bool) -> None:
-        """Record a warning if commits were trimmed from the log before this copy read them.
+        """Warn if commits were trimmed from the log before this copy read them.
 
-        Those before `commit` count, and so does `commit` itself unless it `is_read`.
+        Serials count the commits since the last restoration, so a jump in them shows a gap.
+        `is_read` is true for a commit from the log, and false for a snapshot's, which was not read.
         """
-        known = max(self.head.rank, self._replayed_through)
-        self._replayed_through = max(known, commit.rank)
-        epoch, serial = known  # the time of the last restoration, and the commits since
-        if not any(known) or commit.epoch != epoch:  # it is new here, or the count has begun again
+        last_known = max(self.head.rank, self._replayed_through)
+        self._replayed_through = max(last_known, commit.rank)
+        known_epoch, known_serial = last_known
+        is_first_read = not any(last_known)
+        was_restored_since = commit.epoch != known_epoch
+        if is_first_read or was_restored_since:  # there is no serial to compare with
             return
         last_unread = commit.serial - 1 if is_read else commit.serial
-        if last_unread > serial:
+        missed = last_unread - known_serial
+        if missed > 0:
             text = (
-                f"Redis's log no longer has {plural(last_unread - serial, 'change')} that had "
+                f"Redis's log no longer has {plural(missed, 'change')} that had "
                 "yet to be read here, so some runs may be missing from this history"
             )
-            note = Note(position[0] / 1000, "warning", text)
-            self._emit(Decision(records=Records(notes=[note]), actions=[note]))
+            self._warn(text, position)
 
     def _plan_repairs(self, head: Head, stored: Records) -> None:
-        """Note the marks and pauses that Redis lacks, and the runs that it says are running here.
+        """Note where the stored state may be wrong, for the next decision to put right.
 
-        It lacks some if it was restored without this node. The next decision puts them right.
+        It may lack this copy's marks and pauses, if it was restored without this node. It may also
+        have runs as running here that never started.
         """
-        by_job = {job_state.job: job_state for job_state in stored.job_states}
+        stored_by_job = {job_state.job: job_state for job_state in stored.job_states}
+        self._marks_ahead = self._find_marks_ahead(head, stored_by_job)
+        if self.may_know_more:
+            for ours in self._state.job_states.values():
+                # The state named `TASKS` is no job's, and holds the pause of everything.
+                is_in_use = ours.job in stored_by_job or ours.job == TASKS
+                if is_in_use and ours.pause_set_at:
+                    self._pauses_ahead.append(ours)
+        self._stored_as_running_here = [
+            run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
+        ]
+
+    def _find_marks_ahead(self, head: Head, stored: Mapping[str, JobState]) -> list[JobState]:
+        """Return the states to write back for jobs that have claimed more slots than Redis knows.
+
+        Those from an earlier resync that have yet to be committed are judged again too.
+        """
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
-            theirs = by_job.get(ours.job)
+            theirs = stored.get(ours.job)
             if theirs is None:
-                # A state that has got as far as this mark has dropped the job on purpose.
+                # If Redis has a state that has got past this mark, it lacks the job on purpose.
                 was_removed_by_reload = head.version and ours.mark <= head.through
                 if not was_removed_by_reload:
                     ahead.append(ours)
@@ -472,19 +627,15 @@ class Replica:
                 has_same_schedule = theirs.signature == ours.signature
                 if has_same_schedule and theirs.mark < ours.mark:
                     ahead.append(_with_later_slots(theirs, ours))
-        self._marks_ahead = ahead
-        if self.knows_more:
-            known = self._state.job_states.values()
-            # The state named `TASKS` is no job's, and holds the pause of everything.
-            in_use = (each for each in known if each.job in by_job or each.job == TASKS)
-            self._pauses_ahead += (each for each in in_use if each.pause_set_at)
-        self._stored_as_running_here = [
-            run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
-        ]
+        return ahead
 
 
 def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
-    """Add the slots that only this node knows to have been claimed, with what became of them."""
+    """Return a job's stored state, moved on past the slots that only this node saw claimed.
+
+    The fields that say where its schedule has got to come from `ours`, so that no slot runs twice.
+    The rest, such as its totals and its pause, stay as they are stored.
+    """
     return stored._replace(
         mark=ours.mark,
         due=ours.due,
@@ -497,45 +648,26 @@ def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
     )
 
 
-def _with_reclaims(
-    events: Sequence[Event],
-    scheduler: Scheduler,
-    launched: Mapping[int, Reclaim],
-    given_up: Mapping[int, Reclaim],
-) -> list[Event]:
-    """Add events that claim back this node's runs that the shared state has given up.
+def _insert_reclaims(events: Sequence[Event], reclaims: Sequence[Reclaim]) -> list[Event]:
+    """Return the events with these claims among them, in the order that the core needs.
 
-    They go first, but one whose run has ended comes after the jobs are loaded, since those say
-    what follows from the ending.
+    A claim of a live run goes first. One whose run has ended goes after the last `Load` of jobs,
+    since the jobs say what follows from an ending.
     """
-    reclaims = dict(given_up)
-    token = scheduler.core.node.token
-    # The ending of a run that is no longer ours in the shared state travels with its claim.
-    for event in events:
-        if not (isinstance(event, Ended) and event.run in launched):
-            continue
-        stored = scheduler.state.runs.get(event.run)
-        is_still_ours = stored and stored.owner == token
-        if event.run in reclaims:
-            reclaims[event.run] = reclaims[event.run]._replace(ended=event)
-        elif not is_still_ours:
-            reclaim = launched[event.run]
-            is_overtaken = reclaim.run.state is not RUNNING  # an earlier claim of it has failed
-            reclaims[event.run] = reclaim._replace(is_overtaken=is_overtaken, ended=event)
-    loads = [index for index, event in enumerate(events) if isinstance(event, Load)]
-    after_loads = loads[-1] + 1 if loads else 0
-    alive = [reclaim for reclaim in reclaims.values() if not reclaim.ended]
-    ended = [reclaim for reclaim in reclaims.values() if reclaim.ended]
+    load_indexes = [index for index, event in enumerate(events) if isinstance(event, Load)]
+    after_loads = load_indexes[-1] + 1 if load_indexes else 0
+    alive = [reclaim for reclaim in reclaims if not reclaim.ended]
+    ended = [reclaim for reclaim in reclaims if reclaim.ended]
     return [*alive, *events[:after_loads], *ended, *events[after_loads:]]
 
 
 def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> str:
     """Return the warning to log about a restoration, which is empty if nothing was amiss."""
-    news = [f"Redis had lost writes, and node {node} has put them back"] if has_lost else []
-    if absent:
-        doubt = f"{listing(absent)} did not answer, so slots that may have been claimed are not run"
-        news.append(doubt if has_lost else f"Redis was restarted or replaced, and {doubt}")
-    return "; ".join(news)
+    loss = f"Redis had lost writes, and node {node} has put them back"
+    if not absent:
+        return loss if has_lost else ""
+    doubt = f"{listing(absent)} did not answer, so slots that may have been claimed are not run"
+    return f"{loss}; {doubt}" if has_lost else f"Redis was restarted or replaced, and {doubt}"
 
 
 def _without(some: Records, others: Records) -> Records:

@@ -11,10 +11,10 @@ command: waiting ones are not in the state, so each node's journal keeps a copy 
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from pycron.cluster.members import Member, Pulse
+from pycron.cluster.members import Heartbeat, Member, Pulse
 from pycron.cluster.replica import Replica
 from pycron.cluster.store import Store
 from pycron.core.events import Event, RanBefore
@@ -84,19 +84,23 @@ class Restoration:
         self._memory = memory
         # The names of the nodes that a restoration waits for, with how many there are of each.
         self._expected = _names_of_the_live((node.seen_at, node.name) for node in known.nodes)
-        # The nodes that had not said goodbye, when Redis was last heard to be whole.
+        # The tokens of the nodes that were listed and not stopping, as of `_last_settled_at`.
         listed = [*known.nodes, *known.dead_nodes]
         self._staying = {node.token for node in listed if node.state != "stopping"}
-        self._heard_at = max((node.seen_at for node in listed), default=0)
+        self._last_settled_at = max((node.seen_at for node in listed), default=0)
 
     def hear(self, pulse: Pulse) -> None:
-        """Note who is there while Redis is whole, and restore it on this node's turn."""
-        if not pulse.unsettled_at:
-            self._expected = _names_of_the_live(_beats(pulse.nodes.values()))
-            self._staying = {key for key, (_, each) in pulse.nodes.items() if not each.is_leaving}
-            self._heard_at = pulse.time
-        elif self._is_my_turn(pulse):
-            self._restore(pulse)
+        """Act on each pulse. If Redis is unsettled and this node is the one to restore it, do so.
+
+        While all is well, only remember the nodes, so that a restoration knows whom to wait for.
+        """
+        if pulse.unsettled_at:
+            if self._should_restore(pulse):
+                self._restore(pulse)
+            return
+        self._expected = _names_of_the_live(_beats(pulse.nodes.values()))
+        self._staying = {token for token, beat in pulse.nodes.items() if not beat.member.is_leaving}
+        self._last_settled_at = pulse.time
 
     def prevent_repeats(self) -> list[Event]:
         """Keep work that this node saw done from running again, after a restoration without it.
@@ -104,7 +108,7 @@ class Restoration:
         Drop such tasks from the queue, and return events that tell the core of such runs.
         """
         self._drop_spent_tasks()
-        self._replica.knows_more = False
+        self._replica.may_know_more = False
         return [RanBefore(run) for run in self._replica.ended_here]
 
     def _drop_spent_tasks(self) -> None:
@@ -113,22 +117,20 @@ class Restoration:
         for page in queue.pages():
             queue.discard(self._memory.spent(page))
 
-    def _is_my_turn(self, pulse: Pulse) -> bool:
-        """Return whether this node knows the most, and has waited long enough for the others."""
-        present = _present(pulse)
-        if not present:
+    def _should_restore(self, pulse: Pulse) -> bool:
+        """Return whether this node knows the most, and has waited long enough for the others.
+
+        It waits, up to a limit, until every expected node has answered and its own journal has
+        caught up, since the waiting tasks are put back from there.
+        """
+        if _best_informed(_present(pulse)) != self._token:
             return False
-        # Submitting a task is no commit, so of equal ranks one may have seen more tasks.
-        *_, best_informed = max(
-            (member.rank, member.read_through, token) for token, member in present.items()
-        )
-        if best_informed != self._token:
-            return False
+        rank = self._replica.head.rank
         waited = pulse.time - pulse.unsettled_at
-        knows_nothing = not any(self._replica.head.rank)
+        knows_nothing = not any(rank)
         if knows_nothing and waited < _NEWCOMERS_WAIT:
             return False
-        is_ready = not self._absent(pulse) and self._memory.has_reached(self._replica.head.rank)
+        is_ready = not self._absent(pulse) and self._memory.has_reached(rank)
         return is_ready or waited >= _LONGEST_WAIT
 
     def _absent(self, pulse: Pulse) -> Counter[str]:
@@ -136,9 +138,10 @@ class Restoration:
 
         Names are compared and not tokens, since a node that has restarted still knows all it did.
         """
-        earlier = [(at, member) for at, member in pulse.nodes.values() if at < pulse.unsettled_at]
-        # A node that has never seen the cluster whole goes by the heartbeats that Redis still has.
-        expected = self._expected or _names_of_the_live(_beats(earlier))
+        expected = self._expected
+        if not expected:  # this node is new, and goes by the older heartbeats that Redis still has
+            earlier = [beat for beat in pulse.nodes.values() if beat.at < pulse.unsettled_at]
+            expected = _names_of_the_live(_beats(earlier))
         return expected - Counter(member.name for member in _present(pulse).values())
 
     def _restore(self, pulse: Pulse) -> None:
@@ -146,39 +149,52 @@ class Restoration:
         replica = self._replica
         own_rank = replica.head.rank
         has_lost = replica.adopt_unless_ahead()
-        if has_lost:
+        if has_lost:  # the lost commits may have taken tasks out of the queue
             self._drop_spent_tasks()
-        # Even with every commit there, a task that was submitted since may be missing.
-        # The journal's copy of the queue is used only if it is as recent as the state.
-        if replica.head.rank == own_rank and self._memory.has_reached(own_rank):
+        # Submitting a task is no commit, so tasks may be missing even if no commit is. They come
+        # from the journal, but only if it is up to date, or it would have some that have run.
+        was_redis_ahead = replica.head.rank != own_rank
+        if not was_redis_ahead and self._memory.has_reached(own_rank):
             self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time, pulse.unsettled_at)
         self._remove_departed_nodes(pulse)
         replica.restore(pulse, has_lost=has_lost, absent=sorted(self._absent(pulse)))
 
     def _remove_departed_nodes(self, pulse: Pulse) -> None:
-        """Remove again the heartbeats of nodes that had left, or they would look dead."""
+        """Delete the heartbeats of nodes that had left cleanly before Redis went back in time.
+
+        Old data brings such heartbeats back, and those nodes would then be reported as dead.
+        """
         present = _present(pulse)
-        for token, (beat, _) in pulse.nodes.items():
-            # It was last heard before Redis was last whole, and by then it was not staying.
-            had_left = beat <= self._heard_at and token not in self._staying
+        for token, heartbeat in pulse.nodes.items():
+            is_from_before = heartbeat.at <= self._last_settled_at
+            had_left = is_from_before and token not in self._staying
             if had_left and token not in present:
-                self._store.beat(token)  # with no report, this gives up its lease
+                self._store.beat(token, member=None)  # this deletes its heartbeat
 
 
 def _present(pulse: Pulse) -> dict[str, Member]:
     """Return the nodes, by token, that have beaten lately and since Redis became unsettled."""
     since = max(pulse.unsettled_at, pulse.time - _STILL_THERE)
-    nodes = pulse.nodes.items()
-    return {token: each for token, (beat, each) in nodes if beat >= since}
+    return {token: beat.member for token, beat in pulse.nodes.items() if beat.at >= since}
 
 
-def _beats(nodes: Iterable[tuple[float, Member]]) -> Iterable[tuple[float, str]]:
+def _best_informed(nodes: Mapping[str, Member]) -> str | None:
+    """Return the token of the node with the latest copy of the state. All nodes pick the same.
+
+    Of equal ranks, one that has read further in the log wins: it may have seen more tasks there.
+    """
+    return max(
+        nodes, key=lambda token: (nodes[token].rank, nodes[token].read_through, token), default=None
+    )
+
+
+def _beats(nodes: Iterable[Heartbeat]) -> Iterable[tuple[float, str]]:
     """Return the time of each node's last heartbeat, with its name."""
     return ((beat, member.name) for beat, member in nodes)
 
 
 def _names_of_the_live(beats: Iterable[tuple[float, str]]) -> Counter[str]:
-    """Count the names of the nodes whose last heartbeat is close to the latest of all."""
+    """Count by name the nodes that were alive at the latest of these (time, name) heartbeats."""
     beats = list(beats)
-    latest = max(beats, default=(0, ""))[0]
+    latest = max((beat for beat, _name in beats), default=0)
     return Counter(name for beat, name in beats if beat >= latest - _STILL_THERE)

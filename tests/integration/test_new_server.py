@@ -7,7 +7,7 @@ import pytest
 from redis import Redis
 
 from pycron.cluster.connection import Connection
-from pycron.cluster.members import Member, Pulse
+from pycron.cluster.members import Heartbeat, Member, Pulse
 from pycron.cluster.records import FORMAT, Head
 from pycron.cluster.restoration import Restoration
 from pycron.cluster.store import Store
@@ -77,7 +77,7 @@ def test_of_equal_ranks_the_node_that_has_read_further_restores(informed, stale)
     """Submitting a task is no commit, so only the place in the log says who has seen it."""
     places = {informed: (9, 0), stale: (5, 0)}
     nodes = {
-        token: (100.0, MEMBER._replace(name=token, rank=(1, 1), read_through=place))
+        token: Heartbeat(100.0, MEMBER._replace(name=token, rank=(1, 1), read_through=place))
         for token, place in places.items()
     }
     for token in nodes:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pycron.cluster.members import Member, Members, Pulse
+from pycron.cluster.members import Heartbeat, Member, Members, Pulse
 from pycron.core import actions, events
 from pycron.core.core import Node, View
 from pycron.model import orders
@@ -154,7 +154,7 @@ def test_no_run_is_offered_to_a_node_with_an_older_crontab():
     world, members = World(SHARDED), Members()
     newer = Member("here", 9, 1, [], False, 2, 2, 1, "UTC", 1, 0, False)
     older = newer._replace(name="there", crontab=1, crontab_since=1)
-    beats = {world.scheduler.core.node.token: (1, newer), THERE.token: (1, older)}
+    beats = {world.scheduler.core.node.token: Heartbeat(1, newer), THERE.token: Heartbeat(1, older)}
     members.update(Pulse(1, beats, version=""))
     world.scheduler.see(View(members.peers()))
     world.ask(orders.Trigger, "a")

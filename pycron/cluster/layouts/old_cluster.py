@@ -23,7 +23,7 @@ from pycron.cluster.connection import (
 )
 from pycron.cluster.errors import RedisAwayError
 from pycron.cluster.layouts import scripts
-from pycron.cluster.members import LEASE, Member, Members, Pulse
+from pycron.cluster.members import LEASE, Heartbeat, Member, Members, Pulse
 from pycron.cluster.records import Change, Head
 from pycron.cluster.store import Store
 from pycron.errors import PycronError
@@ -95,7 +95,9 @@ class OldCluster(Store):
     """
 
     def __init__(self, connection: Connection) -> None:
+        """Read, in one script, how far the upgrade has got and what each old layout still holds."""
         super().__init__(connection)
+        # The scripts expect today's keys first, and then those of each old layout.
         self._all_keys = [self._key(name) for name in scripts.KEYS]
         for number in LAYOUTS:
             self._all_keys += [self._old_key(number, name) for name in scripts.OLD_KEYS]
@@ -105,7 +107,7 @@ class OldCluster(Store):
         self.server: str = server  # an id that a restart or a failover changes
         self.fingerprint: str = fingerprint  # changes whenever an old node writes
         self.layouts: list[int] = []  # the numbers of those not yet emptied, oldest first
-        self._nodes: dict[str, tuple[float, Member]] = {}
+        self._nodes: dict[str, Heartbeat] = {}  # the old ones, by token
         self._has_history = False
         self._task_count = 0
         for number, heartbeats, log_end, task_count in layouts:
@@ -113,17 +115,18 @@ class OldCluster(Store):
             self._note_nodes(LAYOUTS[number], as_dict(heartbeats))
             self._has_history |= parse_position(log_end) != LOG_START
             self._task_count += task_count
-        self._waiting_heartbeats = as_dict(waiting_heartbeats)
+        self._waiting_heartbeats = as_dict(waiting_heartbeats)  # of new nodes that wait to join
 
     def _note_nodes(self, layout: Layout, heartbeats: Mapping[str, str]) -> None:
         """Remember the old nodes, from heartbeats of the form "TIME REPORT" by token."""
         for token, heartbeat in heartbeats.items():
             beat, report = heartbeat.split(" ", 1)
             member = layout.read_member(report)
-            # A live node renews its heartbeat, so one that is dated far ahead is a dead node's.
+            # A live node's heartbeat is always recent. One dated far ahead, as after Redis's clock
+            # was set back, is a dead node's, and would hold the upgrade up until that time.
             is_in_future = float(beat) >= self.time + LEASE
             if member and not is_in_future:
-                self._nodes[token] = float(beat), member
+                self._nodes[token] = Heartbeat(float(beat), member)
 
     def run(self, script: str, *arguments: Any) -> Any:
         """Run one of this package's scripts."""
@@ -149,9 +152,9 @@ class OldCluster(Store):
         )
 
     def _describe_nodes(
-        self, nodes: Mapping[str, tuple[float, Member]], state: str, dead: bool
+        self, nodes: Mapping[str, Heartbeat], state: str, dead: bool
     ) -> list[NodeInfo]:
-        """Describe the nodes as `pycron nodes` does, with that state for those that are up."""
+        """Describe the live or the dead nodes for `pycron nodes`, with `state` in place of "up"."""
         members = Members()
         members.update(Pulse(self.time, nodes, version=""))
         described = members.described(dead)
@@ -177,7 +180,7 @@ class OldCluster(Store):
             is_empty = not state.head.version
             if is_empty:
                 continue
-            # A state is settled unless it may have lost writes, as it may on a new server.
+            # If Redis has restarted or failed over since, it may have lost some of the writes.
             is_on_new_server = each.fields.get("server", self.server) != self.server
             if is_on_new_server:
                 state = state._replace(is_settled=False)
@@ -221,15 +224,21 @@ class OldCluster(Store):
         return [*old, *self.queue.first(limit)][:limit]
 
     def tasks(self, number: int, limit: int) -> dict[str, Task]:
-        """Return the first tasks of one layout, by their stored texts, with the due ones first."""
-        texts = self._call("ZRANGE", self._old_key(number, "inbox"), 0, limit - 1)
-        texts += self._call("ZRANGE", self._old_key(number, "later"), 0, limit - 1)
-        return {text: LAYOUTS[number].read_task(text) for text in texts[:limit]}
+        """Return up to `limit` waiting tasks of one old layout, with the due ones first.
+
+        Each is keyed by its stored text, which an import needs in order to delete it.
+        """
+        due = self._call("ZRANGE", self._old_key(number, "inbox"), 0, limit - 1)
+        not_yet_due = self._call("ZRANGE", self._old_key(number, "later"), 0, limit - 1)
+        return {text: LAYOUTS[number].read_task(text) for text in (due + not_yet_due)[:limit]}
 
 
 @contextlib.contextmanager
 def _detecting_import() -> Iterator[None]:
-    """Raise `AlreadyImportedError` if Redis finds a mark where an old key used to be."""
+    """Turn Redis's WRONGTYPE error into `AlreadyImportedError`.
+
+    An import's mark has another type than the old key that it replaces, so a read of it fails so.
+    """
     try:
         yield
     except RedisAwayError as error:

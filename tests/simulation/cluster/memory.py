@@ -7,7 +7,7 @@ import json
 from pycron.clock import NEVER
 from pycron.cluster import records
 from pycron.cluster.connection import PAGE, LogEntry
-from pycron.cluster.members import Pulse
+from pycron.cluster.members import Heartbeat, Pulse
 from pycron.cluster.records import Verdict
 from pycron.model import task as tasks
 from pycron.model.task import Peek, QueueFullError, batch_of
@@ -76,14 +76,14 @@ class MemoryStore:
         self.log.append(LogEntry(position, kind, author, body))
 
     def put_back_heartbeat(self, token, beat, member):
-        self._nodes.setdefault(token, (beat, member))
+        self._nodes.setdefault(token, Heartbeat(beat, member))
 
     def beat(self, token="", member=None, refresh=False):
         now, tasks = self._clock(), self.queue.tasks()
         if member:
             if not self._state:
                 self.unsettle("")
-            self._nodes[token] = round(now, 3), member
+            self._nodes[token] = Heartbeat(round(now, 3), member)
         else:
             self._nodes.pop(token, None)
         next_task = min((task.due for task in tasks), default=NEVER)
