@@ -51,6 +51,10 @@ class Connection:
         *,
         redis_timeout: float = 30,
     ) -> None:
+        """Connect to the scheduler of `state_dir`, or with `redis` to the named cluster.
+
+        A cluster is read through a mirror, unless this machine has a node's own journal to read.
+        """
         self._by: str | None = None  # who gives the orders, if not this process's user
         self._named_dir = state_dir
         self.folder = location.locate(state_dir)
@@ -142,13 +146,16 @@ class Connection:
         return bool(self.cluster().nodes) if self.mirror else self.journal.is_live
 
     def has_stopped_node(self) -> bool:
-        """Say whether this reads a cluster through Redis, while this machine's node is down."""
+        """Say whether this machine has a node of the cluster that is not running.
+
+        A client that reads through Redis would otherwise see only that the cluster is well.
+        """
         if not self.mirror:
             return False
         try:
             with Journal.open(self.folder) as own:
                 return not own.is_live and own.scheduler().cluster == self.scheduler.cluster
-        except PycronError:  # the cluster's answer must not depend on a journal that it never uses
+        except PycronError:  # a broken local journal must not fail a query about the cluster
             return False
 
     def stopping(self) -> StopInfo | None:
@@ -157,8 +164,11 @@ class Connection:
         return None if is_over else self.scheduler.stopping
 
     def is_all_stopping(self) -> bool:
-        """Say whether every scheduler that could start a run is stopping."""
-        if not self.mirror and not self.stopping():  # this machine's is not, so no other matters
+        """Say whether every scheduler that could start a run is stopping, so that none will start.
+
+        That is this machine's scheduler and, in a cluster, all the other nodes.
+        """
+        if not self.mirror and not self.stopping():  # the one on this machine is not stopping
             return False
         nodes = self.cluster().nodes if self.scheduler.cluster else ()
         other_nodes = [node for node in nodes if node.token != self.scheduler.token]
@@ -201,9 +211,13 @@ class Connection:
         return self._zones[job]
 
     def _zone_name(self, job: str) -> str | None:
-        """Look up the name of a job's time zone. None means that the scheduler's applies."""
-        # Most queries are about one job, so the rest are read only once a second comes up.
-        if not self._zones:
+        """Look up the name of a job's time zone. None means that the scheduler's applies.
+
+        Most commands ask about one job, which is looked up alone. A second job suggests a whole
+        list, so then all the zones are read in one query.
+        """
+        is_first_job = not self._zones
+        if is_first_job:
             listing = self.journal.jobs.get(job)
             return listing.zone if listing else None
         if self._other_zones is None:
@@ -226,7 +240,8 @@ class Connection:
             return self.folder
         self.folder, warning = location.prepare(self._named_dir)
         if self.folder is None:
-            cause = str(warning).partition(":")[0]  # the rest is only true of a scheduler
+            # After the colon the warning says how a scheduler would go on, which does not apply.
+            cause = str(warning).partition(":")[0]
             raise PycronError(cause, "pass --state-dir")
         return self.folder
 

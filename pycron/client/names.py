@@ -38,9 +38,10 @@ def command_if_unnamed(connection: Connection, job: str | None, run: Run | None 
 
 
 def name_for_order(connection: Connection, text: str) -> str:
-    """Return the full name of the job that an order is meant for.
+    """Complete what a user typed to the full name of the job that an order is meant for.
 
-    If there is no usable journal to look it up in, return the text for the scheduler to check.
+    Names are looked up in the journal. An order must still work if that is empty or broken, so the
+    text is then returned as it is, for the scheduler to check.
     """
     try:
         journal = connection.journal
@@ -53,8 +54,7 @@ def name_for_order(connection: Connection, text: str) -> str:
         if may_be_running:
             raise
     except PycronError:
-        # A broken journal must not block an order. But a mirror is read from Redis, and the order
-        # would have to go the same way.
+        # With a mirror the error came from Redis, so the order could not be sent either.
         if connection.mirror:
             raise
     return valid(text)

@@ -37,9 +37,10 @@ def explain(
 ) -> list[str]:
     """Return the reasons why a job has no record for the window, the main one first.
 
-    `job` is None if it is not loaded. `was_due` says that today's schedule has a slot there.
+    `job` is None if it is not loaded. `was_due` says that today's schedule has a slot there. If
+    the job may have run, first check whether the journal itself is at fault: lost, or lagging.
     """
-    # Only a cron expression can show that the job was not due.
+    # A cron expression proves that the job was not due. Other schedules, such as @delay, cannot.
     has_cron_schedule = job is not None and isinstance(job.schedule, Cron)
     may_have_run = was_due or not has_cron_schedule
     # A loss is a note that the whole journal, with all records until then, had to be replaced.
@@ -48,7 +49,8 @@ def explain(
         return [_LOST, f"at {connection.zone_of(name).readable(losses[0].at)}, {losses[0].text}"]
     if job is None:
         return _explain_unloaded_job(connection, name, window)
-    is_not_yet_recorded = job.stored.mark < window.start <= job.now
+    recorded_until = job.stored.mark
+    is_not_yet_recorded = recorded_until < window.start <= job.now
     if may_have_run and is_not_yet_recorded and lag_notice(connection):
         return [_LAGGING]
     return _explain_loaded_job(connection, job, window)
@@ -61,45 +63,58 @@ def removal_time_clause(connection: Connection, name: str) -> str:
 
 
 def _explain_loaded_job(connection: Connection, job: JobView, window: Window) -> list[str]:
-    """Explain from its schedule and its state why a loaded job has no record for the window."""
-    job_state = job.stored
+    """Explain why a loaded job has no record for the window, by the first cause that applies."""
     schedule = job.schedule
+    loaded_at = job.stored.since
     at = window.start
-    was_loaded = window.last_second >= job_state.since
+    was_loaded = window.last_second >= loaded_at
     if was_loaded and not job.is_enabled:
         return ["the job is disabled (enabled=false)"]
-    # Look for a slot in the window that came after the schedule was loaded.
-    slot = schedule.next_after(max(at - 1, job_state.since))
-    if slot is not None and slot <= window.last_second:
+    slot = schedule.next_after(max(at - 1, loaded_at))
+    if slot is not None and slot <= window.last_second:  # it was loaded, and due in the window
         return [_explain_unrecorded_slot(connection, job, slot)]
-    # Any slot that the window still has must be from before the schedule was loaded.
+    # If the window has a slot all the same, that slot came before the schedule was loaded.
     if not was_loaded or window.has_slot_of(schedule):
         return _explain_time_before_loading(connection, job, at)
-    # An `@delay` schedule has no times of its own. Its one coming slot is the timer `due`.
-    if isinstance(schedule, Delay) and at > job_state.mark:
-        if job.pause_end > at:
-            return [_describe_pause(job, at)]
-        overdue_before = min(at, job.now - 1)  # the scheduler gets a second to start it
-        if job_state.due is not None and job_state.due < overdue_before:
-            return [_explain_untaken_slot(connection, job, job_state.due)]
-    # A cron expression shows that it was not due. For other schedules, only history could.
+    if isinstance(schedule, Delay) and at > job.stored.mark:
+        reason = _explain_waiting_delay(connection, job, at)
+        if reason:
+            return [reason]
+    # Only a cron expression proves that the job was not due. With any other schedule it may have
+    # run, and had its record pruned.
     if not isinstance(schedule, Cron) and _is_pruned(connection, job.name, at):
         return [PRUNED]
     return _explain_not_due(job, window)
 
 
+def _explain_waiting_delay(connection: Connection, job: JobView, at: int) -> str | None:
+    """Explain why an `@delay` job has not started by `at`, if it is paused or overdue.
+
+    Such a job has no fixed times. It is due a delay after its last run ended.
+    """
+    if job.pause_end > at:
+        return _describe_pause(job, at)
+    due = job.stored.due
+    overdue_before = min(at, job.now - 1)  # the scheduler gets a second to start it
+    if due is not None and due < overdue_before:
+        return _explain_untaken_slot(connection, job, due)
+    return None
+
+
 def _explain_unrecorded_slot(connection: Connection, job: JobView, slot: int) -> str:
-    """Explain why a slot that the job's schedule does have has left no record."""
+    """Explain why a slot that the job's schedule does have has left no record.
+
+    Either the scheduler has yet to deal with it, or it has and the record has been pruned.
+    """
     is_dealt_with = slot <= job.stored.mark
     left_out = None if is_dealt_with else job.listing.calendar.at(slot)
     if left_out:
         return f"that slot is {why_left_out(left_out)}"
-    runs_at = job.calendar.run_time(slot)
-    is_moved = runs_at != slot
-    will_run = runs_at > max(job.now, job.pause_end)
-    if is_moved and will_run:
-        return f"that slot is left out, so if-left-out moves it to {job.zone.readable(runs_at)}"
+    runs_at = job.calendar.run_time(slot)  # the option `if-left-out` may move it to another time
     if runs_at > job.now:
+        is_moved = runs_at != slot
+        if is_moved and runs_at > job.pause_end:
+            return f"that slot is left out, so if-left-out moves it to {job.zone.readable(runs_at)}"
         if job.pause_end > runs_at:
             return f"{_describe_pause(job, runs_at)} until after then"
         return "that slot is still to come"
@@ -119,7 +134,11 @@ def _is_pruned(connection: Connection, name: str, at: int) -> bool:
 
 
 def _explain_time_before_loading(connection: Connection, job: JobView, at: int) -> list[str]:
-    """Explain a moment before the job's present schedule was loaded."""
+    """Explain a moment before the job's present schedule was loaded.
+
+    The job was either different then, or did not exist. Add if history is pruned, or if the
+    scheduler was down.
+    """
     journal = connection.journal
     since = job.zone.readable(job.stored.since)
     not_loaded = f"it was not loaded until {since}"
@@ -154,9 +173,10 @@ def _explain_unloaded_job(connection: Connection, name: str, window: Window) -> 
         return ["the job is not in this node's crontab, and has no record for that time"]
     removed = f"the job was removed{removal_time_clause(connection, name)}"
     sentences = [f"{removed}: it is no longer loaded, and has no record for that time"]
+    is_before_loading = window.end <= job_state.since
     if _is_pruned(connection, name, window.start):
         sentences.append(PRUNED)
-    elif window.end <= job_state.since and not journal.last_started(name, window.start):
+    elif is_before_loading and not journal.last_started(name, window.start):
         loaded_at = zone.readable(job_state.since)
         sentences.append(f"it is also newer than that: it was loaded at {loaded_at}")
     if latest and latest.state != RUNNING:
@@ -172,15 +192,19 @@ def _explain_not_due(job: JobView, window: Window) -> list[str]:
     objections = mismatches(schedule, window.start)  # a sentence for each field that does not match
     if window.seconds > 1:  # any second of that minute would do
         objections = [text for text in objections if "the second" not in text]
-    if not objections:  # every field matches, and yet there is no slot
+    if not objections:  # a time that matches has no slot only in the hour that is repeated
         return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
     is_hour_wrong = any(" hour " in text for text in objections)
-    zone_note = f" ({job.zone.name})" if is_hour_wrong else ""
+    zone_note = f" ({job.zone.name})" if is_hour_wrong else ""  # the user may think in another
     return [f"it was not due: {objections[0]}{zone_note}", *objections[1:]]
 
 
 def _explain_untaken_slot(connection: Connection, job: JobView, slot: float) -> str:
-    """Explain why no scheduler has started or skipped a slot that is already due."""
+    """Explain why no scheduler has started or skipped a slot that is already due.
+
+    In turn: the scheduler is stopping, it is down, its cluster has no node, or Redis is out of
+    reach.
+    """
     journal = connection.journal
     scheduler = connection.scheduler
     if job.is_all_stopping:

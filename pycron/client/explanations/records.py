@@ -82,13 +82,18 @@ def _interrupted_if_abandoned(connection: Connection, run: Run) -> Run:
 
 
 def _is_for_window(record: RunView, window: Window, may_have_been_due: bool) -> bool:
-    """Say whether a record that touches the window is about a slot inside it."""
+    """Say whether a record that overlaps the window answers what the job did at that time.
+
+    A run for an earlier slot that was merely still going does not. `may_have_been_due` says that
+    the job may have had a slot in the window.
+    """
     if record.is_trial:  # a test run belongs to no slot
         return False
     if window.slots_of(record):
         return True
-    # The window may lie in the middle of a series of slots that did not run. A run that had nothing
-    # to do also has the state "skipped", but it did start, and is never part of a series.
+    # That tested only the record's first and last slot. The window may also lie in the middle of a
+    # series of slots that did not run. (A run that started and had nothing to do is stored as
+    # skipped too, but is no such series.)
     never_started = record.state in NOT_RUN and not record.had_nothing_to_do
     return never_started and may_have_been_due
 

@@ -50,28 +50,31 @@ class SlotStanding(NamedTuple):
 
 
 def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding | None:
-    """Return the standing of the job's slot at that time, or None if nothing is known of one."""
+    """Return the standing of the job's slot at that time, or None if nothing is known of one.
+
+    The ledger is up to date, but holds only some slots. The journal's record of a slot says how it
+    stood when it ended, so one that it calls owed may have been settled since.
+    """
     journal = connection.journal
     ledger = job.stored.ledger_or_empty
-    stretch = find(ledger.stretches, at)
-    known = stretch or slot_at(journal, job.name, at)  # the ledger, or else the slot's own record
+    in_ledger = find(ledger.stretches, at)
+    known = in_ledger or slot_at(journal, job.name, at)
     if known is None:
         return None
     is_later_done = job.stored.done_through > at
     if known.standing is not Standing.OWED:
         return SlotStanding(known.standing, is_later_done=is_later_done)
-    # A record says how the slot stood when it ended. It is still owed only if the ledger has it,
-    # which lists the latest owed slots and only counts the older ones.
-    is_counted_as_owed = ledger.older_owed and at <= ledger.older_through
-    if stretch or is_counted_as_owed:
+    # The ledger lists the latest owed slots. Of older ones it keeps only a count and the last time.
+    is_among_older_owed = ledger.older_owed and at <= ledger.older_through
+    if in_ledger or is_among_older_owed:
         return SlotStanding(Standing.OWED, Ledgers(journal, [job.stored]).owed_by(job.name))
     return SlotStanding(Standing.SETTLED, is_later_done=is_later_done)
 
 
 def is_all_that_rerun_runs(connection: Connection, job: JobView, at: float) -> bool:
-    """Say whether `rerun JOB` is the way to settle what the job owes, and runs only this slot.
+    """Say whether the advised command is a plain `rerun JOB`, and it would run only the slot `at`.
 
-    A button that reruns this slot is then as good as that command.
+    The dashboard then advises its button that reruns this slot, since that does the same.
     """
     journal = connection.journal
     owed = Ledgers(journal, [job.stored]).owed_by(job.name)

@@ -43,19 +43,19 @@ class Upstream(NamedTuple):
 
 
 def explain_upstream(connection: Connection, job: JobView, window: Window) -> Upstream:
-    """Explain why a follower has no record, by what its parents did in the window.
+    """Explain why a follower has no record, with a sentence on what each parent did in the window.
 
     If a parent is itself a follower with no record, its own parents are looked at in its place.
     """
     graph = graph_of(connection.journal)
     standings = _standings_in(connection.journal, graph.upstream(job.name), window)
-    is_slot_open = Standing.OPEN in standings.values()
-    # Each holds a sentence for each job above that is so.
+    is_slot_in_progress = Standing.OPEN in standings.values()  # somewhere in the pipeline
+    # The sentences, by whether their job is still awaited, will not be done, or is done.
     awaited = []
     not_done = []
     done = []
     to_visit = list(graph.parents(job.name))
-    for name in to_visit:  # it grows on the way
+    for name in to_visit:  # breadth first: the loop appends to this list
         if standings.get(name) is Standing.DONE:
             done.append(f"{name} is done for that slot")
             continue
@@ -66,15 +66,14 @@ def explain_upstream(connection: Connection, job: JobView, window: Window) -> Up
             awaited.append(f"it waits for {name}: {progress}")
         elif not records and graph.parents(name):
             to_visit += [each for each in graph.parents(name) if each not in to_visit]
-        elif not records and is_slot_open:
-            # While the slot is open in some job, a join waits for each parent that has no record.
+        elif not records and is_slot_in_progress:  # this parent may yet run for it
             awaited.append(f"it waits for {name}: {sentences[0]}")
         else:
             not_done.append(f"it follows {name}: {sentences[0]}")
-        if len(awaited) == MOST_RUNS_DESCRIBED:
+        if len(awaited) == MOST_RUNS_DESCRIBED:  # they come first, so no more would be shown
             break
     return Upstream(
-        is_awaited=bool(awaited) or is_slot_open,
+        is_awaited=bool(awaited) or is_slot_in_progress,
         sentences=(awaited + not_done + done)[:MOST_RUNS_DESCRIBED],
     )
 
@@ -90,9 +89,10 @@ def _standings_in(journal: Journal, names: list[str], window: Window) -> dict[st
 
 
 def describe_skipped_join(connection: Connection, job: JobView, record: RunView) -> str | None:
-    """If a follower did not run, return a sentence on the nearest join above that did not either.
+    """Trace a follower that did not run to the nearest join above it that did not run either.
 
-    Return None if there is no such join, or if the record's own reason names it already.
+    Return a sentence with that join's reason, which is likely the root cause. Return None if there
+    is no such join, or if the record's own reason names it already.
     """
     reason = record.stored.reason
     is_follower = isinstance(job.schedule, After)
@@ -115,9 +115,9 @@ def describe_blocking_job(connection: Connection, record: RunView) -> str | None
     if reason is None or reason.why not in _REASONS_THAT_NAME_A_JOB:
         return None
     name = str(reason.details["job"])
-    # Find that job's latest slot up to and including this one, or the last of this series.
-    just_after_slot = (record.until or record.scheduled_at) + 0.001
-    history = connection.journal.history(name, until=just_after_slot)
+    # That job may have another schedule, so take its latest slot up to and including this one.
+    own_slot = record.until or record.scheduled_at  # for a series of slots, the last
+    history = connection.journal.history(name, until=own_slot + 0.001)  # `until` is exclusive
     runs = [run for run in islice(history, _MOST_RECORDS_READ) if not run.is_trial]
     if not runs:
         return f"{name} has no record up to that slot"

@@ -95,7 +95,11 @@ class Explanation(NamedTuple):
 def explain(
     connection: Connection, name: str, at: float | None = None, span: int = 1
 ) -> Explanation:
-    """Explain what a job did in the `span` seconds from `at`, or at its latest slot for None."""
+    """Explain what a job did in the `span` seconds from `at`, or at its latest slot for None.
+
+    Begin with its records for that window, or the reason why it has none. Then add what bears on
+    them: delays, the jobs above it in a pipeline, and failures.
+    """
     journal = connection.journal
     task = connection.waiting_task(name)
     if task:
@@ -120,14 +124,15 @@ def explain(
         upstream = explain_upstream(connection, job, window)
         sentences = _combine_with_upstream(sentences, upstream)
         is_pending = is_pending or upstream.is_awaited
-    if move and not runs:
-        is_pending = is_pending or move.at > now
+    if move and not runs and move.at > now:  # its new time is still to come
+        is_pending = True
     # With no time given, the question is also how the job is doing now.
     open_failure = _open_failure(job) if job and at is None else None
     sentences += _describe_failure(connection, runs, open_failure, zone)
     if job and at is None:
         sentences += _describe_flapping(job)
 
+    is_journal_at_fault = sentences[0] in absence.MAY_HAVE_RUN
     is_unrecorded = any(run.stored.reason == Why.UNRECORDED() for run in runs)
     return Explanation(
         job=name,
@@ -140,7 +145,7 @@ def explain(
         is_pending=is_pending,
         schedule=job.in_words if job else None,
         next=job.next if job and connection.is_running() else None,
-        is_unknown=sentences[0] in absence.MAY_HAVE_RUN or is_unrecorded,
+        is_unknown=is_journal_at_fault or is_unrecorded,
         slot=standing_of(connection, job, _exact_slot(job, runs, window)) if job else None,
     )
 
@@ -164,7 +169,10 @@ def _was_follower_then(job: JobView, window: Window) -> bool:
 
 
 def _combine_with_upstream(own: list[str], upstream: Upstream) -> list[str]:
-    """Choose what to say of a follower with no record: its own reasons, its parents', or both."""
+    """Choose the sentences on why a follower has no record: its own, its parents', or both.
+
+    What its parents did is normally the real reason, and replaces the follower's own sentences.
+    """
     # If its own record may be gone, what happened above does not prove that it never ran.
     may_be_pruned = absence.PRUNED in own and not upstream.is_awaited
     if may_be_pruned:
@@ -187,9 +195,10 @@ def _describe_delays(
 def _describe_failure(
     connection: Connection, runs: list[RunView], open_failure: Run | None, zone: Zone
 ) -> list[str]:
-    """Quote the last line of the last of these runs that failed.
+    """Return sentences that quote a failed run's last line of output, which often holds the error.
 
-    If none did, describe and quote `open_failure`: the run for which the job is still failing.
+    The run is the last of `runs` that failed. If none did, it is `open_failure`: another run, for
+    which the job still counts as failing, and which is then described first.
     """
     failures = [run.stored for run in runs if run.state in FAILURES]
     failure = failures[-1] if failures else open_failure
@@ -205,20 +214,24 @@ def _describe_failure(
 
 
 def _changes_since_it_worked(journal: Journal, name: str, runs: list[RunView]) -> list[str]:
-    """List what changed when the job began to fail, unless these runs are from before that."""
-    breakage = journal.breakage(name)  # its last success, and the first failure (`bad`) after that
+    """List what changed between a failing job's last success and its first failure after that.
+
+    The list is empty if these runs all came before that failure, since it does not explain them.
+    """
+    breakage = journal.breakage(name)  # that pair of runs, or None
     if breakage and runs:
-        latest_slot_id = max(run.stored.slot for run in runs)  # ids grow with time
-        if latest_slot_id < breakage.bad.slot:
+        first_failure = breakage.bad
+        # A run's `slot` is the id of its slot, and ids grow with time.
+        if all(run.stored.slot < first_failure.slot for run in runs):
             return []
     return describe_changes(breakage)
 
 
 def _exact_slot(job: JobView, runs: Sequence[RunView], window: Window) -> float:
-    """Pick the one slot in the window whose standing is reported, and return its exact time.
+    """Return the exact time of the slot to report as done or owed, as a window may have several.
 
-    An owed slot comes first, and else the last one that the runs or the job's state know of. If
-    there is none, return the window's start.
+    Prefer an owed slot, since the user can act on it. Otherwise take the last one that the runs or
+    the job's state know of, or else the window's start.
     """
     # A stretch is a series of slots that ended alike, and it may begin before the window.
     owed = [stretch for stretch in job.stored.ledger_or_empty.owed if window.overlaps(stretch)]
@@ -280,19 +293,22 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
 
 
 def _slots_lately_due(connection: Connection, job: JobView, now: float) -> list[float]:
-    """Return the times at which the job last fell due, whether or not it has a record of them.
+    """Return candidates for the job's latest slot, which may have left no record of the job.
 
-    One is its last scheduled slot. A follower adds each head's last run that was not scheduled.
+    One is the last time at which its schedule was due. A follower also gets a slot whenever a head
+    is run by hand, so it adds each head's latest run if that was not a scheduled one.
     """
     journal = connection.journal
     heads = heads_of(connection, job)
     schedule = shared_schedule([head.schedule for head in heads])
     # A running scheduler may not have recorded a slot of this very second yet.
     last_second = int(now) - 1 if journal.is_live else int(now)
-    scheduled = schedule.latest(job.stored.since, last_second)
+    loaded_at = job.stored.since
+    scheduled = schedule.latest(loaded_at, last_second)
     slots: list[float] = [scheduled] if scheduled else []
-    if isinstance(job.schedule, After):
-        for head in heads:  # one that was triggered by hand passes that slot down too
+    is_follower = isinstance(job.schedule, After)
+    if is_follower:
+        for head in heads:
             run = journal.latest(head.name)
             if run and run.cause is not Cause.SCHEDULE:
                 slots.append(run.scheduled_at)

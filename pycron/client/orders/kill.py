@@ -41,24 +41,25 @@ def _is_task_or_batch(name: str) -> bool:
 def kill_work(connection: Connection, target: str | int) -> Killed:
     """Cancel a run by its id, or a job's runs, a task or a batch by name.
 
-    The scheduler ends what it has taken. Tasks that are still in the queue may be removed here.
+    The scheduler does the killing. But tasks that wait in the queue are deleted from here: those
+    of a batch always, and a single one if no scheduler is running to record it as cancelled.
     """
-    task = None  # if the target is a single task that is still in the queue
-    is_batch = False  # the target is a batch that still has tasks in the queue
-    is_live = True
+    waiting_task = None
+    is_waiting_batch = False
+    is_scheduler_running = True
     if isinstance(target, str):
         # A broken journal must not keep a run from being stopped.
         with contextlib.suppress(PycronError), connection:
             journal = connection.journal
-            task = journal.queue.find(target)
-            is_live = journal.is_live
-            is_batch = is_batch_name(target) and journal.queue.has_any(f"{target}.")
+            waiting_task = journal.queue.find(target)
+            is_scheduler_running = journal.is_live
+            is_waiting_batch = is_batch_name(target) and journal.queue.has_any(f"{target}.")
     dropped = 0
-    # A running scheduler cancels a single task itself. Other waiting tasks are dropped from here.
-    if is_batch or (task and not is_live):
+    if is_waiting_batch or (waiting_task and not is_scheduler_running):
         with open_queue(connection.writable_folder()) as queue:
             dropped = queue.remove(str(target))
-        if not is_live:
+        if not is_scheduler_running:
             return Killed(job=str(target), runs=[], dropped=dropped)
-    command = task_command(task.spec)[:_LONGEST_COMMAND] if task else None
+    # The scheduler has not seen a waiting task yet, and needs its command for the record.
+    command = task_command(waiting_task.spec)[:_LONGEST_COMMAND] if waiting_task else None
     return connection.ask(Kill(target, command, dropped))

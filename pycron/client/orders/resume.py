@@ -52,30 +52,34 @@ class Resumed(NamedTuple):
 
 
 def resume_jobs(connection: Connection, name: str | None) -> Resumed:
-    """Resume a job, or with None everything. A journal that cannot be read does not prevent it."""
+    """Resume a job, or with None everything, and report the slots that the pause has skipped.
+
+    The report is read from the journal. If that fails, the resume still goes ahead without it.
+    """
     now = time.time()
-    paused: list[str] = []  # before the order
+    paused_before: list[str] = []
     with contextlib.suppress(PycronError):
         journal = connection.journal
         global_pause = journal.global_pause()
         states = journal.job_states([name] if name else journal.jobs.names())
-        paused = [each.job for each in states if pause_end(each, global_pause) > now]
+        paused_before = [each.job for each in states if pause_end(each, global_pause) > now]
     reply = connection.ask(Pause(name, until=None))  # a pause with no `until` is a resume
     skipped: list[Skipped] = []
     with contextlib.suppress(PycronError):
-        resumed = sorted(set(paused) - set(reply.still_paused))
+        resumed = sorted(set(paused_before) - set(reply.still_paused))
         skipped = _skipped(connection, resumed, now)
     return Resumed(reply, skipped)
 
 
 def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> list[Skipped]:
     """Return the slots that each of these jobs skipped in the pause that has just ended."""
-    losses = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
-    views = {job.name: job for job in list_jobs(connection)} if losses else {}
+    skips = connection.journal.slots.lost_to_pause(jobs, resumed_at) if jobs else []
+    views = {job.name: job for job in list_jobs(connection)} if skips else {}
     graph = graph_of(connection.journal)
     skipped = []
-    for name, count, first, last in losses:
-        # A job in a pipeline gets its slots from the heads: the jobs at the top of it.
+    for name, count, first, last in skips:
+        # A backfill can be suggested only if the clock gives the job its slots. In a pipeline they
+        # come from the jobs at the top (the heads). Any other job is its own head.
         has_schedule = all(views[head].has_schedule for head in graph.roots(name))
         iso = views[name].zone.iso
         command = command_if_unnamed(connection, name)

@@ -56,11 +56,12 @@ def submit_tasks(
     """
     options = read_task_options(written)
     stem = f"task-{os.urandom(5).hex()}"  # the name of the task, or of the batch
-    count = 0  # known only once `_store` has consumed `tasks()`
+    count = 0
     is_paused = _is_everything_paused(connection, due)
     priority = queue_priority(options.priority, passes_a_pause=awaited and is_paused)
 
     def tasks() -> Iterator[Task]:
+        """Yield the tasks and count them, one at a time, as a batch may be too large to hold."""
         nonlocal count
         lines = [(0, shlex.join(program))] if program else _spooled(batch)
         for line, command in lines:
@@ -69,11 +70,11 @@ def submit_tasks(
             spec = task_spec(command, program, written, awaited=awaited)
             yield Task(name=name, spec=spec, due=due, priority=priority, lock=options.lock or "")
 
-    after, notice = _store(connection, tasks())
+    last_run_id, notice = _store(connection, tasks())
     is_held_by_pause = is_paused and not awaited
     if is_held_by_pause and not notice:
         notice = "everything is paused; the task is saved, and waits until that ends"
-    return Submitted(name=stem, tasks=count, after=after, notice=notice)
+    return Submitted(name=stem, tasks=count, after=last_run_id, notice=notice)
 
 
 def _is_everything_paused(connection: Connection, at: float) -> bool:
@@ -105,7 +106,9 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
 
     Return the id of the last run before them, and a notice if nothing will run them yet.
     """
-    first = list(islice(tasks, 1))  # this spools a whole batch, before any lock is taken
+    # Asking for the first task reads all of a batch's input (see `_spooled`). Do that now, so that
+    # slow input is not waited for with the queue locked.
+    first = list(islice(tasks, 1))
     tasks = chain(first, tasks)
     if connection.mirror:
         return _store_in_redis(connection, connection.mirror, tasks)
@@ -115,11 +118,14 @@ def _store(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | No
 def _store_in_redis(
     connection: Connection, mirror: "Mirror", tasks: Iterator[Task]
 ) -> tuple[int, str | None]:
-    """Put the tasks in the cluster's queue, and return what `_store` does."""
+    """Put the tasks in the cluster's queue in Redis.
+
+    Return the id of the last run before them, and a notice if nothing will run them yet.
+    """
     last_id = 0
     nodes: Sequence[NodeInfo] = ()
     upgrade_wait = None
-    with contextlib.suppress(PycronError), connection:  # these only inform the reply
+    with contextlib.suppress(PycronError), connection:  # the tasks can be queued without these
         last_id = connection.journal.last_id()
         nodes = connection.cluster().nodes
         upgrade_wait = connection.upgrade_wait()
@@ -128,12 +134,16 @@ def _store_in_redis(
 
 
 def _store_in_journal(connection: Connection, tasks: Iterator[Task]) -> tuple[int, str | None]:
-    """Put the tasks in this machine's queue, wake its scheduler, and return what `_store` does."""
+    """Put the tasks in this machine's queue, and tell its scheduler to look there.
+
+    Return the id of the last run before them, and a notice if nothing will run them yet.
+    """
     nodes = None
     with connection:
         last_id = connection.journal.last_id()
         if connection.journal.is_live and connection.scheduler.cluster:
-            nodes = connection.cluster().nodes or None  # empty until this node has joined
+            # The list is empty until this node has joined, and then says nothing about the cluster.
+            nodes = connection.cluster().nodes or None
         upgrade_wait = connection.upgrade_wait()
     with open_queue(connection.writable_folder()) as queue:
         queue.add(tasks, time.time())

@@ -3,7 +3,9 @@
 A backfill runs a job for the past slots (scheduled times) at which it has not done its work, or
 with `redo` for all of them. A step is a job in a pipeline. A follower is a step that runs after
 others, a join follows several, and a head follows none. A stretch is a series of one job's slots
-that ended alike. Intervals and spans are (first, last) in Unix seconds, both included.
+that ended alike. Intervals and spans are (first, last) in Unix seconds, both included. `whole` is
+the interval that the user asked for. A job's calendar leaves slots out, such as those on holidays.
+To prune is to delete old records from the journal.
 """
 
 import math
@@ -54,26 +56,32 @@ class Plan(NamedTuple):
 def plan(
     connection: Connection, name: str, since: float, until: float | None, redo: bool, parallel: int
 ) -> Plan:
-    """Plan a backfill of the slots at which the job, or a step below it, has work left to do."""
+    """Plan a backfill of the slots at which the job, or a step below it, has work left to do.
+
+    Nothing is started. The plan holds all that the scheduler will need, including what each step
+    has done at those slots, since the scheduler does not read the journal to decide what runs.
+    """
     if not 1 <= parallel <= MAX_PARALLEL:
         raise UsageError(f"parallel must be from 1 to {MAX_PARALLEL}")
-    # A job's backfills are numbered by `serial`. Its state is read before its slots, so that if
-    # another backfill begins in between, this plan has a stale number and the scheduler refuses it.
     target = Target(connection, name)
     journal = connection.journal
     job = target.job
     schedule = target.schedule
     _require_slots(target)
+    # A job's backfills are numbered. If another begins while this is planned, the number is stale
+    # and the scheduler refuses the plan. So the job's state must be read before its slots are.
+    previous = job.stored.backfill
+    serial = previous.serial + 1 if previous else 1
+
     whole = _span_asked_for(target, since, until)
     stretches = {
-        each: read_stretches(journal, each, schedule, Span(*whole)) for each in target.jobs
+        step: read_stretches(journal, step, schedule, Span(*whole)) for step in target.jobs
     }
     todo = _slots_to_run(journal, target, stretches, whole, redo)
-    to_run = tuple(map(Span._make, todo))
+    to_run = tuple(Span(first, last) for first, last in todo)
     history = []
     if to_run:
         history = [as_history(journal, step, own, to_run) for step, own in stretches.items()]
-    previous = job.stored.backfill
     backfill = Replay(
         spans=to_run,
         total=_count(target, todo),
@@ -82,11 +90,11 @@ def plan(
         repeats_job=redo,
         repeats_followers=redo,
         parallel=parallel,
-        serial=previous.serial + 1 if previous else 1,
+        serial=serial,
     )
-    listed = list(islice(spans.times(schedule, todo), _MOST_LISTED))
+    first_slots = list(islice(spans.times(schedule, todo), _MOST_LISTED))
     notice = _unreachable_slots_notice(target, stretches[name], whole, todo)
-    return Plan(name, job.zone, backfill, listed, notice)
+    return Plan(name, job.zone, backfill, first_slots, notice)
 
 
 def start(connection: Connection, plan: Plan) -> None:
@@ -100,18 +108,18 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
     """Yield the backfill's progress whenever it changes, until the backfill is over."""
     if not plan.backfill.total:
         return
-    seen = None
+    done_when_last_yielded = None
     while True:
-        with connection:
+        with connection:  # opens the journal afresh for each poll
             journal = connection.journal
-            found = journal.job_state(plan.job).backfill
+            found = journal.job_state(plan.job).backfill  # the job's latest
         # A job's backfills are numbered by `serial`. A lower one means ours is not recorded yet.
         if found and found.serial > plan.backfill.serial:
             hint = f"`pycron events {plan.job}` says how it ended"
             raise PycronError("the backfill is over, and another has begun", hint)
         if found and found.serial == plan.backfill.serial:
-            if found.done != seen or found.is_over:
-                seen = found.done
+            if found.done != done_when_last_yielded or found.is_over:
+                done_when_last_yielded = found.done
                 yield found
             if found.is_over:
                 return
@@ -121,7 +129,7 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
 
 
 def _timing(head: JobView) -> Timing:
-    """Return what the scheduler needs to compute a head's slots."""
+    """Return a head's schedule as it is now, so that a later edit cannot change the backfill."""
     listed = head.listing
     delay_end = head.stored.hold  # of its `initial-delay`
     return Timing(head.name, listed.trigger, listed.zone, listed.dialect, delay_end)
@@ -138,9 +146,13 @@ def _require_slots(target: Target) -> None:
 
 
 def _span_asked_for(target: Target, since: float, until: float | None) -> Interval:
-    """Check the requested start and end, and return them as whole seconds in the past."""
+    """Check the requested start and end, and return them as an interval of whole seconds.
+
+    It ends before any slot that the scheduler is still going to run by itself.
+    """
     now = target.job.now
     iso = target.job.zone.iso
+    # An end in the future is harmless, as long as no slot lies between now and then.
     has_future_slots = until and target.schedule.count(int(now), int(until))
     if since > now or has_future_slots:
         hint = "a backfill runs only the past; without --until it goes up to now"
@@ -155,26 +167,32 @@ def _span_asked_for(target: Target, since: float, until: float | None) -> Interv
 def _slots_to_run(
     journal: Journal, target: Target, stretches: Stretches, whole: Interval, redo: bool
 ) -> list[Interval]:
-    """Return the spans within `whole` at which the job or an enabled step below it must run."""
+    """Return the spans within `whole` at which the job or an enabled step below it must run.
+
+    For each step those are its undone slots, less any that its calendar or the job's leaves out.
+    """
     graph = target.graph
     name = target.name
     left_out = list(_left_out(target, target.job, whole))
-    _itself, *steps_below = graph.downstream(name)
-    # With `redo`, the job runs wherever it can, so the steps below have no slot to add.
-    followers = [] if redo else steps_below
-    enabled_followers = [step for step in followers if target.jobs[step].is_enabled]
+    steps = [name]
+    if not redo:  # with `redo` the job runs wherever it can, so the steps below add no slot
+        _itself, *steps_below = graph.downstream(name)
+        steps += [step for step in steps_below if target.jobs[step].is_enabled]
     todo: list[Interval] = []
-    for step in [name, *enabled_followers]:
+    for step in steps:
         job = target.jobs[step]
         schedule = target.schedule_of(step)
         not_done = as_spans(target.schedule, undone(graph, step, stretches, whole, redo))
         holes = left_out if step == name else [*left_out, *_left_out(target, job, whole)]
-        slots = [span for each in not_done for span in spans.cut(schedule, each, holes)]
+        slots: list[Interval] = []
+        for interval in not_done:
+            slots += spans.cut(schedule, interval, holes)
         if not redo:
             _refuse_unknown(journal, target, job, stretches[step], slots)
-        if graph.roots(step) != graph.roots(name):
-            # This step has other heads too, so it has only some of the job's slots. List them one
-            # by one, since a span would take in the job's other slots between them.
+        joins_another_head = graph.roots(step) != graph.roots(name)
+        if joins_another_head:
+            # It is due at only some of the job's slots: those that all its heads share. List them
+            # one by one, since a span would take in the job's other slots between them.
             slots = [(at, at) for at in spans.times(schedule, slots)]
         todo += slots
     return as_spans(target.schedule, todo)
@@ -183,11 +201,11 @@ def _slots_to_run(
 def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interval]:
     """Yield the intervals within `whole` that the job's calendar leaves out.
 
-    Raise if a slot falls in a part of the calendar that has not been read.
+    A calendar file is loaded only so far back, and earlier times are marked "unread". Raise if a
+    slot falls there, since nobody knows whether it should run.
     """
     for each in job.listing.left_out_within(*whole):
-        is_beyond_known_dates = each.rule == "unread"
-        if is_beyond_known_dates and target.schedule.count(each.first - 1, each.last):
+        if each.rule == "unread" and target.schedule.count(each.first - 1, each.last):
             message = f"the calendar {each.source} is not read as far back as that"
             raise PycronError(message, f"begin at {job.zone.iso(each.last + 1)} or later")
         yield each.first, each.last
@@ -204,9 +222,10 @@ def _count(target: Target, todo: Sequence[Interval]) -> int:
 def _unreachable_slots_notice(
     target: Target, own: Sequence[Stretch], whole: Interval, todo: Sequence[Interval]
 ) -> str | None:
-    """Return a warning if the steps above a follower keep it from running at undone slots.
+    """Return a warning if the backfill of a follower will leave some of its slots undone.
 
-    `own` is the follower's own history, and `todo` is what the backfill will run.
+    A follower runs only where its parents' results allow, so the user must backfill its heads for
+    the rest. `own` is the follower's own history, and `todo` is what the backfill will run.
     """
     graph = target.graph
     name = target.name
@@ -232,9 +251,10 @@ def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
 def _refuse_unknown(
     journal: Journal, target: Target, job: JobView, own: Sequence[Stretch], todo: Sequence[Interval]
 ) -> None:
-    """Raise if the job may have done a slot in `todo` although the journal has no record of it.
+    """Raise if a slot in `todo` only looks undone, because the journal's history has a gap there.
 
-    `own` is the job's history. A backfill must not repeat work on a guess.
+    The job may have done it, and a backfill must not repeat work on a guess. `own` is what the
+    journal does have of the job's history.
     """
     if not todo:
         return
@@ -242,15 +262,16 @@ def _refuse_unknown(
     iso = job.zone.iso
     todo_first = todo[0][0]
     todo_last = todo[-1][1]
-    # A kept run may have been followed by a rerun that has been pruned, unless its record's id is
-    # above all pruned ones. A stretch with a `reason` did not run at all.
+    # Even inside a gap, two kinds of slot need no guess: those that will not be run anyway, and
+    # those with a run so recent that no later rerun of it can have been pruned.
+    not_planned = spans.cut(schedule, (todo_first, todo_last), holes=todo)
     last_pruned_id = journal.pruned(job.name, (*RAN, SKIPPED)).through_id
-    trusted_runs = [each for each in own if each.reason is None and each.record > last_pruned_id]
-    not_planned = spans.cut(schedule, (todo_first, todo_last), todo)
-    beyond_doubt = [*_intervals(trusted_runs), *not_planned]
+    runs = [each for each in own if each.reason is None]  # a reason says why a slot did not run
+    recent_runs = [each for each in runs if each.record > last_pruned_id]
+    certain = [*not_planned, *_intervals(recent_runs)]
     for (first, last), why in _gaps_in_history(journal, job):
         gap = max(first, todo_first), min(last, todo_last)
-        unknown = list(spans.cut(schedule, gap, beyond_doubt))
+        unknown = list(spans.cut(schedule, gap, holes=certain))
         if unknown:
             count = plural(spans.size(schedule, unknown), "slot")
             when = f"from {iso(unknown[0][0])} to {iso(unknown[-1][1])}"
@@ -261,20 +282,27 @@ def _refuse_unknown(
 
 
 def _gaps_in_history(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
-    """Yield each interval in which a run may have left no record, together with the reason."""
-    if not isinstance(job.schedule, After):
-        listed = job.listing
-        first_run = journal.slots.first_by_another_schedule(job.name, listed.trigger, listed.zone)
-        if first_run:
+    """Yield each interval in which the journal cannot show what the job did, with the reason.
+
+    There are three: the job had another schedule, its runs were pruned, or the journal was lost.
+    """
+    is_follower = isinstance(job.schedule, After)
+    if not is_follower:
+        # Runs under an earlier schedule are recorded at other times than today's slots.
+        trigger = job.listing.trigger
+        first_old_run = journal.slots.first_by_another_schedule(job.name, trigger, job.listing.zone)
+        if first_old_run:
             # That run may have done the work of the slot that today's schedule has before it.
-            slot_before = job.schedule.latest(0, int(first_run)) or 0
+            slot_before = job.schedule.latest(0, int(first_old_run)) or 0
             schedule_loaded_at = job.stored.since
             yield (slot_before, schedule_loaded_at), "it had another schedule then"
+
     # A run that exits with one of its `skip-codes` is stored as skipped, and yet is done.
     done_states = (SUCCEEDED, SKIPPED) if job.options.skip_codes else (SUCCEEDED,)
     kept_from = journal.pruned(job.name, done_states).before
     if kept_from:
         last_pruned_second = math.ceil(min(kept_from, job.now + 1)) - 1
         yield (0, last_pruned_second), "its history from then has been pruned"
+
     for loss in journal.losses(since=0):
         yield (0, int(loss.at)), "the journal of that time was lost"

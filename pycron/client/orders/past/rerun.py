@@ -2,7 +2,9 @@
 
 A slot is one time at which a job was due. It is owed while its work is still undone. A job's ledger
 lists its open and owed slots, in stretches of slots that ended alike. A step is a job in a
-pipeline, and its followers run after it. `is_alone` reruns a job without its followers.
+pipeline. Its followers run after it, and it is their parent. `is_alone` reruns a job without its
+followers. A step's inputs are the values that its parents passed to it for the same slot. To prune
+is to delete old records from the journal, which is the scheduler's history.
 """
 
 import json
@@ -37,9 +39,10 @@ _MILLISECOND = 0.001  # `status` prints the time of a triggered slot this precis
 
 
 def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) -> Reran | Submitted:
-    """Run a run's slot again. A one-off task is submitted again, and a trial (test run) repeated.
+    """Repeat the work of a past run, for `pycron rerun` with a run's number.
 
-    `is_awaited` means that the user waits for the result, and matters only for a task.
+    A job's run has its slot rerun, a one-off task is submitted again, and a trial (test run) gets
+    a new trial. `is_awaited` means that the user waits for the result, and matters only for a task.
     """
     slot = connection.journal.slot(run.slot)
     if slot is None:
@@ -49,11 +52,11 @@ def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) ->
     if slot.cause is Cause.TRIAL:
         triggered = connection.ask(Trial(slot.job, slot.variables))
         return Reran(triggered.job, triggered.runs)
-    if slot.size > 1:
+    if slot.size > 1:  # one record for a series of skipped or missed slots
         hint = "`pycron backfill` runs a span of slots, and `pycron rerun JOB --at TIME` runs one"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
     order = _order(connection.journal, Target(connection, slot.job), slot.scheduled_at, is_alone)
-    # Inputs are the values that the steps above passed down. Prefer those that this very run had.
+    # The order has the inputs of the slot's latest record. Prefer those that this very run had.
     return connection.ask(order.replace(inputs=slot.inputs or order.inputs))
 
 
@@ -83,41 +86,45 @@ def _suspect_slot(target: Target) -> float | None:
 
 
 def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iterator[Output]:
-    """Yield the output of the rerun job's runs, one slot after another, until all have ended.
+    """Follow a rerun that the scheduler has accepted, and yield its runs' output until it is over.
 
-    With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
+    It may cover several slots, which run one after another. With `whole`, each run comes once, when
+    it has ended. Otherwise its output comes as updates.
     """
-    runs = reply.runs  # the ids of the first slot's runs
+    run_ids = reply.runs  # the reply names only the first slot's runs
     for finished in range(reply.slots):
-        is_later_slot = finished > 0
-        if is_later_slot and runs:
-            runs = _next_runs(connection, reply.job, after=max(runs))
-        if not runs:
+        if finished > 0:
+            run_ids = _next_runs(connection, reply.job, after=max(run_ids))
+        if not run_ids:
             message = f"the rerun of {reply.job} started {finished:,} of its {reply.slots:,} slots"
             raise PycronError(message, f"`pycron why {reply.job}` says why")
-        yield from wait_for_runs(connection, runs, whole=whole)
+        yield from wait_for_runs(connection, run_ids, whole=whole)
 
 
 def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
-    """Wait until the job's next rerun slot starts, and return the ids of its first attempts.
+    """Wait until a rerun of several slots starts its next one, and return that slot's run ids.
 
-    Only ids above `after` count. The list is empty if the rerun is over.
+    Only first attempts with ids above `after` count. The list is empty if the rerun is over.
     """
     while True:
-        with connection:
+        with connection:  # opens the journal afresh for each poll
             journal = connection.journal
-            # Read before the runs, so that a slot which opens in between is not missed.
-            replays = journal.job_state(name).replays
-            runs = journal.slots.first_reruns(name, after)
-            is_rerun_going_on = replays and replays.others  # `backfill` is a field apart
-            if runs or not is_rerun_going_on:
-                return runs
+            # Read this first: in the other order, the last slot could start and end in between.
+            replays = journal.job_state(name).replays  # its backfill, and its reruns (`others`)
+            is_rerun_going_on = replays and replays.others
+            run_ids = journal.slots.first_reruns(name, after)
+            if run_ids or not is_rerun_going_on:
+                return run_ids
             connection.require_live()
         time.sleep(_WAIT_SECONDS)
 
 
 def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -> Rerun:
-    """Build the order to rerun the slot `at`, or all owed slots, with the history that it needs."""
+    """Build the order to rerun the job's slot `at`, or for None the slots that it owes.
+
+    The scheduler does not read the journal to decide what runs. So the order carries the history
+    of what the steps of the pipeline did at those slots.
+    """
     name = target.name
     if at is None:
         owed = slots_to_rerun(target.graph, name, target.job.stored.ledger_or_empty)
@@ -126,71 +133,86 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
         slots = [Span(at, at)]
     if not slots:
         return Rerun(name, is_alone=is_alone)  # the scheduler will refuse it, and say why
-    for span in slots:
-        _refuse_pruned(journal, target, span.first, is_alone)
-    jobs = target.graph.upstream(name) if is_alone else target.jobs  # both include the job itself
-    history = tuple(read_history(journal, each, target.schedule, slots) for each in jobs)
+    for span in slots:  # pruning takes the oldest first, so a span's first slot is the one to check
+        _require_inputs(journal, target, span.first)
+        if not is_alone:
+            _require_follower_records(journal, target, span.first)
+    steps = target.graph.upstream(name) if is_alone else target.jobs  # both include the job itself
+    history = tuple(read_history(journal, step, target.schedule, slots) for step in steps)
     check_size(history, _ALONE_HINT)
     is_one_slot = slots[0].first == slots[-1].last
     record = slot_at(journal, name, slots[0].first) if is_one_slot else None
-    inputs = record.inputs if record else None  # the values that the steps above passed to it
+    inputs = record.inputs if record else None
     return Rerun(name, at, history, inputs, is_alone)
 
 
-def _refuse_pruned(journal: Journal, target: Target, at: float, is_alone: bool) -> None:
-    """Raise if pruning has removed a record that rerunning the slot `at` depends on.
+def _require_inputs(journal: Journal, target: Target, at: float) -> None:
+    """Raise if the job's inputs for the slot `at` may have been pruned, as a rerun needs them.
 
-    Without it, a step might run twice, or without the values that the steps above passed to it.
+    If the job ran at that slot, its own record has them. Otherwise only its parents' records do.
+    """
+    own_record = slot_at(journal, target.name, at)
+    has_run = own_record is not None and not own_record.reason  # which says why it did not run
+    if has_run:
+        return
+    hint = "`pycron backfill --redo` runs the pipeline from its start"
+    for parent in target.graph.parents(target.name):
+        _require_record(journal, target.jobs[parent], at, hint)
+
+
+def _require_follower_records(journal: Journal, target: Target, at: float) -> None:
+    """Raise if records that a rerun needs to go on down the pipeline may have been pruned.
+
+    After the job, it runs each follower that has not done the slot `at`. Without a follower's
+    record, its work might be done twice. Without those of its parents, it would lack inputs.
     """
     graph = target.graph
-    name = target.name
-    own = slot_at(journal, name, at)
-    has_own_inputs = own is not None and not own.reason  # only a slot that did not run has a reason
-    if not has_own_inputs:
-        hint = "`pycron backfill --redo` runs the pipeline from its start"
-        for parent in graph.parents(name):
-            _require_record(journal, target.jobs[parent], at, hint)
-    if is_alone:
-        return
-    _itself, *followers = graph.downstream(name)
-    # Each follower that is not done will run, with values from parents that are not being rerun.
+    _itself, *followers = graph.downstream(target.name)
+    steps_in_rerun = {target.name, *followers}
     for follower in followers:
-        stretch = _require_record(journal, target.jobs[follower], at, _ALONE_HINT)
-        if stretch and stretch.standing is Standing.DONE:
+        result = _require_record(journal, target.jobs[follower], at, _ALONE_HINT)
+        is_done = result is not None and result.standing is Standing.DONE
+        if is_done:
             continue
-        for parent in graph.parents(follower):
-            if parent != name and parent not in followers:
-                _require_record(journal, target.jobs[parent], at, _ALONE_HINT)
+        outside_parents = [each for each in graph.parents(follower) if each not in steps_in_rerun]
+        for parent in outside_parents:
+            _require_record(journal, target.jobs[parent], at, _ALONE_HINT)
 
 
 def _require_record(journal: Journal, job: JobView, at: float, hint: str) -> Stretch | None:
-    """Return what a job did at the slot `at`, if anything. Raise if that may have been pruned."""
-    in_ledger = find(job.stored.ledger_or_empty.stretches, at)
+    """Return what a job did at the slot `at`, or None if it did nothing.
+
+    Raise, with `hint`, if the true answer may have been pruned.
+    """
+    in_ledger = find(job.stored.ledger_or_empty.stretches, at)  # pruning leaves the ledger alone
     if in_ledger:
         return in_ledger
-    slot = slot_at(journal, job.name, at)
-    gone = journal.pruned(job.name, RAN)
-    may_be_pruned = at < gone.before
-    # Failures are kept for longer, so one may outlive the rerun that mended it. A record is surely
-    # the slot's last only if it is done, or is newer than every pruned one.
-    is_final = slot and (slot.standing is Standing.DONE or slot.id > gone.through_id)
-    if may_be_pruned and not is_final:
+    record = slot_at(journal, job.name, at)
+    pruned = journal.pruned(job.name, RAN)  # a summary of the job's runs that are gone
+    is_in_pruned_period = at < pruned.before
+    # Even a record that is kept may mislead. Failures are kept for longer than successes, so a
+    # failure can remain after the successful rerun of the same slot has been pruned.
+    is_done = record is not None and record.standing is Standing.DONE
+    is_newer_than_all_pruned = record is not None and record.id > pruned.through_id
+    if is_in_pruned_period and not (is_done or is_newer_than_all_pruned):
         raise PycronError(f"what {job.name} did for that slot has been pruned", hint)
-    return slot.as_stretch() if slot else None
+    return record.as_stretch() if record else None
 
 
 def _slot_meant(journal: Journal, target: Target, when: str) -> float:
-    """Return the exact time of the slot in the second, or else the minute, that `when` names.
+    """Return the exact time of the slot that the user means by `--at WHEN`.
 
-    A triggered slot and a scheduled one may fall in the same second. Then prefer the one that is
-    owed, by the job or by a step below it.
+    Look in that very second, and then in the whole minute if no seconds were typed. Raise if there
+    is no slot, or if there are slots in different seconds.
     """
     name = target.name
     iso = target.job.zone.iso
     moment = read_moment("--at", when, target.job.zone, target.job.now)
     second = int(moment)
     found = _slots_from(journal, target, second, seconds=1)
-    if moment != second:  # a fraction of a second picks one of several triggered slots
+    # Scheduled slots fall on whole seconds, and those triggered by hand on fractions of one.
+    has_fraction = moment != second
+    if has_fraction:
         exact = [at for at in found if abs(at - moment) < _MILLISECOND]
         found = exact or found
     if not found:
@@ -199,29 +221,38 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
         earlier = target.schedule.latest(0, min(second, target.past_through))
         hint = f"the slot before that is {iso(earlier)}" if earlier else None
         raise NotFoundError(f"{name} has had no slot at {iso(second)}", hint)
-    is_ambiguous = int(found[0]) != int(found[-1])  # they are in different seconds
+    is_ambiguous = int(found[0]) != int(found[-1])
     if is_ambiguous:
         message = f"{when} could be the slot of {iso(found[0])} or that of {iso(found[-1])}"
         raise UsageError(message, "give the seconds too")
-    ledgers = [target.jobs[step].stored.ledger_or_empty for step in target.graph.downstream(name)]
-    for at in found:
+    return _prefer_owed(target, found)
+
+
+def _prefer_owed(target: Target, slots: Sequence[float]) -> float:
+    """Choose among slots in one second, such as a scheduled one and one triggered by hand.
+
+    Return the first that the job or a step below it still owes, or else simply the first.
+    """
+    steps = target.graph.downstream(target.name)  # with the job itself
+    ledgers = [target.jobs[step].stored.ledger_or_empty for step in steps]
+    for at in slots:
         if any(find(ledger.owed, at) for ledger in ledgers):
             return at
-    return found[0]
+    return slots[0]
 
 
 def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
-    """List the times of the job's slots in the `seconds` from `start`, oldest first.
+    """List the times of the job's past slots in the `seconds` from `start`, oldest first.
 
-    They come from the journal's records, from its ledger and from its schedule. Two from the
-    schedule are enough to show that the time is ambiguous.
+    The schedule has slots that left no record, and the journal and the ledger have those that were
+    triggered by hand. The list may be incomplete: the caller only asks if there is more than one.
     """
     end = start + seconds
-    scheduled = spans.times(target.schedule, [(start, min(end - 1, target.past_through))])
-    recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
-    stretches = [*recorded, *target.job.stored.ledger_or_empty.stretches]
+    last_past_second = min(end - 1, target.past_through)
+    scheduled = spans.times(target.schedule, [(start, last_past_second)])
     times: set[float] = set(islice(scheduled, 2))
-    for stretch in stretches:
+    recorded = [slot.as_stretch() for slot in journal.slots.within(target.name, start, end)]
+    for stretch in [*recorded, *target.job.stored.ledger_or_empty.stretches]:
         times.update(at for at in (stretch.first, stretch.last) if start <= at < end)
     return sorted(times)
 
@@ -231,11 +262,15 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submi
     if slot.outcome is None:
         hint = "wait for it, or end it with `pycron kill`"
         raise PycronError(f"{slot.job} has not ended", hint)
-    if not slot.task or is_masked(slot.task):
+    if not slot.task or is_masked(slot.task):  # `task` is its JSON, with any secret blanked out
         hint = "give its command to `pycron submit`"
         raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
     spec = json.loads(slot.task)
-    lines = [(1, spec["command"])]  # a batch of one line, which is used if it has no `program`
     return submit_tasks(
-        connection, spec["program"], lines, spec["options"], time.time(), is_awaited
+        connection,
+        program=spec["program"],
+        batch=[(1, spec["command"])],  # with no `program`, it is a shell command: a batch of one
+        written=spec["options"],
+        due=time.time(),
+        awaited=is_awaited,
     )

@@ -32,11 +32,13 @@ def undone(
     left_alone = (Standing.OPEN,) if redo else (Standing.OPEN, Standing.DONE)
     histories = [stretches[job] for job in graph.upstream(step)]  # its own, and those above it
     for first, last in _pieces(histories, whole):
-        stretch_of = partial(stretch_at, stretches, at=first)  # `first` speaks for the whole piece
+        # No step's result changes within a piece, so its first second stands for all of it.
+        stretch_of = partial(stretch_at, stretches, at=first)  # takes a job's name
         own = stretch_of(step)
         if own and own.standing in left_alone:
             continue
-        if not graph.parents(step) or is_after_on_met(graph, step, stretch_of):
+        is_due = not graph.parents(step) or is_after_on_met(graph, step, stretch_of)
+        if is_due:
             yield first, last
 
 
