@@ -21,9 +21,7 @@ class Pulse:
         self._lock = threading.Lock()
         self._asking: threading.Thread | None = None
         self._asked_at = 0.0
-        self._heard: tuple[float, Health] | None = (
-            None  # when the last answer came, and what it was
-        )
+        self._heard: tuple[float, Health] | None = None  # the last answer's time, and the answer
 
     def read(self) -> Health:
         """Return the scheduler's health for a page to show, waiting at most `_TIMEOUT` for it.

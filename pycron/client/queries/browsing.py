@@ -80,31 +80,31 @@ class _OutputSearch:
 def browse(
     connection: Connection, wanted: RunFilter, text: str, before: int, limit: int
 ) -> RunPage:
-    """Return a page of the runs below the id `before`. With `text`, their output must hold it.
+    """Return up to `limit` runs that pass the filter and have ids below `before`, newest first.
 
-    It does bounded work, and the page says where it stopped.
+    With `text`, their output must contain it. The work is bounded, so the page also says how far
+    the search got, and what it could not look at.
     """
     journal = connection.journal
     page = RunPage()
     search = _OutputSearch(journal, text) if text else None
     runs = list(_page_of_matches(journal, page, wanted, search, before, limit))
     page.runs = _views(connection, runs)
-    is_full = len(page.runs) >= limit
-    # A page that is not full, although there is older history, has spent its budget.
-    last_reached = journal.run(page.older) if page.older and not is_full else None
-    if last_reached:
-        page.stopped_at = last_reached.started_at or last_reached.scheduled_at
+    if page.older and len(page.runs) < limit:  # it gave up before the page was full
+        last_reached = journal.run(page.older)
+        if last_reached:
+            page.stopped_at = last_reached.started_at or last_reached.scheduled_at
     if search:
         page.searched = search.runs
         if search.incomplete:
             page.unseen.append(gap_warning(search.incomplete))
     is_of_one_job = wanted.job and not wanted.is_prefix
-    is_last_page_of_job = is_of_one_job and not page.older
-    gone = count_pruned_runs(connection, wanted.job, wanted.period) if is_last_page_of_job else 0
-    if gone:
-        page.unseen.append(
-            f"could not look at up to {plural(gone, 'older run')}, pruned; see --keep"
-        )
+    is_last_page = not page.older
+    if is_of_one_job and is_last_page:
+        pruned = count_pruned_runs(connection, wanted.job, wanted.period)
+        if pruned:
+            older_runs = plural(pruned, "older run")
+            page.unseen.append(f"could not look at up to {older_runs}, pruned; see --keep")
     return page
 
 
@@ -127,7 +127,8 @@ def _page_of_matches(
 ) -> Iterator[Run]:
     """Yield up to `limit` matching runs with ids under `below`, newest first.
 
-    It also fills in `page.hits`, and sets `page.older` if it stops before the end of history.
+    Each match in output is put in `page.hits`. If it stops before the end of history, because the
+    page is full or its budget is spent, it sets `page.older` to the id from which to go on.
     """
     since = wanted.period.since
     count = 0
@@ -136,7 +137,8 @@ def _page_of_matches(
     for _ in range(_MOST_BATCHES):
         ids, lowest_searched = journal.browsing.step(wanted, below, lowest_id, batch_size)
         for run in reversed(journal.runs_by_id(ids)):
-            # A run that is stored as running reads as interrupted if its scheduler has died.
+            # Test the state again, as the query saw only the stored one: a run that is stored as
+            # running reads as interrupted if its scheduler has died.
             if wanted.states and run.state not in wanted.states:
                 continue
             if count == limit or (search and search.is_spent):
@@ -150,7 +152,7 @@ def _page_of_matches(
                 page.hits[run.id] = hit
             count += 1
             yield run
-        if lowest_searched <= lowest_id:
+        if lowest_searched <= lowest_id:  # there is nothing older to search
             return
         below = lowest_searched
     page.older = below

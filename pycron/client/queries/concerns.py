@@ -43,7 +43,7 @@ class ConcernView(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Return its kind, except that a guard's no is not called failing."""
+        """Return the word to show for it: its kind, or "guard said no" in place of "failing"."""
         return GUARD_SAID_NO if self.is_guard else self.kind
 
     @property
@@ -81,9 +81,10 @@ class ConcernView(NamedTuple):
 
     @property
     def outage(self) -> str | None:
-        """Return why slots were missed, such as a stopped scheduler, if that is the concern.
+        """Return the cause, such as a stopped scheduler, if the concern is about missed slots.
 
-        Concerns with the same cause are shown together. One that keeps coming back stays apart.
+        Concerns with the same cause are shown as one row. A flapping one, which keeps coming back,
+        gets None so that it keeps its own row.
         """
         reason = self.stored.reason
         is_missed = reason.why is Why.SLOT_MISSED and not self.stored.is_flapping
@@ -119,7 +120,7 @@ class ConcernView(NamedTuple):
 
     def teaching_command(self, *flags: str) -> str | None:
         """Return the command that declares a suspect run normal, quoted for a shell."""
-        # The lesson is the sign that made the run suspect, which the job would learn to ignore.
+        # `lesson` holds the signs that made the run suspect, which `ack --normal` would accept.
         has_something_to_accept = self.stored.lesson != NO_LESSON and not self.stored.cleared_at
         if self.job is None or not has_something_to_accept:
             return None
@@ -159,9 +160,10 @@ def open_concerns(connection: Connection) -> list[ConcernView]:
 def view_concerns(
     connection: Connection, concerns: Iterable[Concern], ledgers: Ledgers
 ) -> list[ConcernView]:
-    """Sort open concerns by urgency, and add to each what its job owes.
+    """Sort open concerns by urgency, and add to each what is shown beside it.
 
-    The jobs that a job holds up are attached to its first concern only.
+    That is the slots that its job owes, the jobs that it holds up, and the jobs that went on after
+    a suspect run. Held-up jobs go with a job's first concern only, so that they are listed once.
     """
     views = []
     seen = set()

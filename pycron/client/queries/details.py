@@ -30,23 +30,29 @@ class JobDetails(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """Return every option that was set for the job, even if it was set to its default value."""
-        # `sources` names every option that was set, but `written_options` omits default values.
-        # So begin with the default of each, and then put the other values over them.
+        """Return every option that was set for the job, even if it was set to its default value.
+
+        `written_options` has only values that differ from the default. `sources` names every option
+        that was set, so the rest of those are filled in with their defaults.
+        """
         defaults = {}
         for key in self.job.sources:
             if key in OPTIONS and key != "name":
                 option = OPTIONS[key]
                 has_default = option.default is not None
+                # `write` formats a value as a user would type it.
                 defaults[option.key] = option.kind.write(option.default) if has_default else None
         return defaults | self.job.written_options
 
     @property
     def normal(self) -> list[str]:
-        """List in words what the user has declared normal for this job, with `ack --normal`."""
+        """List in words the signs of trouble that the user has declared normal for this job.
+
+        A run that shows only such signs is not reported as suspect. `ack --normal` adds to them.
+        """
         watch = self.job.stored.watch_or_empty
         normal = list(watch.taught.in_words)
-        if watch.accepted:  # lines of output, of which pycron 0.2 kept only checksums
+        if watch.accepted:  # lines of output that pycron 0.2 kept as checksums, so only count them
             normal.append(f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2")
         return normal
 

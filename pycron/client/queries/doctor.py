@@ -26,7 +26,11 @@ def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -
 
 
 def examine_files(settings: Settings) -> list[Finding]:
-    """Check the jobs in these files, as a scheduler started from here would find them."""
+    """Check crontab files with no scheduler, as one started from this shell would find them.
+
+    It reports errors in the files, jobs that would not work, a lack of alerts, and trouble with
+    Redis or the state directory.
+    """
     loaded = Loader(settings).load(int(time.time()))
     findings = [
         Finding("error", each.message, each.hint, file=each.file, line=each.line)

@@ -47,7 +47,8 @@ def read_events(
     follow: bool = False,
 ) -> Iterator[Event]:
     """Yield the last `limit` events of a period, oldest first, and with `follow` each new one."""
-    numbered = connection.journal.periods.notes(period, job)  # (number, note), as they were written
+    # The journal stores events as notes, numbered as they are written, which may not be by time.
+    numbered = connection.journal.periods.notes(period, job)
     last_number = numbered[-1][0] if numbered else 0
     past = sorted((note for _, note in numbered), key=lambda note: note.at)
     if limit is not None:
@@ -56,7 +57,7 @@ def read_events(
         yield _event(connection, note)
     while follow:
         time.sleep(_POLL_SECONDS)
-        with connection:
+        with connection:  # opens the journal afresh for each poll
             periods = connection.journal.periods
             if periods.last_note() < last_number:  # the journal was replaced, and counts anew
                 last_number = 0

@@ -55,13 +55,14 @@ class RunWatcher:
                 yield view_of(connection, run)
 
     def _poll(self, journal: Journal) -> Iterator[tuple[Run, int]]:
-        """Yield the watched runs and then the new ones, each with how much output has been seen.
+        """Yield the watched runs and then the new ones, each with how many bytes have been seen.
 
-        Each run is taken out of `watching`. The caller puts it back if it is still open.
+        Each run is taken out of `watching`, and the caller puts it back if it has not ended.
         """
-        self._last_id = min(self._last_id, journal.last_id())  # a replaced journal counts anew
+        # If the journal was replaced by a new one, ids have begun again from a lower number.
+        self._last_id = min(self._last_id, journal.last_id())
         runs = journal.runs_by_id(self.watching)
-        self.watching = {run.id: self.watching[run.id] for run in runs}  # without pruned ones
+        self.watching = {run.id: self.watching[run.id] for run in runs}  # drops any now pruned
         for run in runs:
             yield run, self.watching.pop(run.id)
         while True:
@@ -78,8 +79,7 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
 
     With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
     """
-
-    slot_id = min(ids)
+    slot_id = min(ids)  # a slot has the id of its first run
 
     def is_ours(run: Run) -> bool:
         return run.slot == slot_id
@@ -87,11 +87,13 @@ def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Ite
     def is_pending() -> bool:
         """Say whether a run has yet to reach the journal. Raise if its scheduler has died."""
         journal = connection.journal
+        # A dead scheduler's runs would read as interrupted, so ask for them as they were stored.
         if not journal.is_live and any(map(is_ours, journal.open_runs(as_stored=True))):
             raise NoSchedulerError(journal.folder)
         return journal.last_id() < max(ids)
 
-    return _wait(connection, RunWatcher(slot_id - 1, is_ours), len(ids), is_pending, whole)
+    watcher = RunWatcher(after=slot_id - 1, wants=is_ours)
+    return _wait(connection, watcher, len(ids), is_pending, whole)
 
 
 def wait_for_tasks(
@@ -117,13 +119,15 @@ def _wait(
     is_pending: Callable[[], bool],
     whole: bool,
 ) -> Iterator[Output]:
-    """Yield the followed runs' output until `count` of them have had their last attempt.
+    """Poll the journal, and yield the runs' output until `count` have had their last attempt.
 
-    Raise if some are missing although none is open, and `is_pending` says that no more will come.
+    `is_pending` says whether more runs may yet appear. If none may and none is open, the missing
+    ones will never come, so raise instead of waiting for ever.
     """
     while count > 0:
         with connection:
-            may_be_more = is_pending()  # asked first, so that a run that comes between is seen
+            # Ask before reading the runs, or one that appeared in between would seem lost.
+            may_be_more = is_pending()
             outputs: Iterator[Output]
             if whole:
                 outputs = (run_output(connection, run) for run in watcher.ended(connection))

@@ -39,7 +39,10 @@ class Health(NamedTuple):
 def check_health(
     connection: Connection, failures: int = 0, overdue: float = _OVERDUE_SECONDS
 ) -> Health:
-    """Check the scheduler and its jobs, and list the open concerns among the warnings."""
+    """Check the scheduler and its jobs, and add the open concerns as warnings.
+
+    `failures` and `overdue` are the limits that `check_scheduler_and_jobs` takes.
+    """
     health = check_scheduler_and_jobs(connection, failures, overdue)
     with contextlib.suppress(PycronError):  # a fault of the journal is among the warnings already
         is_down = health.problems and not connection.journal.is_live
@@ -49,17 +52,23 @@ def check_health(
             health.warnings.append(
                 "this machine's node is not running; the answer is the cluster's"
             )
-        already_said = "\n".join(health.problems + health.warnings)
-        lines = []
-        for concern in open_concerns(connection):
-            # A concern with no job is the scheduler's own, and may be among its faults above.
-            is_repeat = not concern.job and concern.reason in already_said
-            if not is_repeat:
-                lines.append(concern.sentence)
-        health.warnings.extend(lines[:_MOST_LISTED])
-        if len(lines) > _MOST_LISTED:
-            health.warnings.append(f"and {len(lines) - _MOST_LISTED:,} more; see `pycron status`")
+        health.warnings.extend(_concern_warnings(connection, health))
     return health
+
+
+def _concern_warnings(connection: Connection, health: Health) -> list[str]:
+    """Return a sentence for each of the first few open concerns that `health` does not cover."""
+    already_said = "\n".join(health.problems + health.warnings)
+    lines = []
+    for concern in open_concerns(connection):
+        # A concern with no job is the scheduler's own, and the scheduler may have reported it.
+        is_repeat = not concern.job and concern.reason in already_said
+        if not is_repeat:
+            lines.append(concern.sentence)
+    unlisted = len(lines) - _MOST_LISTED
+    if unlisted > 0:
+        return [*lines[:_MOST_LISTED], f"and {unlisted:,} more; see `pycron status`"]
+    return lines
 
 
 def check_liveness(connection: Connection) -> Health:
@@ -133,17 +142,22 @@ def _add_journal_findings(
     displaced = connection.cluster().displaced  # says that another crontab has replaced this node's
     if displaced and connection.scheduler.cluster:
         health.warnings.append(displaced)
-    # A waiting node does not update its journal, and itself looks for overdue jobs in Redis.
+    # During an upgrade wait this node's journal is not updated, so jobs would look overdue there.
     is_journal_current = connection.mirror or not upgrade_wait
     if is_journal_current:
         health.problems.extend(_job_problems(connection.journal, failures, overdue))
     health.warnings.extend(connection.scheduler.errors)
-    recent_losses = connection.journal.losses(time.time() - DAY)  # of the whole journal
+    # A loss is a note that the whole journal was lost, and had to be replaced.
+    recent_losses = connection.journal.losses(time.time() - DAY)
     health.warnings.extend(note.text for note in recent_losses)
 
 
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
-    """Return a sentence for each job that is overdue, or has failed `failures` times in a row."""
+    """Return a sentence for each job that is overdue, or has failed `failures` times in a row.
+
+    A job is overdue if it is due but has no run, or if its run has been queued for `overdue`
+    seconds for a reason other than a pause or another job.
+    """
     now = time.time()
     problems = [
         f"{job_state.job} is overdue by {rough_duration(now - (job_state.due or 0))}"

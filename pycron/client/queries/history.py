@@ -53,7 +53,7 @@ class JobHistory:
             raise NotFoundError(f"no job is named '{name}'")
 
     def unloaded(self) -> "UnloadedJob":
-        """Gather what is known of a removed job or a task."""
+        """Gather what is known of a job that is not loaded: a removed job, or a one-off task."""
         journal = self._journal
         runs = list(islice(journal.history(self.name), _RUNS_SEARCHED))
         started = next((run for run in runs if run.started_at), None)
@@ -146,6 +146,7 @@ def _day_bounds(day: date, zone: Zone) -> tuple[float, float]:
 
 def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -> Days:
     """Count a job's slots by day and outcome. A slot counts once, with its latest outcome."""
+    # First the slots that ran, which have a record each.
     slots = journal.slots.outcomes(name, _MOST_SLOTS)
     latest = _latest_outcomes(slots)
     for at in _suspect_slots(journal, name):
@@ -155,12 +156,12 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
     for at, outcome in latest.items():
         days[zone.local(at).date()][outcome] += 1
 
-    # A slot that was passed over and later run has been counted above, and must not count twice.
-    # A stretch has only scheduled slots, so one that was triggered by hand meanwhile is not of it.
-    scheduled = sorted(filter(is_scheduled, latest))
+    # Then the stretches of skipped or missed slots, less those that were run later and so are
+    # counted above. A run that was triggered by hand meanwhile is no part of a stretch.
+    ran = sorted(filter(is_scheduled, latest))
     for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
         for start, end, count in _split_at_midnights(first, last, size, schedule, zone):
-            run_later = bisect_right(scheduled, end) - bisect_left(scheduled, start)
+            run_later = bisect_right(ran, end) - bisect_left(ran, start)
             if count > run_later:
                 days[zone.local(start).date()][outcome] += count - run_later
 
@@ -170,12 +171,16 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
 
 
 def _suspect_slots(journal: Journal, name: str) -> set[float]:
-    """Return the times of a job's latest slots that have a suspect run, and no rerun after it."""
-    runs = latest_results(journal, name, _RUNS_SEARCHED_FOR_SUSPECTS)
-    # A rerun has the same time, but a new slot id. The runs are oldest first, so the last one wins.
-    last_slot_ids = {run.scheduled_at: run.slot for run in runs}
-    suspects = (run for run in runs if verdict_of(run) == SUSPECT)
-    return {run.scheduled_at for run in suspects if run.slot == last_slot_ids[run.scheduled_at]}
+    """Return the times of a job's recent slots that had a suspect run, and were not rerun since."""
+    runs = latest_results(journal, name, _RUNS_SEARCHED_FOR_SUSPECTS)  # oldest first
+    # A rerun has the same `scheduled_at` as the run that it repeats, but a new slot id (`slot`).
+    newest_slot_id = {run.scheduled_at: run.slot for run in runs}
+    times = set()
+    for run in runs:
+        was_rerun = run.slot != newest_slot_id[run.scheduled_at]
+        if verdict_of(run) == SUSPECT and not was_rerun:
+            times.add(run.scheduled_at)
+    return times
 
 
 def _latest_outcomes(records: Iterable[tuple[float, str | None]]) -> dict[float, str]:
@@ -197,7 +202,8 @@ def _split_at_midnights(
 ) -> Iterator[tuple[float, float, int]]:
     """Split a stretch of `size` slots at midnights, and yield (start, end, count) for each day.
 
-    Yield it whole if the job's present schedule does not give the same number of slots.
+    A stretch does not list its slots, so each day's are counted from the job's present schedule. If
+    those do not add up to `size`, as after a change of schedule, yield the stretch whole.
     """
     first_day = zone.local(first).date()
     midnights = (zone.local(last).date() - first_day).days

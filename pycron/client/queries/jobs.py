@@ -151,15 +151,16 @@ class JobView(NamedTuple):
 
     @property
     def conditions(self) -> list[str]:
-        """List the labels to show for the job: its states, and the kinds of its open concerns.
+        """List the labels to show for the job: its states, and then its problems.
 
-        An idle job that has a problem is labelled with that alone, and not as "idle".
+        An idle job that has a problem is labelled with that alone, as "failing" and not as "idle,
+        failing".
         """
         states = self.states
         kinds = [concern.label for concern in self.concerns]
         if states != ["idle"]:
             return states + kinds
-        # For an idle job its own results decide on "failing", whether or not a concern is open.
+        # An idle job gets "failing" from its latest results, and not from its concerns.
         problems = [kind for kind in kinds if kind != Trouble.FAILING]
         was_interrupted = self.last is not None and self.last.state == INTERRUPTED
         if self.is_failing or was_interrupted:
@@ -185,7 +186,10 @@ class JobView(NamedTuple):
 
     @property
     def shown_success_rate(self) -> float | None:
-        """Return the success rate, or None while its guard says no, as each no lowers the rate."""
+        """Return the success rate, or None if it would mislead, as the job's guard is saying no.
+
+        Each no is stored as a failure.
+        """
         return None if guard_said_no(self.stored) else self.success_rate
 
     @property
@@ -253,10 +257,14 @@ def success_rate_of(job_state: JobState) -> float | None:
 
 
 def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    """Join each listing with the job's state, its open runs and its last run."""
+    """Build a view of each listed job, with its state, open runs, last run and concerns.
+
+    Each of those is read for all the jobs at once, since the list may have thousands.
+    """
     journal = connection.journal
     now = time.time()
-    names = [listing.name for listing in listings] if len(listings) < _MANY_JOBS else None
+    reads_all_states = len(listings) >= _MANY_JOBS
+    names = None if reads_all_states else [listing.name for listing in listings]
     job_states = {job_state.job: job_state for job_state in journal.job_states(names)}
     last_ids = [job_state.last_run for job_state in job_states.values() if job_state.last_run]
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
@@ -284,9 +292,10 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 
 
 def _is_shown_as_last(open_run: Run, last: RunView | None) -> bool:
-    """Say whether a run with no recorded end should replace `last` as its job's last run.
+    """Say whether to show an open run as its job's last run, in place of the recorded `last`.
 
-    One that is running does so only if there is no finished run to show instead.
+    An interrupted run is the job's latest result. A running one is shown only if no run has
+    finished, since a result says more.
     """
     if open_run.is_trial:
         return False
@@ -303,7 +312,8 @@ def _open_concerns_by_job(
     concerns = [each for state in job_states for each in state.concerns if each.is_open]
     by_job = defaultdict(list)
     for view in view_concerns(connection, concerns, Ledgers(connection.journal, job_states)):
-        by_job[view.stored.family].append(view)  # the job's name, for any that is a job's own
+        # `family` is the job's name, or one shared name for tasks and the scheduler itself.
+        by_job[view.stored.family].append(view)
     return by_job
 
 
@@ -314,17 +324,20 @@ def view_named_jobs(connection: Connection, names: Iterable[str]) -> list[JobVie
 
 
 def view_file(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
-    """Build views of the jobs read from a file, with any history that the journal has of them.
+    """Build views of jobs that were read from a crontab file, with any history in the journal.
 
-    A job that is not loaded with exactly this definition is shown as if it were loaded now.
+    The file may differ from what the scheduler has loaded. The stored timer of a new or changed
+    job does not apply, so its next run is worked out as if it were loaded now.
     """
     loaded = set(map(_without_location, connection.journal.jobs.find()))
-    views = view_jobs(connection, listings)
-    for index, view in enumerate(views):
-        if _without_location(view.listing) not in loaded:
+    views = []
+    for view in view_jobs(connection, listings):
+        if _without_location(view.listing) in loaded:
+            views.append(view)
+        else:
             delay_end = initial_delay_end(view.options.initial_delay, view.now)
-            # With no timer (`due`), its next run is worked out from the file's schedule.
-            views[index] = view._replace(stored=view.stored._replace(due=None, hold=delay_end))
+            without_timer = view.stored._replace(due=None, hold=delay_end)
+            views.append(view._replace(stored=without_timer))
     return views
 
 
@@ -369,7 +382,8 @@ def scheduler_dialect(connection: Connection) -> str:
     recorded = connection.scheduler.reading.get("dialect")  # among its settings for reading files
     if recorded:
         return str(recorded)
-    # From outside a cluster only its jobs tell, and those from TOML files always say pycron.
+    # A client outside a cluster lacks those settings, so infer it from the jobs. Those from TOML
+    # files say "pycron" whatever the setting is, so any other answer wins.
     dialects = (job.dialect for job in connection.journal.jobs.find(limit=200))
     return next((name for name in dialects if name != "pycron"), "pycron")
 
@@ -411,15 +425,16 @@ def job_page(connection: Connection, search: str, offset: int, limit: int) -> Jo
 
 
 def recent_verdicts(connection: Connection, job: JobView) -> list[str]:
-    """Return `job.recent`, with each state replaced by the verdict of its run, if that is kept.
+    """Return the job's latest results, oldest first, in more exact words than `job.recent` has.
 
-    A verdict is the state, or a truer word such as "suspect". `job.recent` names no runs. So its
-    last success is matched with the last run that succeeded, the one before with the one before,
-    and likewise for each state.
+    A run's verdict is its state, or a truer word such as "suspect" for a doubtful success. It takes
+    the run's record, so a result whose run has been deleted keeps its plain state.
     """
+    # `job.recent` is a list of states with no run ids. So match by state, from the newest back:
+    # its last success is the last run that succeeded, and so on.
     verdicts_by_state: dict[str, list[str]] = defaultdict(list)
-    # Open runs and trials have no letter, so read a few more.
-    for run in latest_results(connection.journal, job.name, len(job.letters) + 10):
+    runs_to_read = len(job.letters) + 10  # open runs and trials are read too, but give no result
+    for run in latest_results(connection.journal, job.name, runs_to_read):
         verdicts_by_state[run.state].append(verdict_of(run))
     newest_first = []
     for state in reversed(job.recent):

@@ -48,7 +48,8 @@ class Output(NamedTuple):
 
         Terminal codes are spelled out, or with `is_plain` left out.
         """
-        # A character may be split between two writes, so each stream keeps its own decoder.
+        # A character may be split between two chunks of a stream, so each stream keeps its own
+        # decoder, which is flushed only at that stream's last chunk.
         new_decoder = codecs.getincrementaldecoder("utf-8")
         decoders = {stream: new_decoder("backslashreplace") for stream in STREAM_NAMES}
         last_chunks = {chunk.stream: chunk for chunk in self.chunks}
@@ -96,12 +97,14 @@ def run_output(
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
     """Read a run's chunks from the offset `start` on, with a marker for each gap."""
-    # A run with no exit code may never have had its bytes counted, so its 0 proves nothing.
+    # Save the query if the run is known to have written nothing. That takes an exit code: without
+    # one, its bytes may never have been counted.
     was_silent = run.ended_at and not run.exit.output_bytes and run.exit.code is not None
     if run.started_at is None or was_silent:
         return []
     chunks = list(with_gaps_marked(journal.output(run.id, start), start, run.exit.output_bytes))
-    if chunks and run.state == RUNNING:  # the rest of a last character may be still to come
+    if chunks and run.state == RUNNING:
+        # Hold back an incomplete UTF-8 character at the end, since the rest may be still to come.
         last = chunks.pop()
         _, complete_bytes = codecs.utf_8_decode(last.data, "ignore")
         if complete_bytes:
@@ -124,9 +127,10 @@ def has_gaps(chunks: Sequence[Chunk]) -> bool:
 
 
 def last_line(journal: Journal, run: Run) -> str:
-    """Return the last line of a run's output that reads as an error, or else its very last line.
+    """Return the line of a run's output that best says why it failed, or "" if it has none.
 
-    Its stdout is used only if it ended with nothing on stderr or in its log.
+    That is the last line that reads as an error, or else the very last. Only the end of the output
+    is read, and its stdout is used only if the other streams have nothing there.
     """
     tail = _without_markers(read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0)))
     data = b"".join(chunk.data for chunk in tail if chunk.stream != STDOUT).strip()

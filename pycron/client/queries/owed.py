@@ -118,7 +118,7 @@ class Ledgers:
         ledger = job_state.ledger_or_empty
         if not ledger.owed_count:
             return NOTHING_OWED
-        to_settle = self._needed_job(job_state) or job_state
+        to_settle = self._needed_job(job_state) or job_state  # the job to give the order for
         plan = settlement(self._graph, to_settle.job, to_settle.ledger_or_empty, time.time())
         if plan is None:  # a slot may have run after all, so no command is safe to suggest
             return OwedWork(ledger.owed_count)
@@ -152,48 +152,52 @@ class Ledgers:
         return [self._job_states[name] for name in names]
 
     def _needed_job(self, job_state: JobState) -> JobState | None:
-        """Return the job that must be rerun instead, if this one was skipped for an unmet need.
+        """If this job owes a slot because a job that it needs did not do its work, return that one.
 
-        Its own rerun would be refused, and it goes on by itself once the need is met.
+        That is the job to rerun: this one's rerun would be refused, and it goes on by itself once
+        the need is met. Return None if there is no such job, or if it has no slot to rerun.
         """
         ledger = job_state.ledger_or_empty
-        own = slots_to_rerun(self._graph, job_state.job, ledger)
-        was_need_unmet = own and own[-1].why in UNMET_NEEDS  # at its latest owed slot
-        if not (was_need_unmet and ledger.listed_under):
+        owed = slots_to_rerun(self._graph, job_state.job, ledger)  # oldest first
+        was_need_unmet = owed and owed[-1].why in UNMET_NEEDS
+        needed_name = ledger.listed_under
+        if not (was_need_unmet and needed_name):
             return None
-        [needed] = self._states_of([ledger.listed_under])
+        [needed] = self._states_of([needed_name])
         can_be_rerun = slots_to_rerun(self._graph, needed.job, needed.ledger_or_empty)
         return needed if can_be_rerun else None
 
     def _is_under_way(self, plan: Settlement, job_state: JobState) -> bool:
-        """Say whether a rerun or backfill is already doing the work of this settlement.
+        """Say whether a replay (a rerun or a backfill) makes it pointless to advise this plan.
 
-        It is if it has the job's last owed slot, or if the same order still has slots to open.
+        It does if it covers the job's last owed slot. So does one of the same kind that still has
+        slots to start, since the scheduler would refuse a second.
         """
-        [origin] = self._states_of([plan.job])
-        at = max((each.last for each in job_state.ledger_or_empty.owed), default=0)
-        for replay in origin.replays_under_way:
-            has_the_slot = at in replay.going or replay.will_reach(at)
-            is_same_order = replay.cause == plan.order and bool(replay.spans)
-            if has_the_slot or is_same_order:
+        [first_step] = self._states_of([plan.job])  # a replay is kept with the job it starts at
+        last_owed = max((each.last for each in job_state.ledger_or_empty.owed), default=0)
+        for replay in first_step.replays_under_way:
+            covers_the_slot = last_owed in replay.going or replay.will_reach(last_owed)
+            has_slots_to_start = bool(replay.spans)
+            if covers_the_slot or (replay.cause == plan.order and has_slots_to_start):
                 return True
         return False
 
     def _repeats(self, job_state: JobState, plan: Settlement) -> list[str]:
-        """Return the jobs that are done already, but that this settlement would run again.
+        """Return the jobs that this plan would run a second time, so that the user can be warned.
 
-        They are the job above at which it starts, and the clean-ups (after-on=any) below that.
+        The candidates are the step at which it starts, if that is not the job itself, and the
+        clean-up steps (after-on=any) below that, which run whatever the result above them.
         """
-        if plan.order == "let-go":
+        if plan.order == "let-go":  # which runs nothing
             return []
         graph = self._graph
-        at = plan.first  # the earliest slot that it runs
-        if not at:  # a plain `rerun JOB` names no time
-            at = slots_to_rerun(graph, job_state.job, job_state.ledger_or_empty)[0].first
-        steps = [] if plan.job == job_state.job else [plan.job]
+        first_slot = plan.first
+        if not first_slot:  # a plain `rerun JOB` names no time
+            first_slot = slots_to_rerun(graph, job_state.job, job_state.ledger_or_empty)[0].first
+        candidates = [] if plan.job == job_state.job else [plan.job]
         _itself, *below = graph.downstream(plan.job)
-        steps += [name for name in below if graph.after_on(name) is AfterOn.ANY]
-        return [each.job for each in self._states_of(steps) if each.done_through >= at]
+        candidates += [name for name in below if graph.after_on(name) is AfterOn.ANY]
+        return [each.job for each in self._states_of(candidates) if each.done_through >= first_slot]
 
     @cached_property
     def _held_up(self) -> dict[str, list[HeldUp]]:
@@ -209,10 +213,11 @@ class Ledgers:
 
 
 def _holder_of(name: str, listed: dict[str, JobState]) -> str:
-    """Return the job that really holds this one up, at the end of a chain of held-up jobs.
+    """Return the root cause of a job's hold-up: if A holds up B and B holds up C, A for C.
 
-    The chain follows `listed_under`, and ends at a job that has an open concern of its own or is
-    not in `listed`.
+    `listed` has the states of all held-up jobs, and each one's `listed_under` names the job that
+    holds it up. Stop early at a job with an open concern, since `status` gives that one its own
+    row.
     """
     for _ in range(len(listed)):  # a bound, in case the links form a cycle
         name = listed[name].ledger_or_empty.listed_under or name

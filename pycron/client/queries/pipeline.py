@@ -76,14 +76,15 @@ def tree_around(connection: Connection, name: str) -> Tree:
 def slot_view(connection: Connection, name: str, at: float | None) -> SlotView | None:
     """Draw the pipeline with each step's run for the slot `at`, by default the latest.
 
-    Return None for a job that has no pipeline, and has had no slot.
+    The view also lists the slots around that one, for the user to pick from. Return None for a job
+    that has no pipeline, and has had no slot.
     """
     journal = connection.journal
     graph = graph_of(journal)
-    own = _outcomes(journal, name)
+    outcomes = _outcomes(journal, name)
     # A slot may have stopped on its way down to this job, so its heads' slots are offered too.
     heads = [head for head in graph.roots(name)[:_MOST_STEPS] if head != name]
-    all_times = set(own)
+    all_times = set(outcomes)
     for head in heads:
         all_times.update(_outcomes(journal, head))
     times = sorted(all_times)
@@ -91,14 +92,17 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
     tree = _tree(connection, graph, name, lambda job: _last_run(journal, job, chosen))
     if chosen is None and len(tree.steps) == 1:
         return None
-    nearby = []
-    for each in _times_around(times, chosen or 0):
-        outcome = own.get(each)
-        run = _last_run(journal, name, each)
-        # Only a run that ended as the slot did can put the slot's outcome in truer words.
-        verdict = verdict_of(run) if run and run.state == outcome else outcome
-        nearby.append((each, verdict))
+    nearby = [
+        (each, _verdict_at(journal, name, each, outcomes.get(each)))
+        for each in _times_around(times, chosen or 0)
+    ]
     return SlotView(chosen, tree.steps, tree.unlisted, nearby)
+
+
+def _verdict_at(journal: Journal, name: str, at: float, outcome: str | None) -> str | None:
+    """Return a slot's outcome, or the more exact verdict of a run that ended with that outcome."""
+    run = _last_run(journal, name, at)
+    return verdict_of(run) if run and run.state == outcome else outcome
 
 
 def _times_around(times: list[float], at: float) -> list[float]:
@@ -123,14 +127,15 @@ def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
 
 
 def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
-    """Pick the run to show for a slot: one that is still going, or one that decided its outcome.
+    """Pick the one run to show for a job's slot, which may have several shards and retries.
 
-    Of several shards that succeeded, a suspect one is picked.
+    Prefer one that is still going, then one that ended as the slot did, then a suspect one, and
+    then the newest.
     """
     slot = None if at is None else slot_at(journal, name, at)
     if slot is None:
         return None
-    # A slot that did not run has no runs, and is read under its own id instead.
+    # A skipped or missed slot has no runs, but the journal presents it as one with the slot's id.
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
 
     def preference(run: Run) -> tuple[bool, bool, bool, int]:

@@ -59,8 +59,8 @@ def preview(
     _refuse_too_many_times([(schedule, after)], end, count)
     until_end = takewhile(lambda slot: slot <= end, schedule.times_after(after))
     times = list(islice(until_end, count))
-    # Only these two kinds name dates. Others, such as @reboot, may have no times and yet run.
-    is_over = not times and isinstance(schedule, Cron | At) and schedule.next_after(after) is None
+    is_by_clock = isinstance(schedule, Cron | At)  # others, such as @reboot, run without any times
+    is_over = is_by_clock and not times and schedule.next_after(after) is None
     return Preview(
         expression=expression,
         description=describe(schedule, zone),
@@ -75,6 +75,7 @@ def agenda(
     jobs: "Mapping[str, Job]", after: int, count: int | None, end: float
 ) -> "list[tuple[int, Job]]":
     """List (time, job) for each run that a scheduler started at `after` would make, in order."""
+    # Each job's plan is its schedule, and the time after which that applies.
     plans = {name: job.as_if_started(after) for name, job in jobs.items() if job.options.enabled}
     _refuse_too_many_times(plans.values(), end, count)
 

@@ -76,7 +76,7 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
         tasks, more_tasks = _waiting_tasks(connection, now)
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *map(_entry_of_task, tasks)]
-    if search:
+    if search:  # which looks at a task's command too, so every task must be read
         found = [_with_task(journal, each) for each in found]
         found = [each for each in found if mentions(each.run.job, each.task, search)]
     found.sort(key=lambda each: _place_in_list(each.run, now))
@@ -86,7 +86,8 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
     entries = with_usage(connection, views)
     unlisted = more_tasks + len(found) - len(entries)
     if not journal.is_live:
-        # With no scheduler, a started run counts only if its processes still live and use memory.
+        # No scheduler is there to record ends, so keep a started run only if it still has
+        # processes, as their memory use (`rss`) shows.
         entries = [entry for entry in entries if entry.run.state == QUEUED or entry.rss]
     replays = [(job, each) for job, each in journal.replays() if _has_own_row(each)]
     replays = [(job, each) for job, each in replays if mentions(job, None, search)]
@@ -122,7 +123,10 @@ def why_task_waits(connection: Connection, task: Task) -> Reason | None:
 
 
 def _waiting_tasks(connection: Connection, now: float) -> tuple[list[Task], int]:
-    """Return the first tasks of this machine and of the cluster, and how many more there are."""
+    """Return the first queued tasks, and how many more there are.
+
+    There are two queues: this machine's own, and in a cluster one that all nodes share.
+    """
     journal = connection.journal
     shared = []
     own = journal.queue.first(_MOST_TASKS_LISTED, now)
@@ -130,7 +134,7 @@ def _waiting_tasks(connection: Connection, now: float) -> tuple[list[Task], int]
         shared = connection.mirror.first_tasks(_MOST_TASKS_LISTED)
     elif connection.scheduler.cluster:
         shared = journal.first_shared_tasks(_MOST_TASKS_LISTED, now)
-    # The cluster's count is as old as the last heartbeat.
+    # The cluster's count dates from the last heartbeat, and so may be lower than the list is long.
     more_shared = max(0, connection.cluster().waiting_tasks - len(shared))
     return own + shared, journal.queue.count() - len(own) + more_shared
 
@@ -153,10 +157,11 @@ def _matching_tasks(connection: Connection, search: str, now: float) -> tuple[li
 def with_present_reasons(
     journal: Journal, entries: list[Entry], open_runs: list[Run]
 ) -> Iterator[Entry]:
-    """Yield the entries, each with the reason why it waits now.
+    """Yield the entries, with each queued run's `waited` set to why it is waiting now.
 
-    The journal keeps only the first reason why a run waited. Three passes bring it up to date: one
-    for locks and earlier runs, one to fill in what is missing, and one for pauses.
+    The journal keeps only the first reason why a run waited, which may no longer be true. Three
+    passes mend that, and each may override the last: locks and earlier runs, then general reasons
+    such as a stopped scheduler, then pauses.
     """
     if journal.is_live:
         entries = list(_with_present_obstacles(entries, open_runs))
@@ -165,9 +170,10 @@ def with_present_reasons(
 
 
 def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
-    """Yield the entries, with a reason for waiting given to every queued run.
+    """Yield the entries, giving each queued run that has no reason for waiting a general one.
 
-    If no node accepts tasks, that replaces the reason that a due task had.
+    That is: it is not due yet, no scheduler is running, or it just waits its turn. If no node of
+    the cluster accepts tasks, that replaces any reason that a due task had.
     """
     is_in_cluster = journal.is_live and bool(journal.scheduler().cluster)
     nodes = journal.cluster().nodes if is_in_cluster else ()
@@ -176,14 +182,16 @@ def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[En
     now = time.time()
 
     def reason_for(run: Run) -> Reason:
+        """Return why a queued run waits: its recorded reason if that holds, or a general one."""
         if not _is_ready(run, now):
             return run.waited or Why.NOT_DUE()
         if not has_scheduler:
             return run.waited or Why.NO_SCHEDULER()
         if run.is_task and not has_task_node:
             return Why.NO_TASK_NODE()
-        is_out_of_date = run.is_task and run.waited == Why.NO_TASK_NODE()  # there is one now
-        return run.waited if run.waited and not is_out_of_date else Why.ITS_TURN()
+        if run.is_task and run.waited == Why.NO_TASK_NODE():  # no longer true
+            return Why.ITS_TURN()
+        return run.waited or Why.ITS_TURN()
 
     for entry in entries:
         if entry.run.state is QUEUED:
@@ -193,7 +201,11 @@ def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[En
 
 
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:
-    """Yield the entries, naming who holds each one's lock now, and dropping stale reasons."""
+    """Yield the entries, after checking each due run's reason for waiting against the open runs.
+
+    If its lock is held, name the job that holds it now. Otherwise clear a reason that has passed: a
+    lock that is free, or an earlier run that has ended.
+    """
     holders = {run.lock: run.job for run in open_runs if run.lock and run.state is not QUEUED}
     open_ids = {run.id for run in open_runs}
     now = time.time()
@@ -231,9 +243,8 @@ def with_pauses_named(journal: Journal, entries: list[Entry]) -> Iterator[Entry]
     for entry in entries:
         run = entry.run
         job_state = job_states.get(run.job) or JobState(run.job)
-        if _is_ready(run, now) and is_held(
-            run, entry.task, pause_end(job_state, global_pause), now
-        ):
+        paused_until = pause_end(job_state, global_pause)
+        if _is_ready(run, now) and is_held(run, entry.task, paused_until, now):
             run = run._replace(waited=why_held(job_state, now))
         yield entry._replace(run=run)
 
@@ -256,7 +267,7 @@ def _usage(runs: list[Run]) -> dict[int, tuple[float, int]]:
 
     table = ProcessTable()
     usage = {}
-    # A pid may have been reused. The marker, which is in a run's environment, tells its processes.
+    # A pid may have been reused, so also go by the run's start, or the marker in its environment.
     alive = [run for run in runs if table.first_process(run.marker, run.pid, run.started_at)]
     for run in alive:
         cpu = 0.0

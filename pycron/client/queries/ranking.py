@@ -24,13 +24,13 @@ def failing_jobs(journal: Journal) -> set[str]:
 
 
 def with_renamed(journal: Journal, names: Sequence[str], search: str) -> list[str]:
-    """Add to a search's results the loaded jobs that once had a name that starts with its text."""
+    """Extend a search's results, `names`, so that a renamed job is found by its old name too."""
     if not search:
         return list(names)
     jobs = journal.jobs
-    candidates = [search, *jobs.names_starting(search, _MOST_FORMER_NAMES)]
-    renamed = [name for name in map(jobs.current_name, candidates) if jobs.get(name)]
-    return list(dict.fromkeys([*names, *renamed]))  # without repeats
+    old_or_present = [search, *jobs.names_starting(search, _MOST_FORMER_NAMES)]
+    loaded = [name for name in map(jobs.current_name, old_or_present) if jobs.get(name)]
+    return list(dict.fromkeys([*names, *loaded]))  # without repeats
 
 
 def trouble_first(journal: Journal, names: Sequence[str]) -> list[str]:
@@ -40,8 +40,9 @@ def trouble_first(journal: Journal, names: Sequence[str]) -> list[str]:
     """
     failing = failing_jobs(journal)
     for run in journal.open_runs():
-        has_lost_its_scheduler = run.state in FAILURES  # such a run is read as interrupted
-        if (run.attempt > 1 or has_lost_its_scheduler) and not run.is_trial:
+        is_retry = run.attempt > 1
+        is_interrupted = run.state in FAILURES  # an open run reads so once its scheduler has died
+        if (is_retry or is_interrupted) and not run.is_trial:
             failing.add(run.job)
     concerned = {concern.job for concern in journal.concerns() if not concern.is_guard}
 

@@ -49,9 +49,9 @@ def verdict_of(run: Run) -> str:
 
 
 def latest_results(journal: Journal, job: str, limit: int) -> list[Run]:
-    """Return a job's latest `limit` runs in the order of their ends.
+    """Return those of a job's latest `limit` runs that have ended, in the order of their ends.
 
-    Those that are still open, and trials, are then left out.
+    Trials are left out, so this may return fewer than `limit`.
     """
     runs = islice(journal.history(job, page=limit), limit)
     ended = [run for run in runs if run.ended_at and not run.is_trial]
@@ -271,9 +271,10 @@ def slot_of(connection: Connection, run: Run) -> SlotRuns:
 
 
 def _related_slots(journal: Journal, run: Run) -> list[Slot]:
-    """Return the job's slot records at this run's time that replay it, or that it replays.
+    """Return the slot records that are tied to this run by a rerun or a backfill (a replay).
 
-    A trigger that only falls in the same second is another slot, and is left out.
+    A replay makes a new record with the same scheduled time. If this run is a replay, all records
+    at that time are related. Otherwise only the replays are.
     """
     if run.is_task:
         return []

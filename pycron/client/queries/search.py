@@ -58,23 +58,26 @@ def read_logs(
 ) -> Iterator[Output]:
     """Yield the matching runs with their output, oldest first, and with `follow` each new one.
 
-    With `whole`, a run comes once, when it has ended. `warn` is told what could not be searched.
+    A followed run's output comes as it is written, or with `whole` all at once when it has ended.
+    `warn` is told what could not be searched.
     """
     journal = connection.journal
     last_id = journal.last_id()
     runs = _past_runs(connection, search, last_id, warn)
-    watcher = RunWatcher(last_id, search.covers)
+    watcher = RunWatcher(after=last_id, wants=search.covers)
     if follow:
         watcher.watch([*runs, *journal.open_runs()])
     for run in runs:
         if run.id not in watcher.watching:  # the watcher yields those that are still going
             yield Output(run=view_of(connection, run), chunks=read_output(journal, run))
-    # A filter needs the whole run, so it waits for its end.
-    whole = whole or search.failed or search.pattern is not None
+    if not follow:
+        return
+    # Whether a run has failed, or has the pattern in its output, is known only at its end.
+    waits_for_end = whole or search.failed or search.pattern is not None
     is_open_ended = search.run_id is None  # following a single run stops when it ends
-    while follow and (is_open_ended or watcher.watching):
-        with connection:
-            if whole:
+    while is_open_ended or watcher.watching:
+        with connection:  # opens the journal afresh for each poll
+            if waits_for_end:
                 yield from _newly_ended(connection, watcher, search, warn)
             else:
                 yield from watcher.updates(connection)
@@ -125,12 +128,15 @@ def _matching(journal: Journal, runs: Iterable[Run], search: Search, warn: Warn)
 
 
 def _warn_of_pruning(journal: Journal, search: Search, found: int, warn: Warn) -> None:
-    """Warn if pruned runs might have matched, unless the search has `found` all that it wanted."""
-    wants_older = found != search.limit and search.run_id is None
-    gone = _pruned_runs(journal, search) if wants_older else 0
-    if gone:
+    """Warn if pruned runs might have matched. `found` is how many runs did match."""
+    has_enough = found == search.limit
+    is_for_one_run = search.run_id is not None
+    if has_enough or is_for_one_run:
+        return
+    pruned = _pruned_runs(journal, search)
+    if pruned:
         up_to = "up to " if search.since or search.until else ""  # not all may be from that period
-        warn(f"could not search {up_to}{plural(gone, 'older run')}, pruned; see --keep")
+        warn(f"could not search {up_to}{plural(pruned, 'older run')}, pruned; see --keep")
 
 
 def gap_warning(runs: list[int]) -> str:

@@ -40,9 +40,13 @@ def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) 
 
 
 def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequence[Span]) -> History:
-    """Return a job's history for a rerun of these slots, which need not be the schedule's."""
+    """Return what a job did at these slots, for an order that reruns them.
+
+    Unlike a backfill's, they may include slots that were triggered by hand.
+    """
     stretches = read_stretches(journal, name, schedule, Span(slots[0].first, slots[-1].last))
-    # That left out slots that were triggered by hand, which can only be at a span's two ends.
+    # Those are only the scheduled slots, so add the triggered ones. Inside a span all slots are
+    # scheduled, so only its two ends need a look.
     ends = {end for span in slots for end in span}
     triggered = [at for at in ends if not _is_slot_of(schedule, at)]
     for at in triggered:
@@ -55,10 +59,10 @@ def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequenc
 def as_history(
     journal: Journal, name: str, stretches: Sequence[Stretch], slots: Sequence[Span]
 ) -> History:
-    """Build the history that the core needs to run these slots again.
+    """Cut a job's stretches down to what the core needs in order to run these slots again.
 
-    It keeps the stretches that overlap them, and the latest success before each span of them,
-    since a run is told when its job last succeeded.
+    That is those which overlap the slots, and the latest success before each span of slots, since a
+    run is told when its job last succeeded.
     """
     kept: set[int] = set()  # indexes into `stretches`
     previous_stop = 0
@@ -96,19 +100,21 @@ def _overlapping(stretches: Sequence[Stretch], first: float, last: float) -> tup
 
 
 def _trimmed(stretch: Stretch, schedule: Schedule, first: float, last: float) -> list[Stretch]:
-    """Trim a stretch to the schedule's slots from `first` to `last`.
+    """Trim a stretch to the schedule's slots from `first` to `last`, both included.
 
     Return it in a list, which is empty if no slot is left.
     """
     start = math.ceil(max(first, stretch.first))
     end = math.floor(min(last, stretch.last))
-    slot = schedule.next_after(start - 1) if start <= end else None
-    if slot is None or slot > end:
+    # A schedule's methods exclude their lower bound, hence each `- 1` and the `or`.
+    first_slot = schedule.next_after(start - 1) if start <= end else None
+    if first_slot is None or first_slot > end:
         return []
-    if slot == end:
-        return [stretch._replace(first=slot, last=slot, size=1)]
-    final = schedule.latest(slot, end) or slot  # `latest` looks only after `slot`
-    return [stretch._replace(first=slot, last=final, size=schedule.count(slot - 1, final))]
+    if first_slot == end:
+        return [stretch._replace(first=first_slot, last=first_slot, size=1)]
+    last_slot = schedule.latest(first_slot, end) or first_slot
+    size = schedule.count(first_slot - 1, last_slot)
+    return [stretch._replace(first=first_slot, last=last_slot, size=size)]
 
 
 def _overlay(stretches: list[Stretch], new: Stretch, schedule: Schedule) -> None:

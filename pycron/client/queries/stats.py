@@ -99,9 +99,10 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
 
 
 def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAYS) -> Stats:
-    """Return one job's statistics. A task's name gives those of all tasks.
+    """Return one job's totals and timings. A task's name gives those of all tasks together.
 
-    `period` applies only to a job that is given by name. A view gives its whole life.
+    Pass the job's name to limit them to `period`. A `JobView` saves reading the job's state again,
+    but always gives its whole life.
     """
     journal = connection.journal
     if isinstance(job, JobView):
@@ -115,9 +116,10 @@ def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAY
 def _recounted_for_period(
     journal: Journal, job_states: list[JobState], period: Period, family: str | None = None
 ) -> list[JobState]:
-    """Return copies of the states whose totals count only the kept runs of that period.
+    """Return stand-ins for these job states, whose totals count only the runs of that period.
 
-    `family` limits the query to one job, or to the tasks.
+    A state's own totals cover the job's whole life, so these are counted from the runs that the
+    journal still has. `family` limits that query to one job, or to the tasks.
     """
     if period == ALWAYS:
         return job_states

@@ -166,16 +166,20 @@ def _pauses(journal: Journal, now: float) -> list[tuple[str | None, float]]:
 def _setbacks(
     journal: Journal, since: float, concerns: list[ConcernView], enough: int | None
 ) -> list[Setback]:
-    """Return what went wrong, newest first, without what the open concerns already say."""
+    """Return what has gone wrong from `since` on, newest first, less what open concerns show.
+
+    With `enough`, the list may be cut short once it is longer than that.
+    """
     still_open = {(each.kind, each.job) for each in concerns}
     failing = [job for kind, job in still_open if job and kind == Trouble.FAILING]
     streaks = {each.job: each.streak for each in journal.job_states(failing)}
 
     def has_open_concern(setback: Setback) -> bool:
+        """Say whether an open concern already reports all of this setback."""
         if setback.job is None:
             return False
         if setback.kind is Mishap.FAILED:
-            # A concern speaks for the failures in a row, but not for those before the last success.
+            # A concern covers only the present streak of failures, and not any earlier ones.
             return setback.times <= streaks.get(setback.job, 0)
         return (setback.kind, setback.job) in still_open
 
@@ -196,10 +200,11 @@ def _mishap_of(run: Run) -> Mishap:
 
 def _setbacks_in_runs(journal: Journal, since: float, most: int | None) -> Iterator[Setback]:
     """Yield the setbacks that runs record (failed, retried or missed), at most `most` of them."""
-    # Each job has a count for each kind of mishap, under the id of its latest run of that kind.
+    # One count for each job and kind of mishap, keyed by the id of the latest such run.
     counts = dict(journal.periods.setbacks(since))
-    made_good = journal.periods.made_good(since)  # by kind and job
-    for run in journal.runs_by_id(sorted(counts, reverse=True)[:most]):
+    newest_ids = sorted(counts, reverse=True)[:most]
+    made_good = journal.periods.made_good(since)  # how many a rerun has mended, by kind and job
+    for run in journal.runs_by_id(newest_ids):
         kind = _mishap_of(run)
         name = TASKS_LABEL if run.is_task else run.job
         yield Setback(
@@ -218,7 +223,9 @@ def _setbacks_in_notes(
 ) -> list[Setback]:
     """Return the setbacks that the journal's notes record, one for each kind and job.
 
-    The missed slots of `jobs_with_misses` are listed already, so they do not count again as late.
+    These are concerns that were raised, crashes, lost journals and failed alerts. Whatever the
+    report lists elsewhere is skipped: failures, open faults, and the missed slots of
+    `jobs_with_misses`.
     """
     latest: dict[tuple[Trouble | Topic, str], Setback] = {}
     open_faults = {each.reason for each in concerns if each.job is None}  # the scheduler's own
@@ -235,7 +242,7 @@ def _setbacks_in_notes(
         if reason in open_faults:  # it is listed among the concerns
             continue
         if kind is Trouble.LATE and note.job in jobs_with_misses and _was_missed(journal, note.run):
-            continue
+            continue  # it is listed as missed
         earlier = latest.get((kind, note.job))
         times = earlier.times + 1 if earlier else 1
         latest[kind, note.job] = Setback(kind, note.job or None, note.at, times, reason, note.run)

@@ -85,9 +85,9 @@ def read_timeline(
     now = time.time()
     buckets = buckets_around(now, hours)
     open_runs = journal.open_runs()
-    # Sort twice: first by trouble during these hours, and then, keeping that order, by trouble now.
-    found = journal.timeline.troubled_first(buckets.start, (), search, offset=0, limit=-1)
-    names = trouble_first(journal, with_renamed(journal, found, search))
+    # Two stable sorts put the jobs in trouble now first, then those that had some in these hours.
+    by_past_trouble = journal.timeline.troubled_first(buckets.start, (), search, offset=0, limit=-1)
+    names = trouble_first(journal, with_renamed(journal, by_past_trouble, search))
     jobs = view_named_jobs(connection, names[offset : offset + limit])
     soonest = view_named_jobs(connection, journal.timeline.soonest(now, _SOONEST))
     return Timeline(
@@ -101,7 +101,10 @@ def read_timeline(
 
 
 def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[Planned]:
-    """List the jobs that the load counts as planned in the bucket from `start`, soonest first."""
+    """List the jobs with runs planned in the bucket that begins at `start`, soonest first.
+
+    It must agree with the chart's count, which with many jobs has only each one's next run.
+    """
     journal = connection.journal
     buckets = timeline.buckets
     if timeline.load.plans_only_next:
@@ -123,21 +126,25 @@ def _planning_from(journal: Journal, now: float) -> float:
 
 
 def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], now: float) -> Load:
-    """Count the past, failed and planned runs of all jobs and tasks in each bucket."""
+    """Count the past, failed and planned runs of all jobs and tasks in each bucket.
+
+    A run counts in every bucket in which it was under way, and a failure only where it ended.
+    """
     history = connection.journal.timeline
-    # A run counts in every bucket that it was under way in, and a failure only where it ended.
+    # Count each ended run where it ended, and then add the earlier buckets of those that were long.
     runs = history.count_ends(buckets)
     failures = history.count_ends(buckets, only_failures=True)
-    for first, last, count in history.count_long_runs(buckets):
-        for index in range(first, last):  # `count_ends` has counted them in the last bucket
+    for first_bucket, last_bucket, count in history.count_long_runs(buckets):
+        for index in range(first_bucket, last_bucket):
             runs[index] += count
     for run in open_runs:
-        first = buckets.index_of(run.started_at or now)
+        first_bucket = buckets.index_of(run.started_at or now)  # negative if before the chart
         if run.state is RUNNING:
-            for index in range(max(0, first), buckets.index_of(now) + 1):
+            for index in range(max(0, first_bucket), buckets.index_of(now) + 1):
                 runs[index] += 1
-        elif run.state in FAILURES and first >= 0:  # its scheduler died, so it has no end
-            index = min(first, buckets.size - 1)
+        elif run.state in FAILURES and first_bucket >= 0:
+            # Its scheduler died and recorded no end, so count it where it started.
+            index = min(first_bucket, buckets.size - 1)
             runs[index] += 1
             failures[index] += 1
     only_next = connection.journal.jobs.count() > _MAX_JOBS_PLANNED
@@ -191,16 +198,23 @@ def _stretch_so_far(run: Run, now: float) -> Stretch:
 
 
 def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
-    """Yield the job's coming runs, each drawn as long as its last run was."""
+    """Yield one stretch for each bucket in which the job has coming runs.
+
+    It reaches from the first run's start to the last one's end, supposing that each takes as long
+    as the job's latest run did.
+    """
     duration = (job.last and job.last.duration) or 0
     schedule = job.run_times
-    for first, last_second, count in _coming_slots(job, buckets):
-        last = schedule.latest(int(first), last_second) if count > 1 else None
-        yield Stretch(PLANNED, first, (last or first) + duration, count)
+    for first_slot, bucket_end, count in _coming_slots(job, buckets):
+        last_slot = schedule.latest(int(first_slot), bucket_end) if count > 1 else None
+        yield Stretch(PLANNED, first_slot, (last_slot or first_slot) + duration, count)
 
 
 def _coming_slots(job: JobView, buckets: Buckets) -> Iterator[tuple[float, int, int]]:
-    """Yield (first slot, bucket's last second, count) for each bucket with coming slots."""
+    """Yield (first slot, bucket's last second, count) for each bucket with coming slots.
+
+    It steps from bucket to bucket and not from slot to slot, since a job may run every second.
+    """
     schedule = job.run_times
     slot = job.next
     while slot is not None and slot < buckets.end:
