@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pycron.journal import endings, programs, renames, rows, shared_tasks
 from pycron.model import named
 from pycron.model.changes import Launch
-from pycron.model.history import NOTES_KEPT, Note
+from pycron.model.history import NOTES_KEPT, Note, Topic
 from pycron.model.job import Job, Listing, listing_of
 from pycron.model.output import Chunk, Trim
 from pycron.model.renaming import Renaming
@@ -46,8 +46,10 @@ class Batch:
         # By job and failed run, sentences about the files that changed since its last success.
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}
         self.outbox: dict[str, str | None] = {}  # undelivered alerts; None removes one
-        self.endings: dict[int, endings.HeldEnding | None] = {}  # likewise
-        self.programs: dict[str, programs.ProgramRecord | None] = {}  # likewise
+        # By run, the endings that the cluster has yet to confirm. None removes one.
+        self.endings: dict[int, endings.HeldEnding | None] = {}
+        # By job, the programs that its command had when it last worked. None removes a record.
+        self.programs: dict[str, programs.ProgramRecord | None] = {}
         self.jobs: Mapping[str, Job | Listing] | None = None  # all of them, or None for no change
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
@@ -62,12 +64,18 @@ class Batch:
 
     @property
     def has_only_starts(self) -> bool:
-        """Return whether the batch has runs, and all of them still await their process."""
+        """Return whether the batch has runs, and all of them are just about to be launched.
+
+        A run is recorded as running before its process is started, so it has no pid yet.
+        """
         runs = self.runs.values()
         return bool(runs) and all(run.state is RUNNING and run.pid is None for run in runs)
 
     def add(self, records: Records) -> None:
-        """Add the core's records, after applying their renames to what is already here."""
+        """Add the records that the scheduler has changed, replacing any older forms of them.
+
+        If they say that jobs were renamed, the records already here get the new names first.
+        """
         self._rename(records.renames)
         for slot in records.slots:
             self.slots[slot.id] = slot
@@ -77,10 +85,11 @@ class Batch:
             self.job_states[job_state.job] = job_state
         self.notes += records.notes
 
-    def _rename(self, later: Sequence[Rename]) -> None:
-        """Queue these renames for the stored rows, and apply them to the records in this batch."""
-        self.renames += later
-        for renaming in Renaming.in_steps(later):  # in steps, since a job may be renamed twice
+    def _rename(self, job_renames: Sequence[Rename]) -> None:
+        """Give jobs their new names: now in this batch's records, and at `write` in stored rows."""
+        self.renames += job_renames
+        # A job may be renamed twice (a to b, then b to c), which takes two passes.
+        for renaming in Renaming.in_steps(job_renames):
             self.slots = {key: renaming.slot(slot) for key, slot in self.slots.items()}
             self.runs = {key: renaming.run(run) for key, run in self.runs.items()}
             self.notes = list(map(renaming.note, self.notes))
@@ -89,7 +98,10 @@ class Batch:
             }
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
-        """Add output, and trims that delete some, until `limit` bytes are held. Drop the rest."""
+        """Add chunks of runs' output, and trims, which are orders to delete a range of it.
+
+        Once the batch holds `limit` bytes, the rest is dropped and counted, to bound its memory.
+        """
         for item in items:
             size = len(item.data) if isinstance(item, Chunk) else 0
             if self.output_size < limit:
@@ -99,14 +111,21 @@ class Batch:
                 self.dropped_output += size
 
     def copy_tasks(self, submitted: Sequence[Task], whole_queue: Sequence[Task] | None) -> None:
-        """Add tasks to the copy of the cluster's queue. A `whole_queue` first replaces it."""
+        """Add newly submitted tasks to the journal's backup of the cluster's task queue.
+
+        If `whole_queue` is given, it first replaces all that the backup holds.
+        """
         if whole_queue is not None:
             self.submitted = list(whole_queue)
             self.replaces_tasks = True
         self.submitted += submitted
 
     def merge(self, newer: "Batch", max_output: int = MAX_HELD_OUTPUT) -> None:
-        """Add a newer batch to this one, dropping output and records if too much is held."""
+        """Fold a newer batch into this one. Where both have a record, the newer one wins.
+
+        Batches pile up like this while the journal is slow or cannot be written. To bound the
+        memory, output beyond `max_output` bytes is dropped, and so are records if there are many.
+        """
         self._rename(newer.renames)
         self.slots.update(newer.slots)
         self.runs.update(newer.runs)
@@ -131,7 +150,8 @@ class Batch:
         self.dropped_slots += newer.dropped_slots
         self.dropped_output += newer.dropped_output
         # Only what was held before counts, so that one large batch is not cut down.
-        if self._record_count - newer._record_count > _MAX_HELD_RECORDS:
+        held_before = self._record_count - newer._record_count
+        if held_before > _MAX_HELD_RECORDS:
             self._drop_the_middle()
 
     @property
@@ -139,12 +159,13 @@ class Batch:
         return max(len(self.slots), len(self.runs))
 
     def _drop_the_middle(self) -> None:
-        """Free memory by dropping the finished slots in the third quarter, with their runs.
+        """Free memory by dropping up to a quarter of the slots, with their runs.
 
-        Tasks are never dropped. The oldest slots stay because their rows may exist already, and
-        would be left open for good.
+        The oldest half stays: the journal may already show those as unfinished, and would do so
+        for good. The newest quarter stays as recent history. Of the slots in between, all that
+        have finished are dropped, except those of tasks.
         """
-        slots = list(self.slots.values())
+        slots = list(self.slots.values())  # oldest first
         middle = slots[len(slots) // 2 : -len(slots) // 4]
         dropped = {slot.id for slot in middle if slot.outcome and not slot.task}
         self.slots = {key: slot for key, slot in self.slots.items() if key not in dropped}
@@ -182,12 +203,15 @@ class Batch:
                 db.execute("REPLACE INTO facts VALUES (?, ?)", (name, named.dumps(info)))
 
     def _write_task_queues(self, db: sqlite3.Connection) -> None:
-        """Update this machine's queue of tasks (`inbox`), and its copy of the cluster's."""
+        """Add submitted tasks to the stored queues, and remove those that no longer wait.
+
+        The table `inbox` is this machine's queue, and `shared_tasks` is a backup of the cluster's.
+        """
         if self.replaces_tasks:
             db.execute("DELETE FROM shared_tasks")
         shared_tasks.add(db, self.submitted)
         # A task leaves the queue in the same transaction that gives it a slot.
-        admitted = [slot.job for slot in self.slots.values() if slot.task]
+        admitted = [slot.job for slot in self.slots.values() if slot.task]  # the tasks' names
         if admitted:
             db.executemany("DELETE FROM inbox WHERE name = ?", [(name,) for name in admitted])
         if self.cluster:
@@ -201,27 +225,32 @@ def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> 
     db.executemany("REPLACE INTO removals VALUES (?, ?)", gone)
     db.execute("DELETE FROM jobs")
     rows.JOBS.put(db, (listing_of(job) if isinstance(job, Job) else job for job in jobs.values()))
-    has_come_back = "EXISTS (SELECT 1 FROM jobs WHERE name = job)"
+    has_come_back = "EXISTS (SELECT 1 FROM jobs WHERE jobs.name = removals.job)"
     db.execute(f"DELETE FROM removals WHERE {has_come_back}")
 
 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:
-    """Delete a range of a run's output, shortening a chunk that reaches past its end."""
-    inside = "run = ?1 AND offset >= ?2 AND offset < ?3"  # a trim is a run, a start and an end
-    shortened = "data = substr(data, ?3 - offset + 1), offset = ?3"
-    db.execute(f"DELETE FROM output WHERE {inside} AND offset + length(data) <= ?3", trim)
-    db.execute(f"UPDATE OR REPLACE output SET {shortened} WHERE {inside}", trim)
+    """Delete a run's stored output from the byte offset `trim.start` up to `trim.end`.
+
+    Output is stored in chunks. One that starts in the range and ends after it keeps its tail.
+    """
+    # The fields of `trim` are the parameters: the run (?1), the start (?2) and the end (?3).
+    starts_in_range = "run = ?1 AND offset >= ?2 AND offset < ?3"
+    ends_in_range = "offset + length(data) <= ?3"
+    keep_tail = "data = substr(data, ?3 - offset + 1), offset = ?3"
+    db.execute(f"DELETE FROM output WHERE {starts_in_range} AND {ends_in_range}", trim)
+    db.execute(f"UPDATE OR REPLACE output SET {keep_tail} WHERE {starts_in_range}", trim)
 
 
 def _last_of_each_topic(notes: list[Note]) -> list[Note]:
-    """Return the last `NOTES_KEPT` notes of each topic, in their order."""
-    left = Counter(note.topic for note in notes)  # from the current note on
+    """Return the last `NOTES_KEPT` notes of each topic, in order. The journal keeps no more."""
+    seen: Counter[Topic | None] = Counter()
     kept = []
-    for note in notes:
-        if left[note.topic] <= NOTES_KEPT:
+    for note in reversed(notes):
+        seen[note.topic] += 1
+        if seen[note.topic] <= NOTES_KEPT:
             kept.append(note)
-        left[note.topic] -= 1
-    return kept
+    return kept[::-1]
 
 
 def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
@@ -232,6 +261,7 @@ def _write_notes(db: sqlite3.Connection, notes: list[Note]) -> None:
     columns = ", ".join(Note._fields)
     marks = ", ".join("?" * len(Note._fields))
     db.executemany(f"INSERT OR IGNORE INTO notes ({columns}) VALUES ({marks})", notes)
-    edge = f"SELECT id FROM notes WHERE topic IS ?1 ORDER BY id DESC LIMIT 1 OFFSET {NOTES_KEPT}"
+    newest_first = "SELECT id FROM notes WHERE topic IS ?1 ORDER BY id DESC"
+    newest_to_delete = f"{newest_first} LIMIT 1 OFFSET {NOTES_KEPT}"
     topics = {(note.topic,) for note in notes}
-    db.executemany(f"DELETE FROM notes WHERE topic IS ?1 AND id <= ({edge})", topics)
+    db.executemany(f"DELETE FROM notes WHERE topic IS ?1 AND id <= ({newest_to_delete})", topics)

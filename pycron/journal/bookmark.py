@@ -30,6 +30,7 @@ MAX_TASKS = 400
 # The format's name, a bookmark's four numbers, the number of tasks and the backlog's size.
 _HEAD = struct.Struct("<4sddqqHI")
 _FORMAT = b"bkm1"
+_TASK_HASH_SIZE = 8  # an item of `array("q")`
 _CHECKSUM_SIZE = 4
 _ABOVE_EVERY_ID = 1 << 62
 
@@ -54,10 +55,11 @@ class Bookmark(NamedTuple):
     backlog: Backlog = Backlog()
 
     def encode(self) -> bytes:
-        """Return the file's bytes, which end in a checksum.
+        """Return the file's bytes: a header, the tasks' hashes, the backlog's JSON and a checksum.
 
-        If the backlog does not fit, it is left out. `stored_below` is then set so high that the
-        next scheduler takes the journal to have lost records, and trusts none of its open runs.
+        The file has a fixed size, so a backlog that does not fit is left out. The bookmark then
+        claims that the journal had stored more than it can have. That makes the next scheduler
+        assume that records were lost, and so take care not to run any of them twice.
         """
         backlog = named.dumps(self.backlog).encode() if self.backlog.since else b"{}"
         numbers = self.seen_at, self.through, self.next_id, self.stored_below
@@ -70,16 +72,17 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "Bookmark":
-        """Parse the file's bytes. Return an empty bookmark if they are missing or torn."""
-        head = _HEAD.unpack_from(data.ljust(_HEAD.size))
+        """Parse what `encode` wrote. Return an empty bookmark if it is missing or half written."""
+        head = _HEAD.unpack_from(data.ljust(_HEAD.size))  # short data fails the checks below
         file_format, seen_at, through, next_id, stored_below, task_count, backlog_size = head
-        tasks_end = _HEAD.size + 8 * task_count
-        end = tasks_end + backlog_size
-        if file_format != _FORMAT or data[end : end + _CHECKSUM_SIZE] != _checksum(data[:end]):
+        tasks_end = _HEAD.size + _TASK_HASH_SIZE * task_count
+        backlog_end = tasks_end + backlog_size
+        stored_checksum = data[backlog_end : backlog_end + _CHECKSUM_SIZE]
+        if file_format != _FORMAT or stored_checksum != _checksum(data[:backlog_end]):
             return cls()
-        backlog = named.loads(Backlog, data[tasks_end:end].decode())
+        backlog = named.loads(Backlog, data[tasks_end:backlog_end].decode())
         if backlog.slots:
-            slots = [_as_current(slot, backlog.runs) for slot in backlog.slots]
+            slots = [_upgraded_if_old(slot, backlog.runs) for slot in backlog.slots]
             backlog = backlog._replace(slots=slots)
         return cls(
             seen_at=seen_at,
@@ -98,31 +101,34 @@ class Bookmark(NamedTuple):
         return cls()
 
     def unrecorded(
-        self, next_id: int, open_runs: Iterable[Run], waiting: Iterable[Task]
+        self, journal_next_id: int, open_runs: Iterable[Run], waiting: Iterable[Task]
     ) -> Unrecorded | None:
         """Return the work that may have run without the journal knowing, or None if there is none.
 
-        The arguments are what the journal holds: its next id, its open runs and its waiting tasks.
+        A scheduler asks this as it starts, so as not to run that work again. The arguments are what
+        the journal holds: its next id, its open runs and its waiting tasks.
         """
         ended_runs = set(self.backlog.ended)
         known_open = {run.id for run in self.backlog.runs}
         started_tasks = set(self.tasks)
         # As after a power cut, or when an older copy of the journal has been restored.
-        journal_lost_records = next_id < self.stored_below
+        journal_lost_records = journal_next_id < self.stored_below
 
         def may_have_run(run: Run) -> bool:
             """Return whether a run that is stored as open may in fact have run to its end."""
             if run.id in ended_runs:
                 return True
-            if not journal_lost_records or run.id in known_open:
+            is_surely_open = run.id in known_open or not journal_lost_records
+            if is_surely_open:
                 return False
+            # The record of its end may be lost, so the question is whether it can have started.
             if run.is_task:
                 return fingerprint(run.job) in started_tasks
             was_free_to_start = (run.not_before or 0) <= self.through
             return run.state is RUNNING or was_free_to_start
 
         runs = [run.id for run in open_runs if may_have_run(run)]
-        journal_has_every_id = next_id >= self.next_id
+        journal_has_every_id = journal_next_id >= self.next_id
         if journal_has_every_id and not runs:
             return None
         tasks = []
@@ -131,8 +137,11 @@ class Bookmark(NamedTuple):
         return Unrecorded(through=self.through, seen_at=self.seen_at, runs=runs, tasks=tasks)
 
 
-def _as_current(slot: Slot, runs: Sequence[Run]) -> Slot:
-    """Fill in from its runs what a slot lacks if pycron 0.2, which had this format, wrote it."""
+def _upgraded_if_old(slot: Slot, runs: Sequence[Run]) -> Slot:
+    """Return the slot, with its newer fields worked out from its runs if they are unset.
+
+    After an upgrade, the bookmark may be from pycron 0.2, whose slots lacked those fields.
+    """
     has_new_fields = slot.has_started or slot.excused_shares
     return slot if has_new_fields else convert_slot(slot, runs)
 

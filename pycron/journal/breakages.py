@@ -48,7 +48,9 @@ class BreakageWriter:
     def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
         """Update the landmarks for the runs that end in this batch, within its transaction.
 
-        That may fail and be tried again, so no launch is forgotten here.
+        A success becomes the job's good landmark and clears its bad one. The first failure after
+        that becomes the bad one. The transaction may fail and be tried again, so the ended runs'
+        launches stay in memory until `forget_ended`.
         """
         self._live.update(batch.launches)
         ended = [run for run in batch.runs.values() if run.ended_at and _can_be_landmark(run)]
@@ -68,15 +70,21 @@ class BreakageWriter:
                 stored_variables.add(launch.variables)
                 _store_variables(db, launch.variables)
         for (job, run_id), changed_files in batch.file_changes.items():
-            is_bad_landmark = "job = ? AND is_good = 0 AND run = ?"
-            values = json.dumps(changed_files), job, run_id
-            db.execute(f"UPDATE landmarks SET files = ? WHERE {is_bad_landmark}", values)
+            _store_changed_files(db, job, run_id, changed_files)
 
     def forget_ended(self, batch: "Batch") -> None:
         """Forget the launches of the runs that have ended, once the batch is committed."""
         for run in batch.runs.values():
             if run.ended_at:
                 self._live.pop(run.id, None)
+
+
+def _store_changed_files(
+    db: sqlite3.Connection, job: str, failed_run: int, changed_files: Sequence[str]
+) -> None:
+    """Store which files had changed before a failure, if that run is the job's bad landmark."""
+    sql = "UPDATE landmarks SET files = ? WHERE job = ? AND is_good = 0 AND run = ?"
+    db.execute(sql, (json.dumps(changed_files), job, failed_run))
 
 
 def _can_be_landmark(run: Run) -> bool:
@@ -90,15 +98,16 @@ def went_wrong(run: Run) -> bool:
 
 def _landmark_row(run: Run, launch: Launch | None) -> tuple[Any, ...]:
     """Return the values for a run's row in `landmarks`, all but `is_good`."""
-    where = run.job, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
-    how = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
-    return where + how
+    of_run = run.job, run.id, run.slot, run.started_at, run.owner, run.node, run.definition
+    of_launch = (launch.version, _digest_of(launch.variables)) if launch else (None, None)
+    return of_run + of_launch
 
 
 def _mark_success_before_upgrade(db: sqlite3.Connection, failed: Run) -> None:
     """Give a job with no landmarks a good one, if its last run before this failure succeeded.
 
-    Older journals kept no landmarks, so the first failure after an upgrade would have none.
+    Older releases kept no landmarks. Without this, the first failure after an upgrade would have
+    no success to be compared with.
     """
     if db.execute("SELECT 1 FROM landmarks WHERE job = ?", (failed.job,)).fetchone():
         return
@@ -139,7 +148,10 @@ def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
 
 
 def _circumstances(fetch: Fetch, job: str, row: Sequence[Any]) -> Circumstances:
-    """Turn a landmark's row into a record, with the job's definition if it is still stored."""
+    """Turn a landmark's row into a record of what its run ran with, for comparing with another.
+
+    The job's definition at the time (its schedule, command and options) is added, if still stored.
+    """
     run, slot, started_at, owner, node, version, digest, hashes, _ = row
     stored = fetch(f"{rows.DEFINITIONS.select} WHERE job = ? AND digest = ?", job, digest)
     return Circumstances(

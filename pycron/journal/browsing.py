@@ -50,20 +50,21 @@ class Browsing:
         self._rows = fetch
 
     def step(self, wanted: RunFilter, below: int, floor: int, size: int) -> tuple[list[int], int]:
-        """Return the matching ids in [floor, below), newest first, and the lowest id searched.
+        """Search history downwards from the id `below`, for about `size` matches of a filter.
 
-        The search stops early at `size` matches in a source, or after `_ROWS_A_STEP` rows. Runs
-        stored as running are also given when interrupted ones are wanted, since only the reader
-        knows whether they are still alive.
+        Return the matching ids, newest first, and the lowest id searched, from which the next step
+        can go on. That is `floor`, unless the search stopped early: each source stops at `size`
+        matches, or after `_ROWS_A_STEP` rows. If interrupted runs are wanted, those stored as
+        running are given too, since their scheduler may have died.
         """
         values = wanted.job, wanted.cause, wanted.node, *wanted.period, below  # ?1 to ?6
         found: set[int] = set()
         for table, indexed, unindexed in _sources(wanted):
             candidates = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
-            furthest = f"{candidates} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
-            step_end = self._rows(furthest, *values, floor)
-            if step_end:  # there are more rows than one step may search
-                [(floor,)] = step_end
+            row_at_limit = f"{candidates} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
+            step_end = self._rows(row_at_limit, *values, floor)
+            if step_end:  # there are more rows than one step may search, so stop at that one
+                floor = step_end[0][0]
             matching = f"{candidates} AND {unindexed} ORDER BY id DESC LIMIT {size}"
             page = [each for (each,) in self._rows(matching, *values, floor)]
             found.update(page)

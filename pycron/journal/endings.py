@@ -32,7 +32,10 @@ class HeldEnding(NamedTuple):
 
 
 def write(db: sqlite3.Connection, endings: Mapping[int, HeldEnding | None]) -> None:
-    """Store each run's ending, or delete it where the value is None."""
+    """Store each run's ending in the key-value table `facts`.
+
+    A value of None means that the cluster has confirmed the ending, which is then deleted.
+    """
     for run, ending in endings.items():
         if ending:
             db.execute("REPLACE INTO facts VALUES (?, ?)", (f"{PREFIX}{run}", named.dumps(ending)))

@@ -14,6 +14,7 @@ from pycron.model.run import TASKS
 
 # An SQL expression for the family of a row.
 FAMILY = f"CASE WHEN cause = 'task' THEN '{TASKS}' ELSE job END"
+_IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes the list as JSON
 
 
 def family_filter(family: str) -> str:
@@ -23,7 +24,10 @@ def family_filter(family: str) -> str:
 
 
 def ended_of(family: str) -> str:
-    """Return SQL for the ids and end times of a family's ended runs and passed-over slots."""
+    """Return SQL for the ids and end times of a family's ended runs and passed-over slots.
+
+    It takes the family's name as ?1. Tasks have no schedule, so they have only runs.
+    """
     runs = f"SELECT id, ended_at FROM runs WHERE {family_filter(family)} AND ended_at NOT NULL"
     passed = f"SELECT id, ended_at FROM slots WHERE job = ?1 AND {IS_PASSED_OVER}"
     return runs if family == TASKS else f"{runs} UNION ALL {passed}"
@@ -39,17 +43,25 @@ def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) 
     if not ids:
         return
     pruning.note_deletion(db, family, ids)
-    in_list = "IN (SELECT value FROM json_each(?))"
     id_list = (json.dumps(ids),)
-    slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id {in_list}", id_list)]
-    db.execute(f"DELETE FROM output WHERE run {in_list}", id_list)
-    db.execute(f"DELETE FROM runs WHERE id {in_list}", id_list)
+    slots = [slot for (slot,) in db.execute(f"SELECT slot FROM runs WHERE id {_IN_LIST}", id_list)]
+    db.execute(f"DELETE FROM output WHERE run {_IN_LIST}", id_list)
+    db.execute(f"DELETE FROM runs WHERE id {_IN_LIST}", id_list)
+    _delete_slots_without_runs(db, ids + slots)  # a passed-over slot's id is among `ids`
+    _delete_unused_definitions(db, family)
 
-    # A slot's first run has the slot's own id, and the later ones have an index of their own.
+
+def _delete_slots_without_runs(db: sqlite3.Connection, slots: list[int]) -> None:
+    """Delete those of these slots that have ended, and to which no stored run belongs."""
+    # This means `slot = slots.id`, but is spelt so that SQLite can use indexes: a slot's first run
+    # has the slot's own id, and only the later ones are indexed by slot.
     has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"
-    is_unused_slot = f"id {in_list} AND ended_at NOT NULL AND NOT {has_runs}"
-    db.execute(f"DELETE FROM slots WHERE {is_unused_slot}", (json.dumps(ids + slots),))
+    is_unused_slot = f"id {_IN_LIST} AND ended_at NOT NULL AND NOT {has_runs}"
+    db.execute(f"DELETE FROM slots WHERE {is_unused_slot}", (json.dumps(slots),))
 
+
+def _delete_unused_definitions(db: sqlite3.Connection, family: str) -> None:
+    """Delete the stored versions of a job's command and options that nothing refers to any more."""
     # Landmarks are copies of a job's last success and next failure, which outlast their runs.
     in_landmarks = "EXISTS (SELECT 1 FROM landmarks WHERE job = ?1 AND definition = digest)"
     in_runs = "EXISTS (SELECT 1 FROM runs WHERE job = ?1 AND definition = digest)"

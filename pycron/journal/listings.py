@@ -54,18 +54,23 @@ class Listings:
         """Return the jobs that the graph of pipelines is built from.
 
         Those are the ones that run `@after` others, or that set `needs`, `enabled` or `catch-up`.
-        The test is by text, so a few more may match.
+        Reading only these keeps the graph cheap for a large crontab. The options' JSON is searched
+        as text, so a few other jobs may match too.
         """
-        test = """trigger LIKE '@after%' OR instr(options, '"needs"')"""
-        test += """ OR instr(options, '"enabled"') OR instr(options, '"catch-up"')"""
-        return self._select(f"WHERE {test} ORDER BY position")
+        tests = ["trigger LIKE '@after%'"]
+        for option in ("needs", "enabled", "catch-up"):
+            tests.append(f"instr(options, '\"{option}\"')")
+        return self._select(f"WHERE {' OR '.join(tests)} ORDER BY position")
 
     def zones_other_than(self, zone: str) -> dict[str, str]:
         """Return the time zone of each job that is not in this one, by the job's name."""
         return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
 
     def names_starting(self, prefix: str, limit: int) -> list[str]:
-        """Return the loaded jobs with this prefix, or if there are none, removed jobs and tasks."""
+        """Return up to `limit` names with this prefix, so that a user may type only part of one.
+
+        Loaded jobs win. Removed jobs, and then tasks, are searched only if nothing has matched.
+        """
         for column, table in _NAMES:
             # 1114111 is the last character of Unicode. Unlike LIKE, a range can use the index.
             span = f"{column} >= ?1 AND {column} < ?1 || char(1114111)"
@@ -81,7 +86,10 @@ class Listings:
         return bool(name and self._rows(f"{' UNION ALL '.join(tests)} LIMIT 1", name))
 
     def current_name(self, name: str) -> str:
-        """Return the name that a job has now, after all the edits that have renamed it."""
+        """Return the name that a job has now, so that an old name still leads to its history.
+
+        When an edit renames a job, its old name's state keeps the new one in `renamed_to`.
+        """
         sql = "SELECT renamed_to FROM job_states WHERE job = ? AND renamed_to NOT NULL"
         seen = {name}
         while True:
@@ -93,7 +101,7 @@ class Listings:
             seen.add(name)
 
     def former_names(self, name: str) -> list[str]:
-        """Return every name that edits have turned into this one."""
+        """Return all the names that a job used to have, by following `renamed_to` backwards."""
         sql = """
             WITH RECURSIVE names (name) AS (
                 SELECT ?1 UNION SELECT job FROM job_states JOIN names ON renamed_to = name
@@ -106,10 +114,10 @@ class Listings:
         return found[0][0] if found else None
 
     def removed_but_running(self) -> list[str]:
-        """Return the names of the jobs that are no longer loaded, but have a live run."""
+        """Return the names of the jobs that have left the crontab, but are still running."""
         live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
-        # A removed job keeps its state, with a signature of 0.
-        is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature)"
+        # A removed job keeps its state, but its `signature` (its schedule's checksum) becomes 0.
+        is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature != 0)"
         found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
         return sorted({job for (job,) in found})
 
@@ -117,7 +125,8 @@ class Listings:
 def matches(search: str) -> str:
     """Return an SQL test for the jobs whose name or command has the text ?1, ignoring case.
 
-    SQLite's `lower` is faster than our `fold`, but knows only ASCII.
+    The caller must pass `search` as ?1. SQLite's own `lower` is fast, but knows only ASCII. Other
+    text needs `fold`, which is `_fold` below as an SQL function.
     """
     if not search:
         return "?1 = ''"  # true of every job, and it still takes the parameter

@@ -25,7 +25,11 @@ ANNOUNCEMENT = "pycron"
 
 
 def preferred_folder(named: str | None) -> str | None:
-    """Return the directory that the flag, the environment or the home directory gives."""
+    """Return where state should be kept, whether or not that folder exists.
+
+    The first choice is `named`, from `--state-dir`, then $PYCRON_STATE_DIR, and then the XDG
+    default. The result is None if the default is no absolute path, as when there is no home.
+    """
     chosen = named or os.environ.get("PYCRON_STATE_DIR")
     if chosen:
         return os.path.abspath(chosen)
@@ -41,7 +45,7 @@ def _fallback_folder() -> str:
 def _is_private(folder: str) -> bool:
     """Return whether this is a real folder, owned by this user and closed to all others.
 
-    Anyone can make a folder or a link in the temporary directory.
+    The fallback folder is trusted only then, since anyone could have planted it in /tmp.
     """
     try:
         status = os.lstat(folder)
@@ -65,18 +69,26 @@ def _create(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
-def prepare(named: str | None) -> tuple[str | None, str | None]:
-    """Create the state directory, and return it with a warning if it is not the preferred one.
+def _make_private_if_unused(folder: str) -> None:
+    """Close a folder to other users, if it is empty and is not a shared one such as /tmp.
 
-    The directory is None if not even the temporary one can be used.
+    Others may need a folder that has things in it, and pycron's own files are private anyway.
+    """
+    with contextlib.suppress(OSError):
+        is_shared = os.stat(folder).st_mode & stat.S_ISVTX  # the sticky bit
+        if not os.listdir(folder) and not is_shared:
+            os.chmod(folder, 0o700)
+
+
+def prepare(named: str | None) -> tuple[str | None, str | None]:
+    """Create a state directory to write in, and return its path and a warning or None.
+
+    If the preferred one cannot be used, a private one in the temporary directory is, with a
+    warning. If that fails too, the path is None: jobs should run even with nowhere to record them.
     """
     preferred = preferred_folder(named)
     if preferred and _create(preferred):
-        # A folder with other things in it is not ours to close; our own files are private anyway.
-        with contextlib.suppress(OSError):
-            is_sticky = os.stat(preferred).st_mode & stat.S_ISVTX  # shared, as /tmp is
-            if not os.listdir(preferred) and not is_sticky:
-                os.chmod(preferred, 0o700)
+        _make_private_if_unused(preferred)
         return preferred, None
     cause = f"cannot write to {preferred}" if preferred else "there is no home directory"
     fallback = _fallback_folder()
@@ -101,8 +113,11 @@ def own_folder(folder: str) -> str:
 def locate(named: str | None) -> str | None:
     """Return the state directory that a reader should look in, without creating anything.
 
-    One with a journal comes first, and a live one before an idle one. Failing that, root or a user
-    with no writable home gets the directory of the only scheduler that is running.
+    This lets commands such as `status` find the scheduler with no `--state-dir`. It tries in turn:
+
+    1. The preferred or the fallback folder, if it has a journal. One in use by a scheduler wins.
+    2. The folder of the only running scheduler, for root or a user with no writable home.
+    3. The preferred folder, though it has no journal.
     """
     preferred = preferred_folder(named)
     fallback = _fallback_folder()
@@ -114,7 +129,8 @@ def locate(named: str | None) -> str | None:
         folders.append(fallback)
     with_journal = [folder for folder in folders if os.path.exists(os.path.join(folder, JOURNAL))]
     if with_journal:
-        return next(filter(is_owned, with_journal), with_journal[0])
+        in_use = (folder for folder in with_journal if is_owned(folder))
+        return next(in_use, with_journal[0])
     is_root = os.geteuid() == 0
     if not was_chosen and (is_root or not is_writable):
         live = _folders_of_running_schedulers(include_own=not is_writable)
@@ -127,7 +143,11 @@ def locate(named: str | None) -> str | None:
 
 
 def announced() -> list[tuple[int, str]]:
-    """Return each stand-in's pid and state directory. Anyone can announce, so check them."""
+    """Return the pid and state directory of each stand-in, from the kernel's list of sockets.
+
+    Each has a socket named "@pycron:PID:FOLDER". Any process can bind such a name, so the caller
+    must check the claim.
+    """
     with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as sockets:
         found = re.findall(rf" @{ANNOUNCEMENT}:([0-9]+):(/.*)", sockets.read())
         return [(int(pid), folder) for pid, folder in found]
@@ -135,10 +155,11 @@ def announced() -> list[tuple[int, str]]:
 
 
 def _folders_of_running_schedulers(include_own: bool) -> list[str]:
-    """Return the state directories of running schedulers. Only root gets other users'.
+    """Return the state directories of the schedulers that are running on this machine.
 
-    They come from command lines and announcements, since in a container even root may not read
-    another user's environment or open files.
+    This user's own schedulers count only with `include_own`, and other users' only if we are root.
+    The folders come from command lines and announcements, since in a container even root may not
+    read another process's environment or open files.
     """
     import psutil
 
@@ -173,7 +194,10 @@ def fingerprint(text: str) -> int:
 
 
 def identity(file: str | int) -> tuple[int, int] | None:
-    """Return the device and inode of a path or a descriptor, or None if there is no file."""
+    """Return the device and inode of a path or a descriptor, or None if there is no file.
+
+    Comparing two of these shows whether a path still leads to the file that was opened.
+    """
     try:
         status = os.stat(file)
     except OSError:
@@ -187,7 +211,10 @@ def is_owned(folder: str) -> bool:
 
 
 def is_locked(path: str) -> bool:
-    """Return whether some process holds an exclusive lock on this file."""
+    """Return whether some process holds an exclusive lock on this file.
+
+    It tests by taking a shared lock for a moment, which fails only if one does.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

@@ -38,6 +38,10 @@ class Ownership:
     """Holds a state directory's lock and its bookmark's file until this process ends."""
 
     def __init__(self, folder: str) -> None:
+        """Take the directory, or raise `TakenError` if another scheduler has it.
+
+        After a restart in place, the last scheduler's lock and claims are inherited instead.
+        """
         self.folder = folder
         self._path = os.path.join(folder, LOCK)
         # A rival may come by the same path, or through another link to the same folder.
@@ -49,7 +53,11 @@ class Ownership:
         self.write_bookmark(self.read_bookmark().ljust(ROOM))  # reserves its room on the disk
 
     def announce(self) -> None:
-        """Say where the state is in a socket's name, since a stand-in's command line cannot."""
+        """Publish this pid and state directory, as the name of an abstract socket.
+
+        Commands find a running scheduler's directory on its command line. A stand-in's does not
+        show it, so they look for this name in /proc/net/unix.
+        """
         inherited = descriptor_store.take("announcement")  # with None, a new socket is made
         with contextlib.suppress(OSError):  # an inherited one is bound already
             self._announcement = socket.socket(socket.AF_UNIX, fileno=inherited)
@@ -57,14 +65,11 @@ class Ownership:
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
 
     def restore_files(self) -> bool:
-        """Make the lock and the bookmark again if they were removed. Return whether the lock was.
+        """Create the lock file and the bookmark again, if somebody has deleted or replaced them.
 
-        Raise `TakenError` if another scheduler has taken the lock meanwhile.
+        Return whether the lock had gone. Raise `TakenError` if another scheduler has it now.
         """
-        for claim in self._claims:
-            # Each rival that was refused has left a connection, and those must not pile up.
-            with contextlib.suppress(OSError):
-                claim.accept()[0].close()
+        self._hang_up_on_rivals()
         lock_was_removed = identity(self._path) != identity(self._lock)
         if lock_was_removed:
             os.makedirs(self.folder, 0o700, exist_ok=True)
@@ -79,6 +84,16 @@ class Ownership:
             os.close(removed)
             self.write_bookmark(content)
         return lock_was_removed
+
+    def _hang_up_on_rivals(self) -> None:
+        """Close one waiting connection on each claim, so that they do not pile up.
+
+        A rival that finds a claim taken connects to it, to learn this scheduler's pid.
+        """
+        for claim in self._claims:
+            with contextlib.suppress(OSError):  # none is waiting
+                connection, _ = claim.accept()
+                connection.close()
 
     def read_bookmark(self) -> bytes:
         return os.pread(self._bookmark, ROOM, 0)
@@ -106,7 +121,10 @@ class Ownership:
 
 
 def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
-    """Try a few times to lock a file exclusively, and return whether that worked."""
+    """Try a few times to lock a file exclusively, and return whether that worked.
+
+    One try is not enough: a command that checks for a running scheduler holds the lock briefly.
+    """
     for _ in range(tries):
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -118,7 +136,11 @@ def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
 
 
 def _kept_claim(folder: str) -> socket.socket | None:
-    """Return the claim on a folder, inherited or new, and keep it for the next restart."""
+    """Return the socket that claims a folder, or None if none can be made.
+
+    It is the one inherited through a restart, or else a new one. Either way it is put in the
+    descriptor store, so that the next restart leaves no gap for a rival either.
+    """
     name = f"claim on {folder}"
     inherited = descriptor_store.take(name)
     claim = socket.socket(fileno=inherited) if inherited else _claim_name(folder)
@@ -144,10 +166,11 @@ def _claim_name(folder: str) -> socket.socket | None:
         claim.listen()
     except OSError as error:
         with claim:
+            # If the name is taken, connect to its holder to learn who that is.
             if error.errno == errno.EADDRINUSE and claim.connect_ex(name) == 0:
                 peer = claim.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
                 pid, uid, _ = _CREDENTIALS.unpack(peer)
-                if uid == os.geteuid():  # anyone can take a name, but only we can be our rival
+                if uid == os.geteuid():  # another user must not be able to keep us from starting
                     raise TakenError(folder, pid) from None
         return None
     return claim

@@ -40,9 +40,10 @@ class Periods:
     def notes(
         self, period: Period, job: str | None = None, after: int = 0, topics: Sequence[Topic] = ()
     ) -> list[tuple[int, Note]]:
-        """Return a period's notes with their ids, in the order of writing, after the id `after`.
+        """Return (id, note) for each of a period's notes, in the order of writing.
 
-        A job's notes include the pauses and resumptions of all jobs.
+        Only ids above `after` count, so that a caller can poll for new ones. `job` and `topics`
+        narrow the search. A job's notes include those on pausing or resuming all jobs at once.
         """
         test = "id > ?1 AND at >= ?2 AND at < ?3"
         test += f" AND (?4 IS NULL OR job = ?4 OR {IS_FOR_EVERY_JOB})"
@@ -59,16 +60,24 @@ class Periods:
         return int(self._rows("SELECT coalesce(max(id), 0) FROM notes")[0][0])
 
     def pruned_kinds(self, period: Period) -> list[str]:
-        """Return the topics whose notes from the start of the period may have been pruned."""
+        """Return the topics that may have lost notes of this period, so that a user can be warned.
+
+        Such a topic has all the notes that it may keep, and its oldest is after the period's start.
+        """
         is_full_and_begins_later = "count(*) >= ? AND min(at) > ?"
         sql = "SELECT coalesce(topic, 'other') FROM notes GROUP BY topic"
         found = self._rows(f"{sql} HAVING {is_full_and_begins_later}", NOTES_KEPT, period.since)
         return [kind for (kind,) in found]
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
-        """Return, for each family, how many runs and passed-over slots ended in each state."""
-        test = f"ended_at >= ?2 AND scheduled_at < ?3 AND {IS_NO_TRIAL} AND "
-        test += "?1 IS NULL" if family is None else family_filter(family)
+        """Count how a period's runs and passed-over slots ended, for one family or with None, all.
+
+        For example: {"backup": {"succeeded": 6, "missed": 1}}.
+        """
+        # The parameters are the family (?1) and the period (?2 and ?3).
+        of_family = "?1 IS NULL" if family is None else family_filter(family)
+        test = f"ended_at >= ?2 AND scheduled_at < ?3 AND {IS_NO_TRIAL} AND {of_family}"
+        # One passed-over record stands for `size` slots.
         runs = f"SELECT {FAMILY}, state, count(*) FROM runs WHERE {test} GROUP BY 1, 2"
         passed = f"SELECT {FAMILY}, outcome, sum(size) FROM slots"
         passed += f" WHERE {IS_PASSED_OVER} AND {test} GROUP BY 1, 2"
@@ -78,10 +87,11 @@ class Periods:
         return totals
 
     def setbacks(self, since: float) -> list[tuple[int, int]]:
-        """Return a row for each family's failures, its retries and its misses since then.
+        """Count each family's failed, retried and missed slots since then, for `status`.
 
-        A row has the id of the latest such record, and the number of such slots. A slot that was
-        retried and failed in the end counts only as a failure.
+        Each family and kind of setback gives one pair: the id of the latest such record, and the
+        number of slots. The caller reads that record to learn the job and the kind. A slot that was
+        retried and failed in the end counts only as failed.
         """
         failed = f"count(DISTINCT slot) FROM runs WHERE {_FAILED}"
         retried = f"count(DISTINCT slot) FROM runs WHERE {_RETRIED}"
@@ -93,17 +103,19 @@ class Periods:
     def made_good(self, since: float) -> Counter[tuple[str, str]]:
         """Count the failed and missed slots since then whose later rerun or backfill succeeded.
 
-        The keys are ("failed", job) and ("missed", job).
+        `status` shows those as mended. The keys are ("failed", job) and ("missed", job).
         """
         failed = f"DISTINCT 'failed', slot, scheduled_at, NULL FROM runs WHERE {_FAILED}"
         missed = f"'missed', id, scheduled_at, until FROM slots WHERE {_MISSED}"
         setbacks = f"SELECT {failed} AND job = ?2 UNION ALL SELECT {missed} AND job = ?2"
         counts: Counter[tuple[str, str]] = Counter()
         for job, replay_ids in self._successful_replays(since).items():
-            times = sorted(replay_ids)
-            # One missed record stands for all the slots from `first` to `last`.
+            replayed_times = sorted(replay_ids)
             for kind, setback_id, first, last in self._rows(setbacks, since, job):
-                replayed = times[bisect_left(times, first) : bisect_right(times, last or first)]
+                # A missed record covers the slots from `first` to `last`. A failure has no `last`.
+                start = bisect_left(replayed_times, first)
+                stop = bisect_right(replayed_times, last or first)
+                replayed = replayed_times[start:stop]
                 # Ids only grow, so a replay with a higher one came after the setback.
                 counts[kind, job] += sum(replay_ids[at] > setback_id for at in replayed)
         return counts
@@ -111,7 +123,8 @@ class Periods:
     def _successful_replays(self, since: float) -> dict[str, dict[float, int]]:
         """Return the id of the latest rerun or backfill that succeeded, by job and slot time."""
         test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded'"
-        # The + keeps SQLite to the index of replays.
+        # Later rows overwrite earlier ones. With a bare `id`, SQLite would scan the whole table in
+        # that order: the + makes it use the index of replays.
         sql = f"SELECT job, scheduled_at, id FROM slots WHERE {test} ORDER BY +id"
         replay_ids: dict[str, dict[float, int]] = defaultdict(dict)
         for job, at, slot_id in self._rows(sql, since):

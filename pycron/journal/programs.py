@@ -30,7 +30,7 @@ class ProgramRecord(NamedTuple):
 
 
 def write(db: sqlite3.Connection, records: Mapping[str, ProgramRecord | None]) -> None:
-    """Store each job's record, or delete it where the value is None."""
+    """Store each job's record in the key-value table `facts`, or delete it if the value is None."""
     for job, record in records.items():
         if record:
             db.execute("REPLACE INTO facts VALUES (?, ?)", (PREFIX + job, named.dumps(record)))

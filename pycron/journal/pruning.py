@@ -74,12 +74,16 @@ def read(fetch: Fetch, family: str, states: Sequence[RunState]) -> Pruned:
 
 
 def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> None:
-    """Add these runs, and slots without a run, to the counts. Call it before deleting them."""
+    """Count these runs, and skipped or missed slots, as pruned. Call it before deleting them.
+
+    The counts let a reader tell history that is gone from work that never happened.
+    """
     chosen = f"id {_IN_LIST} AND {IS_NO_TRIAL}"
     runs = f"""
         SELECT ?1, state, count(*), max(scheduled_at), max(ended_at), max(id)
         FROM runs WHERE {chosen} GROUP BY state"""
-    # A slot with a `reason` had no run. The + makes SQLite go by the ids, and not by an index.
+    # A slot with a `reason` had no run, and stands for `size` slots, the last of them at `until`.
+    # The + makes SQLite go by the ids, and not by an index.
     passed = f"""
         SELECT ?1, outcome, sum(size), max(coalesce(until, scheduled_at)), max(ended_at), max(id)
         FROM slots WHERE {chosen} AND +reason NOT NULL GROUP BY outcome"""
@@ -88,10 +92,12 @@ def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> No
 
 
 def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
-    """Return the jobs whose totals grow by more than the runs that this batch brings.
+    """Return the jobs that have had runs which never reached the journal.
 
-    Call it before the batch is written. The missing runs were trimmed from a cluster's log before
-    it was read, did not fit in memory while the journal was down, or were in a lost journal.
+    A job's stored totals plus the endings in this batch should equal its new totals. If those are
+    higher, runs are missing: they were trimmed from a cluster's log before it was read, did not fit
+    in memory while the journal was down, or were in a lost journal. Call it before the batch is
+    written.
     """
     new_totals = {
         name: _totals_of(job_state)
@@ -104,6 +110,7 @@ def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
     expected = {job: totals for job, *totals in stored}  # the batch's endings are added below
 
     def expect(job: str, state: RunState | None, number: int) -> None:
+        """Add `number` endings in this state to the totals that the job is expected to have."""
         if state in _COLUMN_OF:  # an open run counts for nothing yet
             totals = expected.setdefault(job, list(_NO_TOTALS))
             totals[_COLUMN_OF[state]] += number
@@ -121,7 +128,10 @@ def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
 
 
 def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> None:
-    """Count the runs that these jobs' histories lack as pruned. Call it after writing the batch."""
+    """Count as pruned the runs that these jobs' totals include, but that never reached the journal.
+
+    Readers then know that this history is incomplete. Call it after writing the batch.
+    """
     if not jobs:
         return
     gap_ends = _gap_ends(batch)
@@ -137,13 +147,15 @@ def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> No
 
 
 def _gap_ends(batch: "Batch") -> dict[str, tuple[float, int]]:
-    """Return the time and id at which each family's gap ends: just before the batch's first ending.
+    """Return, by family, the latest time and id that its missing runs can have.
 
-    If the batch has dropped records from its own middle, that is not so, and none is returned.
+    They came before this batch, so the gap ends at the family's first ended run in it. But if the
+    batch itself has dropped records to save memory, the gap may be anywhere, and none is returned.
     """
+    if batch.dropped_slots:
+        return {}
     ends = {}
-    if not batch.dropped_slots:
-        for run in sorted(batch.runs.values(), reverse=True):  # so the earliest is set last
-            if run.ended_at:
-                ends[run.family] = (run.started_at or run.ended_at, run.id - 1)
+    for run in sorted(batch.runs.values()):  # by id
+        if run.ended_at and run.family not in ends:
+            ends[run.family] = (run.started_at or run.ended_at, run.id - 1)
     return ends

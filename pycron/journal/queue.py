@@ -42,9 +42,11 @@ class JournalQueue:
                 raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
-        """Mark the due tasks as ready, and return the first `limit` ready ones of each lock.
+        """Return the first `limit` ready tasks of each lock, after marking due tasks as ready.
 
-        Tasks with no lock are read as one more, whose name is empty.
+        The limit is for each lock so that a long line behind a busy one cannot hide tasks that
+        could start. Tasks with no lock have the lock "". The result also says which locks may have
+        more, and when the next delayed task is due.
         """
         next_due = self._release_due(now)
         order = "ORDER BY priority DESC, due, id LIMIT ?"
@@ -92,7 +94,10 @@ class JournalQueue:
             yield from map(Task._make, rows)
 
     def add_rescued(self, old: Iterable[Task]) -> None:
-        """Add tasks from a lost journal, within the caller's transaction, however many wait."""
+        """Add tasks that were saved from a lost journal, within the caller's transaction.
+
+        They have been accepted once already, so the limit on the queue's size does not apply.
+        """
         delayed = True  # the next `peek` releases those that are due
         self._db.executemany(f"INSERT OR IGNORE {_INTO}", ((*task, delayed) for task in old))
 
@@ -110,12 +115,15 @@ class JournalQueue:
 
 @contextlib.contextmanager
 def open_queue(folder: str) -> Iterator[TaskQueue]:
-    """Open the queue for writing from outside the scheduler."""
+    """Open a state directory's task queue, for a command such as `submit` to write to directly.
+
+    No scheduler need be running.
+    """
     path = os.path.join(folder, JOURNAL)
     with (
         schema.translated("write", path),
         contextlib.closing(schema.open_for_writing(path, timeout=30)) as db,
     ):
         db.execute("PRAGMA synchronous = FULL")  # once acknowledged, a task outlives a power cut
-        db.execute("PRAGMA cache_size = -8192")
+        db.execute("PRAGMA cache_size = -8192")  # 8 MiB, since a batch may have many tasks
         yield JournalQueue(db, path)

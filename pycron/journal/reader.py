@@ -61,9 +61,10 @@ _MANY_RECENT_RUNS = 5000
 
 
 def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
-    """Open a journal to read. An older one is shown in today's shape, and is not changed.
+    """Open a journal read-only, with today's tables whichever release of pycron wrote it.
 
-    With `frozen` it takes no locks, and misses what is only in the WAL.
+    An older one is not changed: temporary views make it look current. `frozen` is a last resort
+    for a locked or damaged file: it takes no locks, and misses what is only in the WAL.
     """
     db = schema.open_read_only(path, frozen=frozen)
     try:
@@ -103,13 +104,16 @@ class Journal:
 
     @classmethod
     def open(cls, folder: str | None, *, is_live: bool | None = None) -> "Journal":
-        """Open the journal in a state directory. One that is not there yet reads as empty."""
+        """Open the journal in a state directory. One that is not there yet reads as empty.
+
+        Unless `is_live` is given, the directory's lock shows whether a scheduler is running.
+        """
         path = os.path.join(folder or "", JOURNAL)
         with translated("read", path):
             if folder and os.path.isdir(folder) and JOURNAL in os.listdir(folder):
                 is_live = is_owned(folder) if is_live is None else is_live
                 return cls(open_for_reading(path), is_live, folder)
-        journal = cls(schema.open_empty(), False, folder)
+        journal = cls(schema.open_empty(), is_live=False, folder=folder)
         journal.exists = False
         return journal
 
@@ -126,7 +130,10 @@ class Journal:
         return table.read(self._rows(f"{table.select} {clause}", *values))
 
     def _read_whole_table(self, table: rows.Table[R]) -> list[R]:
-        """Read a table row by row, since a scheduler would keep the memory of a list of rows."""
+        """Return all of a table's records, converting each row as it is read.
+
+        Fetching all the rows first would leave a long-lived scheduler larger for good.
+        """
         with translated("read", self._path):
             return table.read(self._db.execute(table.select))
 
@@ -141,14 +148,18 @@ class Journal:
         return [Entry.of_passed(slot).run for slot in slots]
 
     def _interrupted_if_dead(self, run: Run) -> Run:
-        """Return a run that is stored as running, as interrupted if its scheduler has died."""
-        is_given_up = run.reason is not None  # though its end is not recorded yet
+        """Correct a run that is stored as running: return it as interrupted if it no longer is.
+
+        A scheduler that crashes cannot record its runs' ends. So with no scheduler alive here, a
+        run counts as interrupted, unless it belongs to another node of the cluster.
+        """
+        is_given_up = run.reason is not None  # it has a reason for ending, but no end yet
         if is_given_up:
             return run.become(INTERRUPTED)
         if self.is_live:
             return run
         scheduler = self.scheduler()
-        is_on_another_node = scheduler.cluster and run.owner != scheduler.token
+        is_on_another_node = scheduler.cluster and run.owner != scheduler.token  # a scheduler's id
         return run if is_on_another_node else run.become(INTERRUPTED, reason=Why.DIED())
 
     def _fact(self, name: str, kind: type[R]) -> R:
@@ -168,7 +179,10 @@ class Journal:
         return [named.loads(endings.HeldEnding, text) for (text,) in found]
 
     def program_records(self) -> dict[str, programs.ProgramRecord]:
-        """Return, by job, which programs it had when it last worked."""
+        """Return, by job, which of the programs in its command were there when it last worked.
+
+        A scheduler that starts uses these to notice a program that has since gone missing.
+        """
         found = self._rows("SELECT name, value FROM facts WHERE name GLOB ?", f"{programs.PREFIX}*")
         return {
             name.removeprefix(programs.PREFIX): named.loads(programs.ProgramRecord, text)
@@ -210,13 +224,13 @@ class Journal:
         return breakages.read_breakage(self._rows, job)
 
     def runs_by_id(self, ids: Collection[int]) -> list[Run]:
-        """Return the runs and passed-over slots with these ids, in order."""
+        """Return the runs and passed-over slots with these ids, in the order of their ids."""
         if not ids:
             return []
         test = f"id {_IN_LIST} ORDER BY id"
         id_list = json.dumps(list(ids))
         runs = self._runs(f"WHERE {test}", id_list)
-        if len(runs) == len(ids):
+        if len(runs) == len(ids):  # so none of the ids is a passed-over slot's
             return runs
         return sorted(runs + self._passed_over(test, id_list))
 
@@ -241,7 +255,10 @@ class Journal:
         self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
-        """Yield this node's copy of the tasks that wait in the cluster's queue."""
+        """Yield this node's backup of the cluster's task queue, to refill Redis if it loses that.
+
+        It is read a page at a time, by name, since the queue may be long.
+        """
         after = ""
         query = f"{_SELECT_SHARED_TASKS} WHERE name > ? ORDER BY name LIMIT 10000"
         while True:
@@ -262,7 +279,10 @@ class Journal:
         return Task._make(found[0]) if found else None
 
     def is_spent(self, task: str) -> bool:
-        """Return whether a task is done with waiting: it has a run, or its batch was killed."""
+        """Return whether a task has left the queue for good: it has a run, or its batch was killed.
+
+        Such a task must not be put back when a cluster's lost queue is restored.
+        """
         killed = f"SELECT 1 FROM notes WHERE topic = '{Topic.KILL}' AND job = ?2"
         query = f"SELECT 1 FROM runs WHERE job = ?1 UNION ALL {killed} LIMIT 1"
         return bool(self._rows(query, task, batch_of(task)))
@@ -286,10 +306,11 @@ class Journal:
         return {RUNNING: running, QUEUED: queued}
 
     def state_columns(self, jobs: Sequence[str], *fields: str) -> list[tuple[Any, ...]]:
-        """Return one tuple for each field, with that field of each job's state, in order.
+        """Return some fields of these jobs' states, as one tuple for each field.
 
-        For a job with no stored state, a field whose default is 0 gives 0, and any other None.
-        Reading whole states would cost five times as much.
+        For jobs a and b, "failed" and "due" give [(a.failed, b.failed), (a.due, b.due)]. The
+        metrics use this, since reading whole states would cost five times as much. For a job with
+        no stored state, a field whose default is 0 gives 0, and any other None.
         """
         defaults = JobState._field_defaults
         wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
@@ -298,7 +319,10 @@ class Journal:
         return list(zip(*found, strict=True))
 
     def open_by_family(self, state: RunState) -> dict[str, int]:
-        """Count each family's runs that are queued, or running and not given up for lost."""
+        """Count each family's runs in this state, which is either queued or running.
+
+        A running run that has a `reason` has been given up for lost, and is not counted.
+        """
         is_not_given_up = "(state = 'queued' OR reason IS NULL)"
         test = f"ended_at IS NULL AND state = ?1 AND {is_not_given_up}"
         sql = f"SELECT {FAMILY}, count(*) FROM runs WHERE {test} GROUP BY 1"
@@ -334,7 +358,8 @@ class Journal:
     def queued_before(self, at: float) -> list[Run]:
         """Return the scheduled runs, due before this time, that are still queued for a first try.
 
-        Those that are meant to start later (`not_before`) are left out.
+        `health` uses this to find stuck jobs. Runs that are delayed on purpose (`not_before`) are
+        left out.
         """
         test = "state = 'queued' AND cause = 'schedule' AND attempt = 1 AND not_before IS NULL"
         test += " AND ended_at IS NULL AND scheduled_at < ?"
@@ -348,11 +373,11 @@ class Journal:
     def listed_under_others(self) -> list[JobState]:
         """Return the states of the loaded jobs whose owed slots are listed under another job.
 
-        An owed slot is one whose work is still to be done. Those that a job further up the pipeline
-        has held up are shown under that job.
+        An owed slot is one whose work is still to be done. When one job's failure holds up the jobs
+        that run after it, `status` lists their owed slots under that job, as one problem.
         """
         is_listed = "json_extract(ledger, '$.listed_under') NOT NULL"
-        is_loaded = "signature"  # a removed job's is 0
+        is_loaded = "signature != 0"  # the checksum of its schedule, which is 0 once it is removed
         return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND {is_loaded}")
 
     def overdue(self, before: float) -> list[JobState]:
@@ -376,14 +401,16 @@ class Journal:
     def start_of_last(self, size: int, run: int, start: int) -> int:
         """Return the offset at which the last `size` stored bytes of a run's output begin.
 
-        It is never before `start`. Output may have gaps, so this is more than a subtraction.
+        This is for showing its tail. Parts of the output may not have been kept, so it counts back
+        through the stored chunks. The result is never before the offset `start`.
         """
-        pieces = "SELECT offset + length(data) AS stop, length(data) FROM output"
-        sql = f"{pieces} WHERE run = ? AND stop > ? ORDER BY offset DESC"
-        for end, length in self._rows(sql, run, start):
-            if length > size:
-                return max(start, int(end - size))
-            size -= length
+        chunks = "SELECT offset + length(data) AS stop, length(data) FROM output"
+        last_first = f"{chunks} WHERE run = ? AND stop > ? ORDER BY offset DESC"
+        still_needed = size
+        for chunk_end, chunk_length in self._rows(last_first, run, start):
+            if chunk_length > still_needed:
+                return max(start, int(chunk_end - still_needed))
+            still_needed -= chunk_length
         return start
 
     def runs_after(self, run_id: int, limit: int) -> list[Run]:
@@ -416,6 +443,7 @@ class Journal:
         test = " AND ".join(tests)
 
         def in_pages(fetch: Callable[..., list[Run]], where: str) -> Iterator[Run]:
+            """Yield what `fetch` finds, newest first, reading a page only when it is needed."""
             clause = f"{where} ORDER BY id DESC LIMIT ?5"
             below = before
             size = page
@@ -432,23 +460,31 @@ class Journal:
             passed_over = in_pages(self._passed_over, test)
             return heapq.merge(runs, passed_over, reverse=True)
 
-        def is_wanted(run: Run) -> bool:
-            is_in_period = until is None or run.scheduled_at < until
-            return job in (None, run.job) and run.id < before and is_in_period
-
-        # A dead scheduler's runs are failures too, though they are still stored as running.
-        interrupted = [run for run in reversed(self.open_runs()) if run.state is INTERRUPTED]
         stored_failures = in_pages(self._runs, f"WHERE {test} AND {schema.IS_FAILURE}")
-        return chain(filter(is_wanted, interrupted), stored_failures)
+        return chain(self._left_running(job, until, before), stored_failures)
+
+    def _left_running(self, job: str | None, until: float | None, before: int) -> list[Run]:
+        """Return the runs that a dead scheduler left, newest first, filtered as `history` does.
+
+        They are failures, but a search for those misses them: they are still stored as running.
+        """
+        found = []
+        for run in reversed(self.open_runs()):
+            is_of_job = job is None or run.job == job
+            is_early_enough = run.id < before and (until is None or run.scheduled_at < until)
+            if run.state is INTERRUPTED and is_of_job and is_early_enough:
+                found.append(run)
+        return found
 
     def latest(self, job: str) -> Run | None:
         """Return the job's latest record, other than a trial."""
         return next((run for run in self.history(job, page=1) if not run.is_trial), None)
 
     def first_id_since(self, since: float) -> int:
-        """Return the lowest id that is open or has ended since then, to narrow a search by.
+        """Return the lowest id of any record that is still open, or has ended since this time.
 
-        Return 0 if so many runs have ended since then that finding it would not pay.
+        A search by time can skip all lower ids, and so need not scan old history. If so many runs
+        have ended since then that finding the lowest would be slow, return 0, which skips nothing.
         """
         recent = "SELECT id FROM runs WHERE ended_at >= ?1"
         recent += f" ORDER BY ended_at LIMIT {_MANY_RECENT_RUNS}"
@@ -463,7 +499,10 @@ class Journal:
         return min(found) if found else self.last_id() + 1
 
     def around(self, job: str, start: float, end: float) -> list[Run]:
-        """Return the history of the slots in [start, end), and the runs that were going on then."""
+        """Return a job's history for the period [start, end), to show or explain what it did then.
+
+        That is its runs that were due or were running in the period, and its passed-over slots.
+        """
         # The parameters are the job (?1), the period (?2 and ?3) and the lowest id to search (?4).
         going_on = "started_at < ?3 AND coalesce(ended_at, ?2) >= ?2"
         due = "scheduled_at < ?3 AND scheduled_at >= ?2"
@@ -471,10 +510,11 @@ class Journal:
         covering = "job = ?1 AND id >= ?4 AND scheduled_at < ?3 AND until >= ?2"
 
         def search(lowest_id: int) -> list[Run]:
+            """Return the period's records, looking only at ids from this one up."""
             values = job, start, end, lowest_id
             return sorted(self._runs(clause, *values) + self._passed_over(covering, *values))
 
-        floor = self.first_id_since(start)
+        floor = self.first_id_since(start)  # to skip what had ended before the period
         found = search(floor)
         # A passed-over stretch that was found covers part of the period, even if it began before.
         has_slot_of_period = any(start <= run.scheduled_at or run.state in NOT_RUN for run in found)
@@ -495,9 +535,10 @@ class Journal:
     def timings(
         self, family: str, limit: int, since: float = 0, until: float = FOREVER
     ) -> list[tuple[float, float]]:
-        """Return the duration and lateness of the latest runs, newest first.
+        """Return the duration and lateness, in seconds, of a family's latest runs, newest first.
 
-        A retry, a rerun or a backfill is late on purpose, so its lateness is None.
+        Lateness is how long after its slot a run started. A retry, a rerun or a backfill is late
+        on purpose, so its lateness is None.
         """
         duration = "max(0, ended_at - started_at)"
         lateness = f"CASE WHEN NOT ({schema.IS_LATE_ON_PURPOSE}) THEN started_at - scheduled_at END"

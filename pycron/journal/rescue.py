@@ -15,10 +15,11 @@ from pycron.model.task import Task
 
 
 def copy(db: sqlite3.Connection, path: str) -> None:
-    """Copy an open journal into the one at `path`, keeping the tasks that wait there.
+    """Copy a journal whose file was deleted, but which `db` still has open, back to `path`.
 
-    The one at `path` is either new, with any tasks that were submitted since ours was removed, or
-    an older copy of ours that somebody has restored.
+    It is merged into the journal that is there now. That is either a new one, or an older copy of
+    ours that somebody has restored. Tasks may have been submitted to it meanwhile, and are kept.
+    In the SQL, `main` is our journal and `new` is the one at `path`.
     """
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
     other_tables = [name for (name,) in tables]
@@ -40,7 +41,10 @@ def copy(db: sqlite3.Connection, path: str) -> None:
 
 
 def set_aside(path: str) -> str:
-    """Rename a damaged journal, so that it can be repaired, and return its new path."""
+    """Rename a damaged journal and its write-ahead log, and return the journal's new path.
+
+    This frees the path for a new journal, and keeps the old one for whoever wants to repair it.
+    """
     aside = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     for suffix in ("-wal", "-shm", ""):
         with contextlib.suppress(OSError):
@@ -51,7 +55,8 @@ def set_aside(path: str) -> str:
 def waiting_tasks(db: sqlite3.Connection | None, path: str) -> list[Task] | None:
     """Return the tasks that wait in a journal, or None if they cannot be read.
 
-    They are read through `db`, which is then closed, or without one from the file at `path`.
+    An open connection, `db`, can read a journal even after it was deleted, so it is used if there
+    is one, and then closed. Otherwise the file at `path` is opened.
     """
     try:
         with contextlib.closing(db or schema.open_read_only(path)) as old:

@@ -55,7 +55,8 @@ class Recovered(NamedTuple):
     def stopping_through(self) -> int:
         """Return the last second that the last scheduler spent stopping, or 0 if it never began.
 
-        If it died while stopping, that is when the bookmark last saw it alive.
+        Slots that were missed up to then are blamed on the stop, and not on downtime. If it died
+        before it had finished stopping, the time is when it last saved the bookmark.
         """
         if not self.scheduler.stopping:
             return 0
@@ -63,25 +64,28 @@ class Recovered(NamedTuple):
 
 
 def time_based_id() -> int:
-    """Return an id to go on from when the last is unknown, as if 100 a second had been used."""
+    """Return a next id for when the last one is unknown, high enough that none is likely reused.
+
+    It supposes that 100 ids have been used in each second since the start of 2026.
+    """
     return max(1, int((time.time() - _START_OF_2026) * _IDS_A_SECOND))
 
 
 def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
     """Return the state to start from, by combining the journal and the bookmark."""
     records = _with_backlog(journal, bookmark.backlog)
-    next_id = journal.last_id() + 1
+    journal_next_id = journal.last_id() + 1
     definitions = [journal.definition(run) for run in records.runs if run.state is RUNNING]
     return Recovered(
         records=records,
-        next_id=max(next_id, bookmark.next_id),
+        next_id=max(journal_next_id, bookmark.next_id),  # the bookmark may be ahead
         outbox=journal.outbox(),
         scheduler=journal.scheduler(),
         cluster=journal.cluster(),
-        unrecorded=bookmark.unrecorded(next_id, records.runs, journal.queue.everything()),
+        unrecorded=bookmark.unrecorded(journal_next_id, records.runs, journal.queue.everything()),
         bookmark=bookmark,
         options={each.job: restore_options(each.options) for each in definitions if each},
-        stored_below=next_id,
+        stored_below=journal_next_id,
         fingerprints=journal.fingerprints(),
         unreported=_unreported(journal),
         programs=journal.program_records(),
@@ -89,7 +93,10 @@ def recover(journal: Journal, bookmark: Bookmark) -> Recovered:
 
 
 def _unreported(journal: Journal) -> list[Unreported]:
-    """Return the endings that the cluster has not confirmed, with their runs and output."""
+    """Return the runs that ended here, but whose endings the cluster has not confirmed hearing of.
+
+    Each comes with its slot and output, so that the new scheduler can report it again.
+    """
     endings = {ending.run: ending for ending in journal.held_endings()}
     unreported = []
     for run in journal.runs_by_id(endings.keys()):
@@ -123,8 +130,9 @@ def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
 def salvage(path: str, bookmark: Bookmark) -> Recovered:
     """Recover what can be read from a journal that is full, locked or damaged.
 
-    Its pauses, its waiting runs and how far each job had got still count. If it can be read only
-    without locks (`frozen`), or not at all, the last id is in doubt, so the next is from the clock.
+    Even if it cannot be written, its pauses and waiting runs should not be forgotten. This tries a
+    normal read, then one without locks (`frozen`), and last makes do with the bookmark. The latter
+    two may miss the latest ids, so the next id is then taken from the clock, to reuse none.
     """
     recovered = _recover_if_readable(path, bookmark, frozen=False)
     if recovered:
@@ -135,6 +143,7 @@ def salvage(path: str, bookmark: Bookmark) -> Recovered:
 
 
 def _recover_if_readable(path: str, bookmark: Bookmark, *, frozen: bool) -> Recovered | None:
+    """Open the journal read-only and recover from it, or return None if that fails."""
     try:
         with Journal(open_for_reading(path, frozen=frozen), is_live=True) as journal:
             return recover(journal, bookmark)

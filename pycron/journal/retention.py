@@ -30,7 +30,7 @@ class Retention:
         self._keep_failures = settings.keep_failures
         self._keeps_a_day = settings.keep is None
         self._next_sweep = 0.0
-        self.wal_budget = min(16 << 20, settings.max_journal_size // 8)
+        self.wal_budget = min(16 << 20, settings.max_journal_size // 8)  # in bytes
         self._budget = settings.max_journal_size - 2 * self.wal_budget  # for the main file
         # Finding the thousandth newest run is too slow to do after every run.
         self._prune_every = max(1, self._keep // 20)
@@ -39,7 +39,8 @@ class Retention:
     def due_for_pruning(self, batch: Batch) -> set[str]:
         """Count the batch's endings, and return the families whose turn it is to be pruned.
 
-        A family has a turn at its first ending, and then after each `_prune_every` more.
+        Pruning is too slow to do after every run. So a family has a turn at its first ending, and
+        then after each `_prune_every` more.
         """
         ended = [run.family for run in batch.runs.values() if run.ended_at is not None]
         skipped_or_missed = [slot.job for slot in batch.slots.values() if slot.reason]
@@ -51,9 +52,13 @@ class Retention:
         return due
 
     def forget_removed_jobs(self, db: sqlite3.Connection) -> None:
-        """Delete all trace of the removed jobs, but for the latest `MAX_REMOVED_JOBS`."""
+        """Delete the history and state of jobs that left the crontab long ago.
+
+        The latest `MAX_REMOVED_JOBS` to leave are kept, so that they can still be looked up.
+        """
         self._ended_counts.clear()  # or it would keep the removed names for good
-        # Only a loaded job has a signature. Its `mark` is how far its schedule had got.
+        # A removed job's `signature` is 0. Its `mark`, the time that its schedule had reached,
+        # shows about when it left. `LIMIT -1 OFFSET n` selects all but the first n.
         is_removed = f"signature = 0 AND job != '{TASKS}'"
         oldest = f"SELECT job FROM job_states WHERE {is_removed}"
         oldest += f" ORDER BY mark DESC LIMIT -1 OFFSET {MAX_REMOVED_JOBS}"
@@ -65,7 +70,12 @@ class Retention:
             db.execute("DELETE FROM job_states WHERE job = ?", (job,))
 
     def prune(self, db: sqlite3.Connection, family: str) -> None:
-        """Delete the part of a family's history that is beyond what it keeps."""
+        """Delete a family's old records.
+
+        It keeps its last `keep` records, or all of its last day if that is more and `keep` is not
+        set. Its latest `keep_failures` failures stay in either case.
+        """
+        # In these queries ?1 is the family, and ?2 and ?3 are the last two arguments of `delete`.
         ended = ended_of(family)
         failures = f"SELECT id FROM runs WHERE {family_filter(family)} AND {IS_FAILURE}"
         is_kept_failure = f"id IN ({failures} ORDER BY id DESC LIMIT ?3)"
@@ -84,7 +94,9 @@ class Retention:
     def _start_of_a_busy_day(self, db: sqlite3.Connection, family: str) -> int | None:
         """Return the first id of the last 24 hours, if they hold at least `keep` records.
 
-        Both queries walk an index from one end, so a long day costs no more than a short one.
+        A job that runs so often keeps that whole day, and not just `keep` records. Return None for
+        any other job, for tasks, and if the user has set `keep`. Instead of counting the day's
+        records, which is slow, this compares its first id with the oldest of the last `keep` ids.
         """
         if not self._keeps_a_day or family == TASKS:
             return None
@@ -99,7 +111,10 @@ class Retention:
         return int(first_of_day[0]) if is_busy else None
 
     def enforce_size(self, db: sqlite3.Connection) -> None:
-        """Bring the journal within its budget, and now and then drop unused variable sets."""
+        """Delete history until the journal fits its size limit.
+
+        Once a minute, also delete the hashes of environment variables that nothing refers to.
+        """
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
             breakages.drop_unused_variables(db)

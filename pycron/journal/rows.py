@@ -47,6 +47,7 @@ class Table(Generic[R]):
     """Converts between one kind of record and the rows of its table."""
 
     def __init__(self, name: str, kind: type[R], columns: Sequence[str] = ()) -> None:
+        """Prepare the SQL for the table `name`. Its columns default to the fields of `kind`."""
         self._kind: Any = kind
         columns = columns or list(kind.__annotations__)
         names = ", ".join(columns)
@@ -100,6 +101,7 @@ class _JobTable(Table[Listing]):
     """
 
     def __init__(self) -> None:
+        """Make `select` look a calendar up in its holder's row, so that readers see no sharing."""
         super().__init__("jobs", Listing)
         shared = "SELECT left_out FROM jobs AS holder WHERE holder.position = jobs.left_out"
         is_position = "left_out GLOB '[0-9]*'"
@@ -107,20 +109,29 @@ class _JobTable(Table[Listing]):
         self.select = self.select.replace("left_out", calendar)
 
     def put(self, db: sqlite3.Connection, records: Iterable[Listing]) -> None:
-        """Insert the jobs into an empty table, so that their positions count from 1."""
+        """Insert the jobs, storing each distinct calendar once, since many may share a long one.
+
+        The table must be empty, so that SQLite numbers the rows from 1, as is assumed here.
+        """
         holders: dict[str, int] = {}  # the position of the first job with each calendar
 
         def row(position: int, job: Listing) -> tuple[Any, ...]:
+            """Return a job's row. A calendar that an earlier job holds becomes that position."""
             if job.left_out == "[]":  # it has no calendar
                 return tuple(job)
             holder = holders.setdefault(job.left_out, position)
-            return tuple(job if holder == position else job._replace(left_out=str(holder)))
+            if holder == position:
+                return tuple(job)
+            return tuple(job._replace(left_out=str(holder)))
 
         db.executemany(self._replace, map(row, count(1), records))
 
 
 def _reader_for(hint: Any) -> Callable[[Any], Any] | None:
-    """Return the function that turns a column into this type, or None if it needs none."""
+    """Return the function that turns a stored value into a field with this type hint.
+
+    SQLite gives only numbers, text and bytes. Return None if the field is one of those already.
+    """
     kind = named.plain_type(hint)
     if kind is Reason:
         return _read_reason

@@ -133,7 +133,8 @@ class NewerJournalError(PycronError):
 def add_to_pruned(source: str) -> str:
     """Return SQL that adds the rows of a query, or of a VALUES clause, to the table `pruned`.
 
-    That table counts each job's deleted runs by state, with the latest slot, end and id among them.
+    That table counts each job's deleted runs by state, with the latest slot time (`through`), end
+    time and id among them. If the job and state have a row already, the two are combined.
     """
     return f"""
         INSERT INTO pruned {source} ON CONFLICT (job, state) DO UPDATE SET
@@ -152,7 +153,10 @@ def check_sqlite() -> None:
 
 @contextlib.contextmanager
 def translated(action: str, path: str) -> Iterator[None]:
-    """Turn an SQLite or OS error into a `JournalError` that says "cannot ACTION PATH"."""
+    """Turn an SQLite or OS error into a `JournalError` that says "cannot ACTION PATH".
+
+    The error also says whether the file is corrupt, so that the scheduler can start a new one.
+    """
     try:
         yield
     except (sqlite3.Error, OSError) as error:
@@ -165,7 +169,8 @@ def translated(action: str, path: str) -> Iterator[None]:
 def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
     """Open a journal to write, creating it if it is missing.
 
-    An older journal stays as it is: only whoever holds the folder's lock may migrate it.
+    One with an older schema is not migrated here. Commands that submit tasks open it too, perhaps
+    beside an older scheduler, so that is left to the holder of the state directory's lock.
     """
     if not os.path.exists(path):
         _make_file(path)
@@ -187,7 +192,8 @@ def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
 def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     """Open a journal to read, even on a full or read-only disk.
 
-    With `frozen` it takes no locks, and misses what is only in the write-ahead log.
+    `frozen` is a last resort for a locked or damaged file. SQLite then treats it as immutable: it
+    takes no locks, and misses what is only in the write-ahead log.
     """
     if frozen:
         return _connect_read_only(path, "&immutable=1")
@@ -200,7 +206,10 @@ def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
 
 
 def _connect_read_only(path: str, options: str) -> sqlite3.Connection:
-    """Connect with these URI options, and read once, so that any error comes now."""
+    """Open a database read-only, with extra URI `options` such as "&immutable=1".
+
+    SQLite connects lazily, so this reads once: any error is raised here, and not by a later query.
+    """
     escaped = os.path.abspath(path).replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     uri = f"file://{escaped}?mode=ro{options}"
     db = sqlite3.connect(uri, timeout=3, uri=True, isolation_level=None, check_same_thread=False)
@@ -222,8 +231,16 @@ def fetch(db: sqlite3.Connection, path: str, sql: str, values: Sequence[Any]) ->
 
 
 def open_empty() -> sqlite3.Connection:
-    """Return an empty journal in memory."""
-    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    """Return an in-memory database that has all of the journal's tables, and no rows.
+
+    Readers use it when no scheduler has written a journal yet. Their queries then find nothing,
+    instead of failing on a missing file or table, and nothing is created on disk.
+    """
+    db = sqlite3.connect(
+        ":memory:",
+        isolation_level=None,  # autocommit, like every connection to a journal
+        check_same_thread=False,  # any thread may use it
+    )
     db.executescript(_SCHEMA)
     return db
 
@@ -243,13 +260,14 @@ def execute_all(db: sqlite3.Connection, script: str) -> None:
 
 
 def _make_file(path: str) -> None:
-    """Create an empty private file for the journal, after deleting any old write-ahead log.
+    """Create an empty file for the journal, which only its owner can read.
 
-    A removed journal's log may still be in use, and must not become the new one's.
+    If a journal was deleted from this path, its write-ahead log (-wal and -shm) may be left. That
+    is deleted first, or SQLite would take it for the new journal's.
     """
     folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+        fcntl.flock(folder, fcntl.LOCK_EX)  # another process may be creating the journal too
         # Look again, now under the lock. An existing file must not be opened here: closing any
         # descriptor of a file drops SQLite's locks on it.
         if not os.path.exists(path):
@@ -262,10 +280,10 @@ def _make_file(path: str) -> None:
 
 
 def _create(db: sqlite3.Connection, path: str) -> None:
-    """Create the tables, unless another process has just done so."""
-    db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    db.execute("PRAGMA journal_mode = WAL")
+    """Set up a new journal and create its tables, unless another process has just done so."""
+    db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink after pruning
+    db.execute("PRAGMA journal_mode = WAL")  # so that readers do not block the writer
     with db:
-        db.execute("BEGIN IMMEDIATE")
+        db.execute("BEGIN IMMEDIATE")  # takes the write lock, so only one process finds version 0
         if version_of(db, path) == 0:
             execute_all(db, _SCHEMA)

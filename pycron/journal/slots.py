@@ -41,7 +41,10 @@ class Slots:
         return sorted(found, key=lambda slot: slot.id)
 
     def within(self, job: str, first: float, last: float) -> list[Slot]:
-        """Return the slots, with runs or passed over, that touch [first, last], but no trial."""
+        """Return a job's slots from the time `first` to `last`, leaving out trials.
+
+        Those with runs come first, and then each passed-over stretch that overlaps the period.
+        """
         passed = f"{IS_PASSED_OVER} AND job = ?1 AND scheduled_at <= ?3"
         passed += " AND coalesce(until, scheduled_at) >= ?2"
         with_runs = self._select(f"{_WITH_RUNS} AND {IS_NO_TRIAL}", job, first, last)
@@ -49,9 +52,10 @@ class Slots:
         return with_runs + passed_over
 
     def first_reruns(self, job: str, after: int) -> list[int]:
-        """Find the job's first rerun after the run id `after`, and return its first attempts' ids.
+        """Return the ids of the runs that began the job's first rerun after the run id `after`.
 
-        There are several if the slot runs as several shards, or on several nodes.
+        The `rerun` command polls this to find the runs that it has asked for. There are several if
+        the slot runs as several shards, or on several nodes. Retries are left out.
         """
         test = "job = ?1 AND id > ?2 AND cause = 'rerun' AND attempt = 1"
         first_slot = f"SELECT min(id) FROM runs WHERE {test}"
@@ -59,10 +63,11 @@ class Slots:
         return [run for (run,) in self._rows(sql, job, after)]
 
     def lost_to_pause(self, jobs: Sequence[str], end: float) -> list[tuple[str, int, float, float]]:
-        """Return (job, count, first time, last time) for the slots that a pause made each skip.
+        """Return what each job skipped in the pause that ended at `end`, for `resume` to report.
 
-        Only slots since the job last ran by itself, and not on a user's order, are counted. Runs
-        from `end` on came after the pause, and are not looked at.
+        Each row is (job, number of slots, first time, last time). To leave out earlier pauses, only
+        slots after the job's last automatic run before `end` are counted. A run that a user ordered
+        does not count as that, since it may have been made during the pause.
         """
         is_automatic = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
         # `value` is each of `jobs` in turn, from `json_each`.
@@ -84,7 +89,10 @@ class Slots:
         return [run for (run,) in self._rows(sql, json.dumps(slots))]
 
     def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
-        """Return the time and outcome of the slots of a job's latest runs, oldest first."""
+        """Return (time, outcome) for each slot of a job's last `limit` runs, oldest first.
+
+        Several runs, such as retries, may share a slot. One that has not ended has no outcome.
+        """
         latest = f"SELECT slot FROM runs WHERE job = ? AND {IS_NO_TRIAL}"
         latest += " ORDER BY id DESC LIMIT ?"
         sql = f"SELECT scheduled_at, outcome FROM slots WHERE id IN ({latest}) ORDER BY id"
@@ -106,6 +114,7 @@ class Slots:
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
         """Return the slot time of the job's earliest run under another schedule or time zone.
 
+        A backfill uses this to learn from when the job's history does not fit today's slots.
         `trigger` is today's schedule, as it is written. Manual runs and trials do not count.
         """
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"

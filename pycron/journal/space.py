@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection
 from heapq import heapify, heapreplace
 from itertools import pairwise
+from typing import NamedTuple
 
 from pycron.journal.families import FAMILY, delete, ended_of, family_filter
 from pycron.journal.schema import IS_FAILURE, IS_PASSED_OVER
@@ -22,6 +23,14 @@ _MAX_ROUNDS = 20
 _OUTPUT = "(SELECT coalesce(sum(length(data) + 30), 0) FROM output WHERE run = runs.id)"
 _SPEC = "(SELECT total(length(task)) + 100 FROM slots WHERE id = runs.slot)"
 _RECORD = f"{TYPICAL_RECORD} + CASE cause WHEN 'task' THEN {_SPEC} ELSE 0 END"
+
+
+class _LatestRun(NamedTuple):
+    """A family's latest success or failure. These sort by the size of their output."""
+
+    output_size: int
+    id: int
+    family: str
 
 
 def keep_within(db: sqlite3.Connection, budget: int) -> None:
@@ -46,9 +55,10 @@ def _shrink_file(db: sqlite3.Connection, budget: int) -> None:
 
 
 def _bytes_used(db: sqlite3.Connection, budget: int) -> int:
-    """Return the bytes in use. If they exceed the budget, waiting tasks are not counted.
+    """Return how many of the journal's bytes count against its budget.
 
-    Waiting tasks are never dropped, so they must not push history out either.
+    Waiting tasks (the table `inbox`) do not: a long queue must not push history out. Measuring them
+    takes a scan, so they are subtracted only if the journal would otherwise be over budget.
     """
     pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
     used = pages * _pragma(db, "page_size")
@@ -64,7 +74,8 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
 def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
     """Delete about `excess` bytes and a margin, and return whether anything could be deleted.
 
-    The records of each family's latest success and latest failure are kept.
+    The largest families pay, with their oldest output first, and then their oldest records. The
+    records of each family's latest success and latest failure are kept.
     """
     orphaned_output = db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)")
     if orphaned_output.rowcount:
@@ -73,17 +84,17 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
     changes_before = db.total_changes
     failures = _latest_of_each_family(db, IS_FAILURE)
     successes = _latest_of_each_family(db, "state = 'succeeded'")
-    kept_records = {run for _, run, _ in failures + successes}
+    kept_records = {run.id for run in failures + successes}
     sizes = _deletable_sizes(db)
 
     # The output of the latest failures is spared too, up to three quarters of the budget.
     kept_output = set()
     room = budget * 3 // 4
-    for output_size, run, family in failures:
-        room -= output_size
+    for failure in failures:  # the smallest first, so that as many as possible fit
+        room -= failure.output_size
         if room >= 0:
-            kept_output.add(run)
-            sizes[family] -= output_size
+            kept_output.add(failure.id)
+            sizes[failure.family] -= failure.output_size
 
     for family, share in _fair_shares(sizes, excess).items():
         share_left = _delete_output(db, family, share, spared=kept_output)
@@ -96,9 +107,10 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
 
 
 def _deletable_sizes(db: sqlite3.Connection) -> Counter[str]:
-    """Return the size of each family's output and ended records, less the two that it keeps.
+    """Estimate how many bytes could be deleted from each family.
 
-    Those are its latest success and its latest failure.
+    That is its output and its ended records, less the two records that it always keeps: its latest
+    success and its latest failure.
     """
     sizes = _sizes(db, f"{_OUTPUT} + (ended_at NOT NULL) * ({_RECORD})")
     skipped_or_missed = f"SELECT job, count(*) FROM slots WHERE {IS_PASSED_OVER} GROUP BY 1"
@@ -112,7 +124,8 @@ def _deletable_sizes(db: sqlite3.Connection) -> Counter[str]:
 def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
     """Return each family's sum of the SQL expression `weight` over its runs.
 
-    It groups along the index by job: any other grouping is sorted in memory, output and all.
+    SQLite sums by job, for which it has an index, and the jobs are added into families here.
+    Grouping by family in SQL would sort all the runs in memory, output and all.
     """
     totals: Counter[str] = Counter()
     for family, total in db.execute(f"SELECT {FAMILY}, total({weight}) FROM runs GROUP BY job"):
@@ -120,15 +133,20 @@ def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
     return totals
 
 
-def _latest_of_each_family(db: sqlite3.Connection, test: str) -> list[tuple[int, int, str]]:
-    """Return (output size, id, family) for each family's latest matching run, smallest first."""
+def _latest_of_each_family(db: sqlite3.Connection, test: str) -> list[_LatestRun]:
+    """Return each family's latest run that meets an SQL test, those with the least output first."""
     by_job = f"SELECT {FAMILY} AS family, max(id) AS id FROM runs WHERE {test} GROUP BY job"
     latest = f"SELECT max(id) FROM ({by_job}) GROUP BY family"
-    return sorted(db.execute(f"SELECT {_OUTPUT}, id, {FAMILY} FROM runs WHERE id IN ({latest})"))
+    found = db.execute(f"SELECT {_OUTPUT}, id, {FAMILY} FROM runs WHERE id IN ({latest})")
+    return sorted(map(_LatestRun._make, found))
 
 
 def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
-    """Split `excess` among the families, always taking from the one that is largest."""
+    """Return how many bytes each family must give up, so that together they free `excess`.
+
+    Bytes are taken in small steps, each from the family that is then the largest. So the large ones
+    are levelled down, and a small one loses nothing until they have come down to its size.
+    """
     # A heap gives its smallest first, so the sizes are negated.
     heap = [(-size, family) for family, size in sizes.items() if size > 0]
     heapify(heap)
@@ -145,7 +163,10 @@ def _fair_shares(sizes: Counter[str], excess: int) -> Counter[str]:
 
 
 def _delete_output(db: sqlite3.Connection, family: str, share: int, spared: Collection[int]) -> int:
-    """Delete a family's oldest output, and return how much of its share is still to be found."""
+    """Delete about `share` bytes of a family's oldest output, but not that of the `spared` runs.
+
+    Return how many bytes are still to be freed, which is 0 or less if there was enough output.
+    """
     by_run = f"SELECT id, {_OUTPUT} FROM runs WHERE {family_filter(family)} ORDER BY id"
     doomed = []
     for run, weight in db.execute(by_run, (family,)):

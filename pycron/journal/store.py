@@ -58,7 +58,7 @@ class Store:
         if self._db is None:
             self._db = self._open()
             self._file = identity(self.path)
-            # SQLite is to restart the WAL at half of its budget, but at 16 to 1000 pages.
+            # To keep the WAL within its budget, have SQLite checkpoint it at about half of that.
             half_budget = self._retention.wal_budget // 2
             pages = max(16, min(1000, half_budget // _PAGE_SIZE))
             self._db.execute(f"PRAGMA wal_autocheckpoint = {pages}")
@@ -87,8 +87,9 @@ class Store:
     def write(self, batch: Batch) -> None:
         """Write a batch in one transaction, with any rescued tasks and new definitions.
 
-        The same transaction counts the runs that never reached the journal as pruned, and updates
-        each job's breakage: its last success and the failure after it.
+        Rescued tasks are those that were waiting in a journal that was lost. The same transaction
+        counts the runs that never reached the journal as pruned, and updates each job's breakage:
+        its last success and the failure after it.
         """
         definitions = self._new_definitions(batch)
         with translated("write", self.path), self._syncing(batch), self.db as db:
@@ -103,6 +104,7 @@ class Store:
                 rows.DEFINITIONS.put(db, definitions)
             if batch.jobs is not None:  # the list of jobs has been replaced
                 self._retention.forget_removed_jobs(db)
+        # What is in memory changes only after the commit, so that a failed write can be retried.
         self.rescued_tasks = []
         self._breakages.forget_ended(batch)
         if batch.jobs is not None:
@@ -115,7 +117,8 @@ class Store:
     def _syncing(self, batch: Batch) -> Iterator[None]:
         """Force the enclosed commit to disk, if the batch must outlast a power cut.
 
-        If the last sync was only a moment ago, this one is put off until a later commit.
+        Syncing is slow, so it is done at most every `_SECONDS_BETWEEN_SYNCS`. One that is asked for
+        sooner is put off until a later commit.
         """
         self._needs_sync |= batch.must_last
         if not self._needs_sync or time.monotonic() < self._next_sync:
@@ -132,7 +135,8 @@ class Store:
     def _new_definitions(self, batch: Batch) -> list[Definition]:
         """Return the definitions that the batch's runs use and that may not be stored yet.
 
-        A definition is stored with its first run, so loading a large crontab stores none.
+        A run names its definition by a digest. The definition is stored with its first run, and not
+        when the job is loaded, so that loading a large crontab stores none.
         """
         found = []
         old_names = {new: old for old, new in batch.renames}
@@ -140,7 +144,7 @@ class Store:
             digest = run.definition
             if digest is None or self._stored_digests.get(run.job) == digest:
                 continue
-            # The stored one is no longer the latest run's, so pruning may delete it.
+            # The job has changed. Pruning may now delete its old definition, so stop relying on it.
             self._stored_digests.pop(run.job, None)
             names = {run.job, old_names.get(run.job, run.job)}
             for definition in self._known_definitions(names, batch):
@@ -149,15 +153,21 @@ class Store:
         return found
 
     def _known_definitions(self, names: set[str], batch: Batch) -> Iterator[Definition]:
-        """Yield the definitions of the jobs with these names, before and after the batch."""
+        """Yield the definitions of the jobs with these names, from the old and the new job lists.
+
+        If the batch has a reload, its runs may have been started under either.
+        """
         for jobs in (self._jobs, batch.jobs or {}):
             for name in names:
                 job = jobs.get(name)
-                if isinstance(job, Job):  # a reader's copy of a cluster has only listings
+                if isinstance(job, Job):  # a `Listing` is only a summary, and gives no definition
                     yield definition_of(job)
 
     def tidy(self, batch: Batch) -> None:
-        """Prune the journal after a batch. This is apart from `write`, so no start waits for it."""
+        """Prune old history after a batch has been written, and keep the journal within its size.
+
+        This is not part of `write`, because jobs that are about to start wait for that.
+        """
         with translated("prune", self.path):
             must_check_size = self._is_size_check_due(batch)
             families = self._retention.due_for_pruning(batch)
@@ -176,7 +186,7 @@ class Store:
                 self.db.execute("PRAGMA shrink_memory")
 
     def _is_size_check_due(self, batch: Batch) -> bool:
-        """Return whether much has been written since the last check, or a second has passed."""
+        """Return whether to check the journal's size now: after much writing, or once a second."""
         if self._unchecked_bytes > self._retention.wal_budget // 4:
             return True
         # A check would slow down processes that are about to start. Their next batch is due soon.
@@ -195,11 +205,13 @@ class Store:
                 )
 
     def is_in_place(self) -> bool:
-        """Return whether the journal's path still leads to the open file, if one is open.
+        """Return whether the open journal is still on disk, at its path.
 
-        A journal that has been emptied, or has lost its WAL, is not in place. Any thread may ask,
-        so `_db` is looked at last: closing it meanwhile removes the WAL too.
+        It is not if somebody has deleted, replaced or emptied the file, or deleted its WAL. With no
+        journal open, nothing can be wrong, and the answer is True.
         """
+        # Look at the files before `_db`. Another thread may be closing the journal, which removes
+        # the WAL, and that must not pass for a loss.
         try:
             status = os.stat(self.path)
             os.stat(self.path + "-wal")
@@ -211,7 +223,11 @@ class Store:
         return is_same_file and status.st_size > 0
 
     def put_back(self) -> None:
-        """Restore the journal at its path from the open connection, and then close that."""
+        """Restore a journal whose files were deleted or replaced while it was open.
+
+        The open connection can still read them, so its contents are written to the journal's path.
+        It is then closed, so that the next write opens the restored file.
+        """
         with translated("put back", self.path):
             is_same_file = identity(self.path) == self._file
             if is_same_file:
@@ -226,7 +242,8 @@ class Store:
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
         """Close a lost journal, and rescue its waiting tasks for the next write.
 
-        `path` is where it is now. Return whether the tasks could be read.
+        Tasks that `has_started` are left out, so that none runs twice. `path` is where the lost
+        journal is now, since it may have been renamed. Return whether its tasks could be read.
         """
         waiting = rescue.waiting_tasks(self._db, path)
         self.rescued_tasks += filterfalse(has_started, waiting or ())

@@ -66,7 +66,8 @@ class Timeline:
     def count_long_runs(self, buckets: Buckets) -> list[tuple[int, int, int]]:
         """Count the runs that ended in a later bucket than they began in.
 
-        Each row has the first bucket's index, the last one's, and the number of such runs.
+        The timeline shows a run in every bucket that it was under way in, and `count_ends` gives
+        only the last. Each row is (index of the first bucket, index of the last, number of runs).
         """
         sql = """
             SELECT CAST((max(started_at, ?1) - ?1) / ?3 AS INTEGER) AS first_bucket,
@@ -77,8 +78,12 @@ class Timeline:
         return self._rows(sql, buckets.start, buckets.end, buckets.step)
 
     def stretches(self, jobs: Sequence[str], buckets: Buckets) -> dict[str, list[Stretch]]:
-        """Return each job's ended runs and skipped or missed slots, summed by bucket and state."""
-        # The bound on ids skips each job's older history. The + keeps SQLite to the right index.
+        """Return the bars to draw in each job's row: one for each bucket and state.
+
+        A bar sums up the runs, or the skipped or missed slots, that ended so in that bucket.
+        """
+        # The parameters are the jobs (?1), the start (?2) and a bucket's length (?3). The bound on
+        # ids skips each job's older history. A + keeps SQLite from using that column's index.
         sql = f"""
             SELECT job, state, min(began), max(ended), sum(size), max(id) FROM (
                 SELECT id, job, state, coalesce(started_at, ended_at) AS began, ended_at AS ended,

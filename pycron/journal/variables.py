@@ -38,7 +38,11 @@ class VariableHasher:
         return self._cached(tuple(variables), tuple(variables.values()))  # a dict is no cache key
 
     def _hash_all(self, names: tuple[bytes, ...], values: tuple[bytes, ...]) -> str:
-        """Return JSON with a hash for each variable, and one that identifies the key."""
+        """Return a JSON object with each variable's hash, by its name.
+
+        An extra entry, `KEY_MARK`, shows whether two such objects were made with the same key. If
+        not, their hashes cannot be compared.
+        """
         hashes = {
             name.decode(errors="replace"): self._hash(name + b"=" + value)
             for name, value in zip(names, values, strict=True)

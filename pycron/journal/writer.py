@@ -83,7 +83,10 @@ class Writer:
 
     @property
     def fault(self) -> str | None:
-        """Return why the journal is not recording, or None if it is."""
+        """Return a sentence on why the journal is not recording, or None if it is.
+
+        Either the last write failed, or the present one has hung for `_STUCK_SECONDS`.
+        """
         since = self._busy_since
         is_stuck = since is not None and time.monotonic() - since > _STUCK_SECONDS
         cause = "the journal's disk does not answer" if is_stuck else self._error
@@ -136,7 +139,11 @@ class Writer:
         return recovered
 
     def flush(self, timeout: float = 0) -> None:
-        """Hand the batch to the thread, and wait up to `timeout` seconds for it to be written."""
+        """Hand the batch to the thread, and wait up to `timeout` seconds for it to be written.
+
+        If the wait runs out, the journal `is_behind`. Until it catches up, the short waits that
+        come before starting a run are skipped, so that a slow disk does not delay every job.
+        """
         batch = self.batch
         self.batch = Batch()
         with self._lock:
@@ -145,7 +152,6 @@ class Writer:
                 self.written = self.flushed
                 return
             self._backlog = self._merged(self._backlog, batch) if self._backlog else batch
-        # Once a wait has run out, no start waits again until the journal has caught up.
         is_short_wait = timeout <= START_TIMEOUT
         is_futile = self.is_behind and is_short_wait
         if not timeout or is_futile:
@@ -158,9 +164,9 @@ class Writer:
             self.is_behind = True
 
     def unwritten(self) -> Records:
-        """Return the latest form of each slot and run that is not on disk yet."""
+        """Return the latest form of each slot and run that is not on disk yet, for the bookmark."""
         with self._lock:
-            batches = self._writing, self._backlog, self.batch
+            batches = self._writing, self._backlog, self.batch  # oldest first, so the newest wins
             slots = {key: slot for batch in batches for key, slot in batch.slots.items()}
             runs = {key: run for batch in batches for key, run in batch.runs.items()}
         return Records(slots=list(slots.values()), runs=list(runs.values()))
@@ -187,7 +193,8 @@ class Writer:
     def read_breakage(self, job: str, deliver: Callable[[Breakage | None], None]) -> None:
         """Have the thread read a job's last success and next failure, and pass them to `deliver`.
 
-        It first writes all records, so while the journal is down nothing is delivered.
+        An alert compares the two to say what changed. The failure may not be stored yet, so all
+        records are written first, and while the journal is down nothing is delivered.
         """
 
         def read() -> None:
@@ -219,8 +226,8 @@ class Writer:
     def _merged(self, older: Batch, newer: Batch) -> Batch:
         """Merge a newer batch into an older one, and return that.
 
-        While writes fail, little output is kept. If they are only slow, the limit is as much as
-        the journal may hold.
+        The jobs' output that waits in memory is capped. While writes fail, they may do so for long,
+        so the cap is low. If they are only slow, it is as much as the journal may hold.
         """
         older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
         return older
@@ -231,7 +238,11 @@ class Writer:
         self._worker.submit(partial(self._after_attempt.append, callback))
 
     def _work(self) -> float:
-        """Write the backlog, unless that has just failed. Return the seconds until the next try."""
+        """Do one round of the thread's work, and return the seconds until it should try again.
+
+        It writes the backlog, unless that failed a moment ago. After a success it returns `NEVER`,
+        and the thread sleeps until it is woken.
+        """
         store = self._store
         if store and time.monotonic() >= self._retry_at:
             self._retry_at = 0.0
@@ -249,12 +260,15 @@ class Writer:
         return _RETRY_SECONDS if self._store and self._retry_at else NEVER
 
     def _attempt(self, store: Store) -> None:
-        """Put back a removed journal, write the backlog, serve the waiting reads, and prune."""
+        """Put back a removed journal, write the backlog, serve the waiting reads, and prune.
+
+        A read stays on the list until it has succeeded, so after an error it is tried again.
+        """
         if self._was_removed:
             self._put_back(store)
         reads = self._after_write[:]  # one that is asked for from now on needs the next write
         batch = self._write(store)
-        _call_all(self._after_attempt)  # before pruning, which no start should wait for
+        _call_all(self._after_attempt)  # release whoever waits in `flush`, since pruning is slow
         for read in reads:
             read()
             self._after_write.remove(read)
@@ -311,7 +325,10 @@ class Writer:
         return aside
 
     def _start_afresh(self, store: Store, old: str, cause: str) -> None:
-        """Give up the journal at `old`, keep its tasks that have not started, and warn."""
+        """Abandon the journal at the path `old`, so that the next write begins a new one, and warn.
+
+        Its waiting tasks are carried over, except those that the bookmark says have started.
+        """
         started = set(self._read_bookmark().tasks)  # the fingerprints of their names
         self.stored_below = 0
         could_read = store.give_up(old, lambda task: fingerprint(task.name) in started)
