@@ -32,6 +32,8 @@ from pycron.units import HOUR
 _MAX_TRIES = 440  # about three days
 _FAILURE_IS_A_CONCERN_AFTER = HOUR
 _MAX_FAULTS = 20
+# What pycron 0.1 stored has none of these, and what 0.2 stored has no "url".
+_KEYS_MISSING_FROM_OLD_ALERTS: wording.Body = {"concern": None, "changes": [], "url": None}
 
 
 class Alerts(Part):
@@ -62,22 +64,23 @@ class Alerts(Part):
         self._undelivered: dict[str, dict[str, str]] = {}
 
     def load(self, jobs: Mapping[str, Job]) -> None:
-        """Note the jobs whose targets get the scheduler's own alerts.
+        """Note the loaded jobs, whose targets also get the alerts about the scheduler itself.
 
-        A job from a user's private crontab never gets them. If a reload leaves no other job, the
-        earlier jobs are kept, since someone must hear of that reload.
+        Jobs in a user's private crontab never get those. So if a reload leaves only such jobs, or
+        none, keep the earlier jobs: otherwise nobody could be told that the reload went wrong.
         """
-        has_eligible_job = any(not job.origin.private_to for job in jobs.values())
-        if has_eligible_job or not self._jobs:
+        has_public_job = any(not job.origin.private_to for job in jobs.values())
+        if has_public_job or not self._jobs:
             self._jobs = jobs
 
     def alert(self, alert: Alert, on_try: Callable[[bool], None] = lambda _: None) -> bool:
-        """Store the alert once for each of its targets, and send it. Return whether it has any.
+        """Send an alert to each of its targets, and return whether it has any.
 
-        `on_try` is told, after each try at any of them, whether it was delivered.
+        Each target's copy is stored in the journal, so that `resume` can send it after a restart.
+        `on_try` is told, after each try at any target, whether the alert was delivered.
         """
         body = wording.alert_body(alert, self._node, self._web_url)
-        # A one-off task is in no crontab, so its definition is stored too, for `resume`.
+        # A one-off task is in no crontab, so `resume` needs its definition to find its targets.
         task = masked_spec(alert.entry.task) if alert.entry else None
         if alert.job:
             targets = [(alert.job, each) for each in self._channels(alert.job, alert.event)]
@@ -105,22 +108,24 @@ class Alerts(Part):
         """
         for key, text in outbox:
             stored = json.loads(text)
-            # What pycron 0.1 stored has no "concern", "changes" or "via", and 0.2 had no "url".
-            body = {"concern": None, "changes": [], "url": None} | stored["alert"]
-            name = stored.get("via", body["job"])  # the job whose target it goes to
-            is_for_schedulers_target = body["job"] is None and name == self._scheduler_job.name
-            if is_for_schedulers_target:
+            body = _KEYS_MISSING_FROM_OLD_ALERTS | stored["alert"]
+            # "via" names the job whose target gets the alert. For an alert about the scheduler,
+            # that is a real job or the scheduler's made-up one. pycron 0.1 did not store it.
+            via = stored.get("via", body["job"])
+            is_about_scheduler = body["job"] is None
+            if is_about_scheduler and via == self._scheduler_job.name:
                 job = self._scheduler_job
             else:
-                job = job_named(name, stored["task"])
+                job = job_named(via, stored["task"])
             pending = PendingAlert(key, job, stored["channel"], body)
             self._note_undelivered(pending, "some were waiting when pycron started")
             self._submit(pending)
 
     def faults(self, here: str = "") -> dict[str, Fault]:
-        """Return a fault for each target that fails, by a key that names the target.
+        """Return a fault for each target that has undelivered alerts, by the target's name.
 
-        In a cluster, `here` names this node, and is added to each key.
+        Its text says why the oldest of them still waits. In a cluster, `here` names this node, and
+        is added to each name so that two nodes' faults stay apart.
         """
         faults = {}
         for subject, texts in islice(self._undelivered.items(), _MAX_FAULTS):
@@ -140,7 +145,11 @@ class Alerts(Part):
         self._storms.release(now.monotonic, everything=True)
 
     def _channels(self, job: Job, event: AlertEvent | None) -> list[int]:
-        """Return the channels of the job's URLs and hook. With neither, some events use MAILTO."""
+        """Return the channels through which a job is alerted: those of its URLs and its hook.
+
+        A job with neither falls back on its MAILTO, but only for the events in `MAILED`. Those are
+        the ones that the usual mail of a run's output would not reveal, such as a late job.
+        """
         channels = messages.alert_channels(job)
         if not channels and event in MAILED and self._mailer.should_mail(job):
             return [messages.MAIL]
@@ -149,18 +158,20 @@ class Alerts(Part):
     def _targets_for_scheduler(
         self, event: AlertEvent | None, concern: Concern | None
     ) -> list[tuple[Job, int]]:
-        """Return the (job, channel) pairs that get an alert that is about no job.
+        """Return where to send an alert that is about no job, as (job, channel) pairs.
 
-        Those are the targets in the scheduler's flags, or else each distinct target of the jobs.
+        Those are the targets in the scheduler's flags. If it has none, it borrows the jobs'
+        targets, each distinct one once. Either way, the `notify-on` option must ask for the alert.
         """
         has_own_targets = bool(messages.alert_channels(self._scheduler_job))
         jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
         found: dict[Hashable, tuple[Job, int]] = {}
-        # A recovery goes only where the alert that it ends was wanted too.
-        # For any other alert, `original_event` is simply its own event.
-        original_event = concern.kind.event if concern else AlertEvent.SCHEDULER
+        # `event` differs from the problem's own event in a recovery, which must go only to those
+        # who also wanted to hear of the problem.
+        problem_event = concern.kind.event if concern else AlertEvent.SCHEDULER
         for job in jobs:
-            is_wanted = {original_event, event}.issubset(job.options.notify_on)
+            notify_on = job.options.notify_on
+            is_wanted = event in notify_on and problem_event in notify_on
             if is_wanted and not job.origin.private_to:
                 for channel in self._channels(job, event):
                     found.setdefault(messages.target_key(job, channel), (job, channel))
@@ -175,7 +186,10 @@ class Alerts(Part):
             self._send(target, [pending])
 
     def _send(self, target: Hashable, alerts: list[PendingAlert]) -> None:
-        """Hand the outbox one message for these alerts, which all have the same target."""
+        """Send these alerts, which all have the same target, as one message through the outbox.
+
+        Several become a summary. The message's outcome is then recorded for each of them.
+        """
         first = alerts[0]
         name = "several jobs" if len(alerts) > 1 else (first.body["job"] or "the scheduler")
 
@@ -206,7 +220,7 @@ class Alerts(Part):
         return messages.alert(self._environments, job, channel, body)
 
     def _note_undelivered(self, pending: PendingAlert, why: str) -> None:
-        """Remember that this alert's target is failing, for `faults` to report."""
+        """Remember why this alert still waits, so that `faults` reports its target as failing."""
         label = messages.label(pending.job, pending.channel)
         text = f"alerts to {label} of {pending.job.name} are not delivered: {why}"
         self._undelivered.setdefault(_fault_subject(pending), {})[pending.key] = text
@@ -232,6 +246,9 @@ def _outcome_note(pending: PendingAlert, failure: str | None) -> Note:
 
 
 def _fault_subject(pending: PendingAlert) -> str:
-    """Name the target by a hash, which outlasts a restart and is too short to give a URL away."""
+    """Return the name under which this alert's target is reported, such as "alert target 3fa9".
+
+    A URL is secret, so the name is a checksum of it: short, but the same after a restart.
+    """
     target = messages.target_key(pending.job, pending.channel)
     return f"alert target {zlib.crc32(ascii(target).encode()) & 0xFFFF:04x}"

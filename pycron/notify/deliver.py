@@ -37,10 +37,10 @@ def _switch_user(identity: list[Any] | None, variables: dict[str, str]) -> None:
     os.environ.update(variables)
     if identity:  # otherwise the requests are sent as the scheduler's user
         become(Identity(*identity))
-        # Python's own certificates may be out of the user's reach too.
+        # The certificates that came with this Python may be unreadable now, so use the system's.
         for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):
             os.environ.setdefault("SSL_CERT_FILE", path)
-    # The requests library reads only its own names for the certificates.
+    # The requests library ignores SSL_CERT_FILE, so pass it on under the name that it does read.
     bundle = os.environ.get("CURL_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
     if bundle:
         os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
@@ -68,7 +68,9 @@ def _check_urls() -> None:
 
 
 def main() -> None:
-    logging.getLogger().addHandler(logging.NullHandler())  # libraries' messages can hold the URL
+    """Check the URLs on stdin, or send each request on it, as the program's argument says."""
+    # Silence the libraries' log messages, which can quote a secret URL.
+    logging.getLogger().addHandler(logging.NullHandler())
     kind = sys.argv[1]
     if kind == "check":
         _check_urls()
@@ -81,7 +83,8 @@ def main() -> None:
         thread.start()
         thread.join(_HEAD_START)
         threads.append(thread)
-    for thread in threads:  # libraries refuse some work once the main thread has ended
+    # Python would wait for the threads anyway, but while shutting down, when some libraries fail.
+    for thread in threads:
         thread.join()
 
 

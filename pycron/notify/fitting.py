@@ -16,22 +16,16 @@ _TITLE_SEPARATOR_SIZE = 16  # what a service may put between the title and the b
 def fit(message: str, title: str, service: Any) -> str:
     """Return the message, cut to the length that this Apprise service takes.
 
-    The output loses its start, since its end is where a job says what failed. To leave it room,
-    facts that take over half the room lose the changes. If they still take over three quarters,
-    only the main fact stays.
+    The output loses its start, since its end is where a job says what failed. If none of the output
+    fits, only the facts are returned.
     """
-    # Apprise 2 keeps some of the room for what it adds, such as the mentions in a Discord URL.
-    room = service.body_maxlen - getattr(service, "body_reserved", 0)
-    is_title_in_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
-    if is_title_in_body:
-        room -= _escaped_size(title, service) + _TITLE_SEPARATOR_SIZE
+    room = _room_for_message(title, service)
     if _escaped_size(message, service) <= room:
         return message
     facts, _, output = message.partition(OUTPUT_HEADING)
-    if output and _escaped_size(facts, service) > room / 2:
-        facts = facts.partition(CHANGES_HEADING)[0]
-    if output and _escaped_size(facts, service) > room * 3 / 4:
-        facts = _main_fact(facts)[: room // 2]  # as for an SMS; the title still names the job
+    if not output:
+        return facts
+    facts = _shorten_facts(facts, room, service)
 
     def with_output_from(index: int) -> str:
         return facts + OUTPUT_HEADING + _ELLIPSIS + output[index:]
@@ -42,6 +36,29 @@ def fit(message: str, title: str, service: Any) -> str:
     # Bisect for the first index from which the output fits. With none, this is its length.
     start = bisect_left(range(len(output)), True, key=fits_from)
     return with_output_from(start) if start < len(output) else facts
+
+
+def _room_for_message(title: str, service: Any) -> int:
+    """Return how long a message this Apprise service takes, when it is sent with this title."""
+    # Apprise 2 keeps some of the room for what it adds, such as the mentions in a Discord URL.
+    room: int = service.body_maxlen - getattr(service, "body_reserved", 0)
+    is_title_in_body = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+    if is_title_in_body:
+        room -= _escaped_size(title, service) + _TITLE_SEPARATOR_SIZE
+    return room
+
+
+def _shorten_facts(facts: str, room: int, service: Any) -> str:
+    """Shorten the text that comes before the output, so that the output gets some of the room.
+
+    If it takes over half, drop the list of changes. If it still takes over three quarters, as in an
+    SMS, keep only the main fact: the title still names the job.
+    """
+    if _escaped_size(facts, service) > room / 2:
+        facts = facts.partition(CHANGES_HEADING)[0]
+    if _escaped_size(facts, service) > room * 3 / 4:
+        facts = _main_fact(facts)[: room // 2]
+    return facts
 
 
 def _main_fact(facts: str) -> str:

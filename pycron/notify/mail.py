@@ -42,15 +42,17 @@ def find_sendmail(job: Job) -> str | None:
 def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
     """Return the addresses in a MAILTO, and the words in it that are not addresses.
 
-    The email package is not used, since it does not split addresses at spaces.
+    Addresses are separated by commas, semicolons or spaces. Python's email package is not used,
+    since it does not split at spaces.
     """
     words: list[str] = []
     for part in re.split("[,;]", _NAME_OR_COMMENT.sub(" ", mailto)):
-        # Beside angle brackets, the other words are someone's name.
-        found = _ADDRESS_OR_BRACKETED.findall(part) if "<" in part else []
-        words += [word.strip("\"' ") for word in found or part.split()]
+        # In `Ann Lee <ann@example.org>` the first words are a name, and not mistyped addresses.
+        without_names = _ADDRESS_OR_BRACKETED.findall(part) if "<" in part else []
+        words += [word.strip("\"' ") for word in without_names or part.split()]
     addresses = [word for word in words if ADDRESS.fullmatch(word)]
-    return addresses, [word for word in words if word not in addresses]
+    mistyped = [word for word in words if word not in addresses]
+    return addresses, mistyped
 
 
 class Mailer:
@@ -68,11 +70,11 @@ class Mailer:
         self._warn = warn
 
     def should_mail(self, job: Job) -> bool:
-        """Return whether the job is mailed, and warn if only a missing sendmail prevents it."""
+        """Return whether the job has a MAILTO and mail can be sent. Warn if sendmail is missing."""
         if not job.variables.get("MAILTO") or self._command == "off":
             return False
         if self._command or find_sendmail(job):
-            return job.origin.dialect != "supercronic"  # which sends no mail
+            return job.origin.dialect != "supercronic"  # that cron ignores MAILTO, so we do too
         hint = "output is in the log and the journal, and the notify option can send alerts"
         self._warn("once: sendmail", f"MAILTO is set, but there is no sendmail program; {hint}")
         return False
@@ -114,7 +116,8 @@ def _delivery_of_text(
     """Return a delivery that pipes this mail into the `mailer` command, or else into sendmail."""
 
     def describe_process() -> Process:
-        # The mail is composed at each try, so that a failed import of `email` is retried too.
+        # The mail is composed here, at each try. Composing imports the `email` package, which can
+        # fail while Python is being upgraded, and that should cost one try and not the mail.
         name, sender = read_sender(address_variable(job, "MAILFROM"))
         # With -i a lone dot does not end the mail, and with -t the headers name the recipients.
         program = [find_sendmail(job) or "sendmail", "-i", "-t"]

@@ -52,17 +52,21 @@ def alert_channels(job: Job) -> list[int]:
 
 
 def target_key(job: Job, channel: int) -> tuple[int, str | None]:
-    """Return a key that is equal for two jobs that alert the same place. It holds secrets."""
+    """Return a key for the place that a job's channel leads to, to tell when two are the same.
+
+    It is a number for the kind of place, and the address, command or URL. Never show it: a URL is
+    secret.
+    """
     if channel == MAIL:
         return channel, job.variables.get("MAILTO")
     if channel == HOOK:
         return channel, job.options.notify_command
     try:
-        # Always 0, since two jobs may have the same URL at different positions.
+        # 0 stands for any URL, since two jobs may have the same one in different channels.
         return 0, resolve_url(job.options.notify[channel], job)
     except (PycronError, IndexError):
-        # The URL cannot be read, or the job no longer has it, which is reported when the alert is
-        # sent. Until then, the job's name and a number above 0 keep it apart from any other.
+        # The URL cannot be read, or the job no longer has it. Sending will report that, so here
+        # just make up a key that no other job or channel has. The + 1 avoids the 0 above.
         return channel + 1, job.name
 
 
@@ -108,7 +112,8 @@ def ping(
     `tail` is the end of the run's output, and is the body of the request.
     """
     target = environments.fill_in(resolve_url(url, job), job)
-    # This is the same for a start and its end, so that the monitor can pair them.
+    # The run id that is sent to the monitor is made from this text. It is the same for a run's
+    # start and its end, so that the monitor can pair them.
     slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
     fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
     return _request(environments, job, "ping", target=target, **fields)
@@ -133,15 +138,18 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
-    """Return a delivery by pycron's own program, as the job's owner and through its proxy.
+    """Return the delivery of an HTTP request, which pycron's own delivery program sends.
 
-    With no job, it is sent as the scheduler's user and with the scheduler's proxy.
+    `kind` is "notify", "ping" or "sentry", and `request` has its fields. It is sent through the
+    job's proxy, and as the owner of the job's crontab if that is private. With no job, the proxy
+    and the user are the scheduler's.
     """
     user = job.origin.private_to if job else None
     network = _network_variables(job) if job else {}
 
     def describe_process() -> Process:
-        # The program starts as the scheduler's user. Its first line of input says whom to become.
+        # The program starts as the scheduler's user, since `user` may not be able to read pycron's
+        # code. Its first line of input gives the identity and the variables to switch to.
         argv = [*DELIVERY_PROGRAM, kind]
         as_user = environments.for_helper(argv, user)
         variables = _with_network(as_user.variables, network)
@@ -156,7 +164,8 @@ def _request(environments: Environments, job: Job | None, kind: str, **request: 
 def _with_network(inherited: Mapping[bytes, bytes], network: dict[str, str]) -> dict[str, str]:
     """Return the inherited variables with the crontab's network variables added.
 
-    Each replaces its name in any case, so that an inherited http_proxy cannot beat its HTTP_PROXY.
+    An inherited variable is dropped if the crontab sets the same name in upper or lower case.
+    Otherwise an inherited http_proxy would win over the crontab's HTTP_PROXY.
     """
     replaced = {name.lower() for name in network}
     decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited.items()}

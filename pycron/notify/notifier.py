@@ -37,13 +37,15 @@ class Notifier:
     def ended(self, run: Run, job: Job, output: bytes | None) -> None:
         """Mail a run's output if it should be, and tell Sentry if the run failed.
 
-        Every attempt counts, as it does in cron and supercronic. `output` is None if the job is not
-        mailed.
+        Like cron, it mails any run that printed something, unless `mail-on` asks for failures
+        instead. It does so for every attempt, even one that will be retried, but never for a trial
+        (a test run). `output` is None if the job gets no mail at all.
         """
         if run.is_trial:
             return
         has_failed = run.state is not SUCCEEDED
-        is_worth_mailing = has_failed if job.options.mail_on is MailOn.FAILURE else bool(output)
+        mails_only_failures = job.options.mail_on is MailOn.FAILURE
+        is_worth_mailing = has_failed if mails_only_failures else bool(output)
         if output is not None and is_worth_mailing and self._has_recipients(job):
             self.send(Notice(NoticeKind.MAIL, run, output), job)
         if self._settings.sentry and has_failed:
@@ -87,10 +89,7 @@ class Notifier:
             self._outbox.warn(f"{kind} {job.name} unsent", text)
             return
         tries = _MAIL_TRIES if kind is NoticeKind.MAIL else _OTHER_TRIES
-        # Each `ping` URL has its own queue. The nth URLs of `ping-start`, `ping-success` and
-        # `ping-failure` share one, so that a run's end does not overtake its start.
-        is_for_ping_option = bool(notice.signal)
-        queue_key = job.name, is_for_ping_option, notice.position
+        queue_key = _queue_key(notice, job)
         self._outbox.send(Message(kind, job.name, queue_key, delivery, tries, source=(notice, job)))
 
     def undelivered(self) -> list[tuple[Notice, Job]]:
@@ -123,3 +122,13 @@ class Notifier:
             text = f"no mail for {job.name} goes to {left_out}: {hint}"
             self._outbox.warn(f"mail to {left_out}", text)
         return bool(recipients)
+
+
+def _queue_key(notice: Notice, job: Job) -> tuple[str, bool, int]:
+    """Return a key that is equal for the messages of one kind that must be sent in order.
+
+    A job has a queue for each URL of its `ping` option. The nth URLs of `ping-start`,
+    `ping-success` and `ping-failure` share another, so that a run's end cannot overtake its start.
+    """
+    is_for_ping_option = bool(notice.signal)  # the other options' pings carry no signal
+    return job.name, is_for_ping_option, notice.position

@@ -43,7 +43,11 @@ class _Pool:
                 del self.queues[target]
 
     def drop_excess(self) -> list[Message]:
-        """Remove and return the oldest messages of the fullest queues, until the limits are met."""
+        """Drop waiting messages until the pool is within its limits, and return those dropped.
+
+        The fullest queue loses its oldest first, so that one dead target does not cost the others
+        their messages. Fullest means in bytes if that limit is passed, and otherwise in messages.
+        """
         count = sum(len(queue) for queue in self.queues.values())
         size = sum(queue.size for queue in self.queues.values())
         is_too_big = size > _MAX_WAITING_BYTES
@@ -71,26 +75,32 @@ class _Pool:
         due = [queue for queue in self.queues.values() if queue.is_due(now)]
         due.sort(key=lambda queue: (queue.tries, queue.retry_at))
         batches: list[list[Queue]] = []
-        last_by_route: dict[Hashable, list[Queue]] = {}
+        open_batch_by_route: dict[Hashable, list[Queue]] = {}
         for queue in due:
             delivery = queue.peek().delivery
-            can_share = bool(delivery.request)
-            batch = last_by_route.get(delivery.route) if can_share else None
+            if not delivery.request:  # a hook or a mailer
+                batches.append([queue])
+                continue
+            batch = open_batch_by_route.get(delivery.route)
             if batch is None or len(batch) == _MAX_REQUESTS_PER_PROCESS:
-                batch = last_by_route[delivery.route] = []
+                batch = []
                 batches.append(batch)
+                open_batch_by_route[delivery.route] = batch
             batch.append(queue)
         return batches
 
     def earliest_start(self, route: Hashable) -> float:
         """Return when another process may start for requests with this route.
 
-        The wait counts from the latest start, and is `_BATCHING_SECONDS` for each one that is
-        running. Requests to dead servers therefore gather in a few processes, where they would
-        otherwise trickle in and fill the pool.
+        The more of them are still running, the longer the next must wait, and the more requests
+        gather to share it. Otherwise requests to dead servers would each get a process, hang in it,
+        and fill the pool.
         """
-        starts = [sender.started_at for sender in self.senders if sender.route == route]
-        return starts[-1] + _BATCHING_SECONDS * len(starts) if starts else 0.0
+        running = [sender for sender in self.senders if sender.route == route]
+        if not running:
+            return 0.0
+        newest = running[-1]
+        return newest.started_at + _BATCHING_SECONDS * len(running)
 
 
 class Outbox(Part):
@@ -181,8 +191,11 @@ class Outbox(Part):
             pool.senders.append(Sender(self._helpers, deliveries, on_result, now))
 
     def _record_result(self, queues: list[Queue], index: int, result: Result) -> None:
-        """Tell `queues[index]` and its message how a try ended, and log a failure."""
-        self._wake_at = 0
+        """Record how a try ended: the message is delivered, will be retried, or is given up.
+
+        `queues` are those that share one process, and `index` says whose result this is.
+        """
+        self._wake_at = 0  # the queue is free now, so its next message may start at once
         queue = queues[index]
         message = queue.under_way
         assert message
@@ -193,11 +206,7 @@ class Outbox(Part):
         message.on_failed_try(result.failure)
         kind = message.kind
         job = message.job
-        max_tries = message.max_tries
-        allows_retries = max_tries > 1
-        if allows_retries and not result.was_tried:  # the fault was here, and not the target's
-            max_tries = max(max_tries, _TRIES_WITHOUT_PROGRAM)
-        will_retry = queue.record_failure(time.monotonic(), max_tries)
+        will_retry = queue.record_failure(time.monotonic(), _max_tries(message, result))
         if will_retry:
             text = f"{kind} for {job} not delivered, and will be retried: {result.failure}"
             self.warn(f"{kind} {job} retried", text)
@@ -210,3 +219,14 @@ class Outbox(Part):
         job = message.job
         self.warn(f"{kind} {job} dropped", f"too many {kind}s wait: dropping {job}'s oldest")
         message.on_done("too many were waiting")
+
+
+def _max_tries(message: Message, result: Result) -> int:
+    """Return how many tries a message may have in all, given how its latest one failed.
+
+    If the process failed before it came to the target, as it can during an upgrade, allow enough
+    tries for that to pass. A message that was to be tried only once is still not retried.
+    """
+    if result.was_tried or message.max_tries <= 1:
+        return message.max_tries
+    return max(message.max_tries, _TRIES_WITHOUT_PROGRAM)

@@ -55,7 +55,7 @@ def send(ping: Mapping[str, str]) -> str | None:
         session.mount("https://", _SystemCertificates())
         session.headers.update(_HEADERS)
         session.auth = _UrlLogin(url)
-        # requests would follow a redirect to any host, and would drop the body on the way.
+        # Follow redirects here, since requests would go to any host, and drop the body on the way.
         for _ in range(1 + _MAX_REDIRECTS):
             with session.request(
                 method, url, data=body, timeout=_TIMEOUT, allow_redirects=False, stream=True
@@ -78,7 +78,8 @@ def _build_request(ping: Mapping[str, str]) -> tuple[str, str, bytes | None]:
         return "GET", ping["target"], None
     url = urlsplit(ping["target"])
     path = f"{url.path.rstrip('/')}/{ping['signal']}"
-    # The monitor pairs a start with its end by this run id. Both have the same text in "slot".
+    # The monitor pairs a run's start with its end by `rid`, a run id that must be a UUID. So make
+    # it from the text in "slot", which is the same in both pings.
     rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(ping["slot"]))
     query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
     return "POST", url._replace(path=path, query=query).geturl(), ping["body"].encode()

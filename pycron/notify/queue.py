@@ -73,7 +73,11 @@ class Queue:
         self.size += message.delivery.size
 
     def is_due(self, now: float) -> bool:
-        """Return whether a message should be tried now."""
+        """Return whether a message should be tried now. None is, while another is under way.
+
+        It is time for the oldest when its retry is due. If it has failed often, a new message also
+        brings that try forward, and a message that was picked to overtake it goes at once.
+        """
         if self.under_way or not self._waiting:
             return False
         is_retry_due = now >= self.retry_at
@@ -87,8 +91,8 @@ class Queue:
 
     def take(self) -> Message:
         """Return the message whose turn it is, which is under way until its result is recorded."""
-        is_first_try = self._next_index >= len(self._waiting) - self._untried
-        if is_first_try:
+        first_new_index = len(self._waiting) - self._untried  # the new ones are at the end
+        if self._next_index >= first_new_index:  # a new one is getting its try
             self._untried -= 1
         self.under_way = self._remove(self._next_index)
         return self.under_way
@@ -96,8 +100,9 @@ class Queue:
     def record_success(self) -> None:
         """Note that the message under way was delivered.
 
-        If it overtook the oldest, the target works and the fault is with the oldest. That gets
-        only a few more tries, and all the other messages count as new again.
+        If it was sent ahead of the oldest, which keeps failing, then the target works and the
+        oldest is itself at fault. So limit the oldest to a few more tries, and count all the others
+        as new again, which lets each of them try to overtake too.
         """
         self.under_way = None
         has_overtaken = self._next_index > 0
@@ -110,17 +115,19 @@ class Queue:
             self._reset_for_new_oldest()
 
     def record_failure(self, now: float, max_tries: int) -> bool:
-        """Put the message under way back and return True, unless it has had its last try.
+        """Note that the message under way has failed, and return whether it will be tried again.
 
-        Only the oldest uses up tries, and waits twice as long after each. An overtaker that fails
-        just returns to its place.
+        Only the oldest message uses up tries. It waits twice as long after each, and is dropped
+        after the last. Any other message was trying to overtake it, and just returns to its place.
         """
         message = self.under_way
         assert message
         self.under_way = None
         is_oldest = self._next_index == 0
-        # An early try for a new message's sake does not count, or a burst would use up every try.
-        is_counted = is_oldest and now >= self.retry_at
+        # Each new message may have the oldest tried early. Such a try is not counted, or a burst of
+        # new messages would use up all of its tries in a moment.
+        is_early = now < self.retry_at
+        is_counted = is_oldest and not is_early
         if is_counted:
             self.tries += 1
             self.retry_at = now + min(2**self.tries, _MAX_RETRY_DELAY)
@@ -139,7 +146,7 @@ class Queue:
         message = self._remove(0)
         self._untried = min(self._untried, len(self._waiting))
         self._next_index = max(0, self._next_index - 1)  # the rest have moved up by one
-        if not self.under_way:
+        if not self.under_way:  # otherwise the count of tries is kept, for that try's result
             self._reset_for_new_oldest()
         return message
 
@@ -150,15 +157,16 @@ class Queue:
         return message
 
     def _pick_overtaker(self, *, may_rotate: bool) -> int:
-        """Return the index of the message that may now try to overtake the oldest, or else 0.
+        """After a failure, return the index of the message to try next. 0 means the oldest again.
 
-        That is the first of the new messages. With none, and `may_rotate`, the others take turns.
+        Once the oldest has failed often enough, another may try to overtake it: the first of the
+        new messages. If none is new and `may_rotate` is set, the others take turns.
         """
         others = len(self._waiting) - 1
         if self.tries < _TRIES_BEFORE_OVERTAKING or not others:
             return 0
         if self._untried:
-            return len(self._waiting) - self._untried
+            return len(self._waiting) - self._untried  # the new ones are at the end
         if not may_rotate:
             return 0
         self._rotation_index = self._rotation_index % others + 1  # 1 to `others`, then 1 again

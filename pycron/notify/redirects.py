@@ -31,7 +31,11 @@ def why_refused() -> str | None:
 
 
 def _checked_rebuild_method(session: requests.Session, next_request: Any, answer: Any) -> None:
-    """Let requests follow a redirect, or raise an error if that would lose the body."""
+    """Raise an error if following a redirect would lose the body, and otherwise let it go ahead.
+
+    This replaces `Session.rebuild_method`, which requests calls for each redirect. Apprise hides
+    the error, so the status is also kept for `why_refused`.
+    """
     has_body = answer.request.method != "GET"
     was_accepted = urlsplit(answer.url).hostname == _HOST_THAT_REDIRECTS_ON_SUCCESS
     if answer.status_code in _STATUSES_THAT_DROP_THE_BODY and has_body and not was_accepted:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pycron.errors import PycronError
+from pycron.model.process import Process
 from pycron.notify.queue import Delivery
 from pycron.process.helpers import HelperEnding, Helpers
 from pycron.runtime.worker import report_failure
@@ -48,27 +49,35 @@ class Sender:
         self._start(helpers, deliveries)
 
     def _start(self, helpers: Helpers, deliveries: Sequence[Delivery]) -> None:
-        """Start the process. If that is not possible, report every delivery as failed."""
-        requests = b"".join(delivery.request for delivery in deliveries)
+        """Start the process. If that is not possible, report every delivery as failed.
+
+        No error escapes, since a queue sends nothing more until it has had its result.
+        """
+        on_stdout = self._read_answers if self._is_for_requests else None
         try:
-            process = deliveries[0].describe_process()
-            process = process._replace(stdin=process.stdin + requests, nice=_NICE)
-            on_stdout = self._read_answers if self._is_for_requests else None
+            process = _process_for(deliveries)
             helpers.start(process, self._on_exit, timeout=_TIMEOUT, on_stdout=on_stdout)
+        except ImportError as error:  # composing a mail imports Python's `email` package
+            _let_imports_be_retried()
+            self._report_not_started(error)
+        except (OSError, PycronError, ValueError) as error:
+            self._report_not_started(error)
+        except Exception as error:
+            report_failure(error)  # this is a bug in pycron, so have it logged as one
+            self._report_not_started(error)
+        else:
             self.is_running = True
-        except Exception as error:  # whatever it is, the queue must get its result
-            is_expected = isinstance(error, OSError | PycronError | ImportError | ValueError)
-            if not is_expected:
-                report_failure(error)
-            if isinstance(error, ImportError):
-                # During an upgrade, Python would remember the library's folders as missing.
-                # `invalidate_caches` cannot be used, since it has imports of its own.
-                sys.path_importer_cache.clear()
-            cause = getattr(error, "strerror", None) or error
-            self._report_unanswered(Result(f"it could not be started: {cause}", was_tried=False))
+
+    def _report_not_started(self, error: Exception) -> None:
+        """Report every delivery as failed, because this error kept the process from starting."""
+        cause = getattr(error, "strerror", None) or error  # an OSError's words, without its number
+        self._report_unanswered(Result(f"it could not be started: {cause}", was_tried=False))
 
     def _read_answers(self, data: bytes) -> None:
-        """Read the answers to requests. Each is a line: the index, and any reason for failure."""
+        """Report a result for each whole line that the process prints, and keep any partial line.
+
+        A line is a request's index, and then the reason if it failed: "2 the service answered 500".
+        """
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             index, _, failure = decode(line).partition(" ")
@@ -80,15 +89,35 @@ class Sender:
         """Report a result for each delivery that has none yet, now that the process is gone."""
         self.is_running = False
         if self._is_for_requests and not ending.timed_out:
-            # Our own program answers every request, so it must itself have broken.
-            self._report_unanswered(
-                Result(ending.failure or "there was no answer", was_tried=False)
-            )
-        else:  # a hook or a mailer has ended, or targets took too long to answer
-            self._report_unanswered(Result(ending.failure))
+            # pycron's own program answers every request before it exits. If any is left, the
+            # program itself broke, and the target is not to blame.
+            result = Result(ending.failure or "there was no answer", was_tried=False)
+        else:  # a hook or a mailer has ended, or the targets that are left took too long to answer
+            result = Result(ending.failure)
+        self._report_unanswered(result)
 
     def _report_unanswered(self, result: Result) -> None:
         unanswered = self._unanswered
         self._unanswered = []
         for index in unanswered:
             self._on_result(index, result)
+
+
+def _process_for(deliveries: Sequence[Delivery]) -> Process:
+    """Describe the one process that makes these deliveries, at a low priority.
+
+    They all need the same program, so the first describes it. Any requests are added to its input.
+    """
+    process = deliveries[0].describe_process()
+    requests = b"".join(delivery.request for delivery in deliveries)
+    return process._replace(stdin=process.stdin + requests, nice=_NICE)
+
+
+def _let_imports_be_retried() -> None:
+    """Make Python look afresh for a module that it has just failed to import.
+
+    While Python is being upgraded, its library's folders may be gone for a moment. It caches that
+    they are missing, so the import would keep failing even once they are back.
+    """
+    # Not `importlib.invalidate_caches()`, which itself imports from the library that is gone.
+    sys.path_importer_cache.clear()

@@ -29,7 +29,10 @@ _LATE_IMPORTS = (
 
 
 def load(kind: str) -> Callable[[Request], str | None]:
-    """Import all the code that a kind of request needs, and return the function that sends one."""
+    """Import all the code that a kind of request needs, and return the function that sends one.
+
+    Nothing is left to import later, since the process may by then be a user who cannot read it.
+    """
     for name in _LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
@@ -72,22 +75,17 @@ def _send_alert(request: Request) -> str | None:
 
     from pycron.notify import redirects
 
-    # Make Apprise send on this thread. Given a timeout, Apprise 2 would use a small pool of
-    # threads, which dead servers would fill.
-    on_this_thread: dict[str, Any] = {"async_mode": False}
-    if hasattr(apprise.AppriseAsset, "_service_timeout"):
-        on_this_thread["service_timeout"] = 0
     alert = request["alert"]
-    sender = apprise.Apprise(asset=apprise.AppriseAsset(**on_this_thread))
+    sender = _apprise_on_this_thread()
     if not sender.add(request["target"]):
         return "Apprise cannot use the URL; a webhook is json://HOST, or jsons://HOST for HTTPS"
-    # Two of Apprise's settings get other defaults, unless the user has set them in the URL.
+    # Override Apprise's `parse` and `overflow` settings, unless the user has set them in the URL.
     lowercase_url = request["target"].lower()
     if "parse=" not in lowercase_url:
         for service in sender:
             if "parse" in service.template_args:
                 # Otherwise Discord would notify anyone whom a job's output mentions.
-                service.parse = False  # type: ignore[attr-defined]
+                service.parse = False
     message = alert["message"]
     if "overflow=" not in lowercase_url:
         for service in sender:
@@ -107,6 +105,18 @@ def _send_alert(request: Request) -> str | None:
     return redirects.why_refused() or _UNREACHABLE
 
 
+def _apprise_on_this_thread() -> Any:
+    """Return an Apprise object that sends on the calling thread, where its log can be read."""
+    import apprise
+
+    settings: dict[str, Any] = {"async_mode": False}
+    # Given a timeout, Apprise 2 would use a small pool of threads, which dead servers would fill.
+    has_timeout_setting = hasattr(apprise.AppriseAsset, "_service_timeout")
+    if has_timeout_setting:
+        settings["service_timeout"] = 0
+    return apprise.Apprise(asset=apprise.AppriseAsset(**settings))
+
+
 def _send_ping(request: Request) -> str | None:
     from pycron.notify import pings
 
@@ -117,7 +127,11 @@ def _send_ping(request: Request) -> str | None:
 
 
 def _send_to_sentry(request: Request) -> str | None:
-    """Send one event. Sentry's client raises no error, so its dropped events are watched."""
+    """Send one event to Sentry, and return why that failed, or None if it did not.
+
+    Sentry's client never raises for a failure. It only tells its transport that it has dropped the
+    event, so a subclass of the transport collects those reasons.
+    """
     import sentry_sdk
 
     drop_reasons: list[str] = []
@@ -138,5 +152,5 @@ def _send_to_sentry(request: Request) -> str | None:
     client.close(timeout=3600)
     if not drop_reasons:
         return None
-    status = drop_reasons[0].removeprefix("status_")
+    status = drop_reasons[0].removeprefix("status_")  # an HTTP error's reason is like "status_500"
     return f"the service answered {status}" if status.isdecimal() else _UNREACHABLE

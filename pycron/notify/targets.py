@@ -64,7 +64,12 @@ class UrlChecker:
                 self._child = None
 
     def _check(self, key: str, as_written: str, job: Job, report: Report, is_named: bool) -> None:
-        """Check one URL of the option `key`. It may be written as `env:NAME` or `file:PATH`."""
+        """Check one URL of the option `key`: raise if it is bad, and warn if it is doubtful.
+
+        Apprise must accept an alert's URL, and a ping's must be HTTP. `as_written` may be
+        `env:NAME` or `file:PATH`. If that cannot be read, or Apprise is not installed, it is an
+        error only where the jobs are about to run.
+        """
         is_alert = key == "notify"
         try:
             url = resolve_url(as_written, job)
@@ -80,9 +85,11 @@ class UrlChecker:
             if not self._apprise_accepts(url, report):
                 hint = "check its scheme and parts in Apprise's manual; a webhook is json://HOST"
                 raise PycronError(f"notify: Apprise cannot use {mask(as_written)}", hint)
-        elif not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+            return
+        # What is left is a ping's URL. [!-~] is printable ASCII, without the space.
+        if not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
             raise PycronError(f"{key}: {mask(as_written)} is not an http or https URL")
-        elif _has_unknown_placeholder(url):
+        if _has_unknown_placeholder(url):
             # Only a warning, since a typo in a ping is no reason to stop the job's work.
             # The placeholder is not quoted, since it may be a key that was typed between braces.
             hint = "only {job} and {node} are filled in; for a plain brace, write %7B"
@@ -119,7 +126,10 @@ class UrlChecker:
         return True
 
     def _ask_child(self, url: str) -> bool | None:
-        """Return whether Apprise can use the URL, or None if the child gave no answer."""
+        """Ask the child process whether Apprise can use the URL. Return None if it does not answer.
+
+        The child is started for the first URL, and kept for the rest, since Apprise loads slowly.
+        """
         try:
             self._child = self._child or subprocess.Popen(
                 [*DELIVERY_PROGRAM, "check"],

@@ -45,7 +45,8 @@ _MAX_COMMAND_IN_MESSAGE = 200
 def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
     """Return the alert as a hook gets it. URLs and mail get only its title and its message.
 
-    `node` is this scheduler's name. It is used unless the alert is about another machine.
+    `node` is this scheduler's name. An alert about a run that was made on another node, or about a
+    silent machine, names that one instead.
     """
     run = alert.entry.run if alert.entry else None
     name = alert.job.name if alert.job else None
@@ -151,9 +152,11 @@ def _message(
     lines.append(f"Node: {node}")
     if run:
         lines += _run_lines(alert, run, zone)
-    # In a first alert about a run, the run's own time already says when the problem began.
-    if alert.concern and (alert.concern.reminders or not run):
-        lines.append(f"Since: {zone.iso(alert.concern.since)}")
+    if alert.concern:
+        # In the first alert about a run, the run's own time already says when the problem began.
+        is_first_about_run = run and not alert.concern.reminders
+        if not is_first_about_run:
+            lines.append(f"Since: {zone.iso(alert.concern.since)}")
     lines += _advice_lines(alert, run)
     if url:
         lines.append(f"Link: {url}")
@@ -186,7 +189,10 @@ def _is_about_flapping(alert: Alert) -> bool:
 
 
 def _reason_lines(alert: Alert, run: Run | None) -> Iterator[str]:
-    """Yield the line on the alert's concern. A failed run needs none: its status says it all."""
+    """Yield a line on what the alert's concern is or, in a recovery, on what is over.
+
+    A plain failure gets none, since the line with the run's status will say the same.
+    """
     concern = alert.concern
     if not concern:
         return
@@ -224,9 +230,16 @@ def _advice_lines(alert: Alert, run: Run | None) -> Iterator[str]:
         end_of_flags = "-- " if alert.job.name.startswith("-") else ""
         yield f"Next: pycron why {end_of_flags}{shlex.quote(alert.job.name)}"
     elif event is AlertEvent.FAILURE and run.state not in FAILURES:
-        # The last retry did not fail itself: it was skipped, say. So point to the first attempt,
-        # whose id is `run.slot`. If the work is split into shards, their ids count up from there.
-        first_attempt = run.slot + (run.shard or 0)
-        yield f"That was a retry. What failed: pycron logs --run {first_attempt}"
+        # The job failed, but its last retry did not: it was skipped, for example.
+        yield f"That was a retry. What failed: pycron logs --run {_first_attempt_id(run)}"
     else:
         yield f"Next: pycron logs --run {run.id}"
+
+
+def _first_attempt_id(retry: Run) -> int:
+    """Return the id of the run that this one is a retry of.
+
+    `slot` is the id of the first run for that scheduled time. If the work is split into shards,
+    their first attempts have consecutive ids from there.
+    """
+    return retry.slot + (retry.shard or 0)
