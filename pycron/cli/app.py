@@ -94,8 +94,10 @@ class Commands(TyperGroup):
 def build_command(name: str) -> Command:
     """Import a command's function, and have typer read its flags and help from it."""
     settings = {
+        # A command that passes its arguments to another program must not pick flags out of them.
         "allow_interspersed_args": name not in PASS_WORDS_ON,
-        "allow_extra_args": True,  # `Command` refuses them, without repeating them all
+        # `Command.parse_args` refuses them instead. typer's error would quote all, secrets too.
+        "allow_extra_args": True,
     }
     # typer builds commands only as part of an application, so make one for this command alone.
     alone = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -106,7 +108,7 @@ def build_command(name: str) -> Command:
     command = typer.main.get_command(alone)
     assert isinstance(command, Command)
     for flag in command.flags:
-        flag.show_envvar = False  # it follows from the flag's name, and would double the help
+        flag.show_envvar = False  # PYCRON_TZ follows from --tz, and listing each doubles the help
     return command
 
 
@@ -125,7 +127,7 @@ def _exiting_on_error() -> Iterator[None]:
         try:
             yield
         finally:
-            sys.stdout.flush()
+            sys.stdout.flush()  # now, so that a failed write is caught below, and not at exit
     except PycronError as error:
         print(format_error(error), file=sys.stderr)
         sys.exit(error.exit_code)
@@ -181,12 +183,13 @@ def pycron(
 def main() -> None:
     """Run the command that the command line names, and exit with its status."""
     if sys.getfilesystemencoding() != "utf-8":
-        # Start again in UTF-8 mode, as the scheduler runs, so that a command's bytes stay the same.
+        # The scheduler runs in UTF-8 mode. Start again in that mode too, or a path or a command
+        # that is passed to it would be decoded here in one encoding, and encoded there in another.
         os.execv(sys.executable, own_python("pycron") + sys.argv[1:])
     if sys.stdout is None:  # the caller closed it
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    completion_init()  # typer does this itself only if it also adds --install-completion
+    completion_init()  # for the Tab key; typer skips this when `add_completion` is off
     app(prog_name="pycron")

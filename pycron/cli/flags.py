@@ -231,7 +231,7 @@ def read_period(
 ) -> Period:
     """Return the period that --since and --until describe."""
     not_both("--until", until, "--follow", follow)
-    return times.read_period(since, until, zone, "--")  # errors put this before "since" or "until"
+    return times.read_period(since, until, zone, dashes="--")  # so that errors name the flags
 
 
 def not_both(first: str, first_value: object, second: str, second_value: object) -> None:
@@ -241,22 +241,27 @@ def not_both(first: str, first_value: object, second: str, second_value: object)
 
 
 def job_options(pairs: Sequence[str], **named: Any) -> dict[str, Any]:
-    """Check job options from the command line, and return them by name, as a user writes them.
+    """Check the job options on a command line, and return them unparsed: {"retry-delay": "5m"}.
 
-    `pairs` are the values of `-o KEY=VALUE`, and `named` are those of flags such as --timeout. A
+    `named` are the values of flags such as --timeout, and `pairs` are those of `-o KEY=VALUE`. A
     pair replaces an earlier value, except that it adds to an option which takes a list.
     """
     options = {key.replace("_", "-"): value for key, value in named.items() if value}
-    parsed: dict[str, Any] = {}  # kept beside `options` so that a list's items add up
+    parsed: dict[str, Any] = {}  # the same options once parsed, in which lists can be joined
+
+    def check_and_add(flag: str, key: str, value: Any) -> None:
+        field, parsed_value = parse_flag(flag, read_value, key, value)
+        add_option(parsed, field, parsed_value)
+
     for key, value in options.items():
-        add_option(parsed, *parse_flag(f"--{key}", read_value, key, value))
+        check_and_add(f"--{key}", key, value)
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value or key == "name":
             raise UsageError("--option takes KEY=VALUE, for any job option but name")
-        add_option(parsed, *parse_flag("--option", read_value, key, value))
+        check_and_add("--option", key, value)
         option = OPTIONS[key.replace("_", "-")]
-        if option.is_list:  # write out all its items so far
+        if option.is_list:  # turn the joined list back into the form in which a user writes it
             options[option.key] = option.kind.write(parsed[option.field])
         else:
             options[option.key] = value

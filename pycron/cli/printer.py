@@ -56,7 +56,11 @@ class Printer:
             print(f"  = {one_line(run.exit.result)}")
 
     def _show_update(self, output: Output) -> None:
-        """Print a live run's new output. Runs interleave, so a header says whose it is."""
+        """Print what a run that is being followed has added.
+
+        Runs interleave, so it gets a header when it starts, again whenever its output follows
+        another run's, and a last one when it ends.
+        """
         run = output.run
         is_new = run.state == RUNNING and run.id not in self._announced
         follows_another_run = output.chunks and self._current != run.id
@@ -70,15 +74,19 @@ class Printer:
             self.show(Output(run=run, chunks=[]))  # a last header, which says how it ended
 
     def _print_header(self, run: RunView, state: str, ending: str) -> None:
-        """Print a run's time, job, number and state, and below them its command, if needed."""
+        """Print a run's time, job, number and state, and below them its command, if needed.
+
+        `ending` is the text that follows the state, such as how long the run took.
+        """
         self._current = run.id
+        # A run that is queued, or that never started, is shown at the time when it was due.
         started_at = None if state == QUEUED else run.started_at
         when = render.paint(self._zone.readable(started_at or run.scheduled_at), "dim")
         name = render.paint(one_line(run.job), "bold")
-        painted = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
+        state_words = render.paint(state.replace("_", " "), render.STATE_STYLES[state])
         if run.warning:
-            painted += render.paint(" (suspect)", "yellow")
-        print(f"{when} {name} #{run.id} {painted}{one_line(ending)}")
+            state_words += render.paint(" (suspect)", "yellow")
+        print(f"{when} {name} #{run.id} {state_words}{one_line(ending)}")
         if run.is_task:
             print(render.paint(f"  $ {one_line(run.command)}", "dim"))
         else:
@@ -86,6 +94,7 @@ class Printer:
 
     def _print_output(self, output: Output) -> None:
         """Print the output line by line, each behind a bar that shows its stream."""
+        # When searching, leave out the terminal's colour codes, which could split a match.
         for stream, text in output.parts(is_plain=bool(self._pattern)):
             lines = text.removesuffix("\n").split("\n")
             if self._pattern:
@@ -96,7 +105,7 @@ class Printer:
 
 
 def write_raw(chunks: list[Chunk]) -> None:
-    """Write a run's output byte for byte, each chunk to its stream and a log's to stderr."""
+    """Write a run's output byte for byte: its stdout to ours, and all the rest to our stderr."""
     for chunk in chunks:
         stream = sys.stdout if chunk.stream == STDOUT else sys.stderr
         stream.buffer.write(chunk.data)

@@ -160,8 +160,8 @@ def table(
 ) -> list[str]:
     """Return the lines of a table that fits the terminal. The first holds the titles.
 
-    `captions` has one for each row. They make a last column if there is room, and else each
-    goes below its row, after the `indent`.
+    `captions`, if given, has a job's command for each row. They make a last column if there is
+    room, and otherwise each goes below its row, after the `indent`.
     """
     all_rows = [[Cell(column.title, "bold") for column in columns], *rows]
     texts = [list(map(_plain_text, row)) for row in all_rows]
@@ -172,7 +172,8 @@ def table(
     if any(caption.command for caption in captions):
         room = width() - _row_width(sizes) - len(_GAP)
         _add_captions(lines, captions, room, indent)
-    return [line.rstrip() for text in lines for line in text.split("\n")]
+    # A row may have become several lines, by a caption below it or by a cell that overflows.
+    return [line.rstrip() for row_text in lines for line in row_text.split("\n")]
 
 
 def _plain_text(cell: Cell | str) -> str:
@@ -185,7 +186,7 @@ def _add_captions(lines: list[str], captions: Sequence[Caption], room: int, inde
     is_beside = room >= _ROOM_FOR_COMMAND
     if is_beside:
         lines[0] += _GAP + paint("COMMAND", "bold")
-    for index, caption in enumerate(captions, 1):
+    for index, caption in enumerate(captions, 1):  # line 0 has the titles
         if not caption.command:
             continue
         if is_beside:
@@ -197,26 +198,34 @@ def _add_captions(lines: list[str], captions: Sequence[Caption], room: int, inde
 def _lay_out(
     columns: Sequence[Column], sizes: list[int], row: Sequence[Cell | str], texts: list[str]
 ) -> str:
-    """Return one row, with its `texts` fitted to `sizes` and coloured as the cells in `row` say.
+    """Return one row of a table, with each cell coloured, and padded or cut to its column's size.
 
-    A text that is too long but must stay whole is followed by a line break. If it would also pass
-    the terminal's edge, it starts on a new line.
+    `texts` are the plain texts of the cells in `row`. In a column that `stays_whole`, a text that
+    is too long is not cut, and the row goes on in the next line.
     """
     parts: list[str] = []
-    # `sizes` is the shortest if optional columns were left out.
+    # Optional columns that were left out have no size, so the loop ends before them.
     for column, size, cell, text in zip(columns, sizes, row, texts, strict=False):
         overflows = column.stays_whole and _display_width(text) > size
         part = text if overflows else _fit(text, size, column.is_number)
         if has_colour():
             part = _colour(part, cell)
         if overflows:
-            sizes_before = sizes[: len(parts)]
-            passes_the_edge = _row_width([*sizes_before, _display_width(text)]) > width()
-            if parts and passes_the_edge:
-                part = "\n" + _GAP + part
-            part += "\n" + " " * _row_width([*sizes_before, size])  # up to the next column
+            part = _break_around(part, _display_width(text), sizes[: len(parts)], size)
         parts.append(part)
     return re.sub(r"\n +\n", "\n", _GAP.join(parts))  # two overflows in a row leave a blank line
+
+
+def _break_around(text: str, text_width: int, sizes_before: list[int], size: int) -> str:
+    """Add line breaks to a cell's text that is wider than its column's `size`.
+
+    One follows it, with spaces up to the column's end, so that the later cells still line up. One
+    also goes before it if, after the columns of `sizes_before`, it would pass the terminal's edge.
+    """
+    passes_the_edge = _row_width([*sizes_before, text_width]) > width()
+    if sizes_before and passes_the_edge:
+        text = "\n" + _GAP + text
+    return text + "\n" + " " * _row_width([*sizes_before, size])
 
 
 def _row_width(sizes: Sequence[int]) -> int:
@@ -227,16 +236,18 @@ def _row_width(sizes: Sequence[int]) -> int:
 def _column_sizes(columns: Sequence[Column], texts: list[list[str]]) -> list[int]:
     """Return each column's width: that of its longest text, narrowed if the terminal is too small.
 
-    The last columns are narrowed first. Optional columns at the end that still do not fit are left
-    out.
+    `texts` has the texts of each row. The result is shorter than `columns` if some are left out.
     """
-    sizes = [max(map(_display_width, set(column))) for column in zip(*texts, strict=True)]
+    texts_by_column = zip(*texts, strict=True)
+    sizes = [max(map(_display_width, set(each))) for each in texts_by_column]
     least = [min(size, each.narrowest or size) for each, size in zip(columns, sizes, strict=True)]
+    # Leave out optional columns from the right, while the table is too wide even at its narrowest.
     for column in reversed(columns):
         if _row_width(least) <= width() or not column.is_optional:
             break
         least.pop()
         sizes.pop()
+    # Then narrow the rest, from the right, only as far as is needed.
     excess = max(0, _row_width(sizes) - width())
     for index in reversed(range(len(sizes))):
         can_spare = sizes[index] - least[index]

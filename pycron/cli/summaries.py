@@ -24,7 +24,10 @@ INDENT = " " * 13  # of the lines below a concern's heading
 
 
 def headline(connection: Connection) -> str:
-    """Return a line on which scheduler an answer is about, and whether it is running."""
+    """Return a line that counts the jobs, and says whose they are and whether that is running.
+
+    For example: "3 jobs of the running scheduler (pid 7, started 2h ago)".
+    """
     scheduler = connection.scheduler
     jobs = plural(connection.job_count(), "job")
     now = time.time()
@@ -60,7 +63,14 @@ def print_concern(
     _print_held_up([concern])
     _print_suggestion(concern.next_command(*more_flags))
     _print_settling(concern, more_flags)
-    # If a run succeeded but looks as if it did not work, only the user can say which is true.
+    _print_choices_if_suspect(concern, more_flags)
+
+
+def _print_choices_if_suspect(concern: ConcernView, more_flags: Sequence[str]) -> None:
+    """Print what to do about a run that succeeded, but looks as if it did not work.
+
+    Only the user can say which is true, so offer a command for each case, if the concern has one.
+    """
     rerun_command = concern.repeating_command(*more_flags)
     if rerun_command:
         _print_sentence("if the job did not work, mend it and run it again:", "dim")
@@ -76,24 +86,36 @@ def print_concern(
 def print_outage(
     connection: Connection, concerns: Sequence[ConcernView], more_flags: Sequence[str]
 ) -> None:
-    """Print as one the concerns of all the jobs that missed slots for one cause."""
+    """Print a single entry for all the jobs that missed slots for one cause, such as downtime.
+
+    `concerns` has one for each job. The entry ends with the commands that would make up the work.
+    """
     oldest = min(concerns, key=lambda each: each.since)
     owed = sum(each.owed.slots for each in concerns)
-    is_more_than_one_each = owed > len(concerns)
-    tally = f"{owed:,} slots owed" if is_more_than_one_each else None
+    # With one slot for each job, the number of jobs says it all.
+    tally = f"{owed:,} slots owed" if owed > len(concerns) else None
     _print_heading(oldest, plural(len(concerns), "job"), tally)
     jobs = some_of([str(each.job) for each in concerns])
     _print_sentence(f"slots of {jobs} were missed: {oldest.outage}")
     _print_held_up(concerns)
     _print_suggestion(concerns[0].next_command(*more_flags))
-    settleable = [each for each in concerns if each.owed.settlement]
+    _print_settling_of_outage(connection, concerns, more_flags)
+
+
+def _print_settling_of_outage(
+    connection: Connection, concerns: Sequence[ConcernView], more_flags: Sequence[str]
+) -> None:
+    """Print the commands that would run the first few jobs' missed slots, and count the others."""
+    settleable = [each for each in concerns if each.owed.settlement]  # those with such a command
     for concern in settleable[:_MOST_COMMANDS]:
         _print_settling(concern, more_flags)
         render.print_command(command_if_unnamed(connection, concern.job), INDENT + "  which ")
     if len(settleable) > _MOST_COMMANDS:
         _print_sentence(f"and {len(settleable) - _MOST_COMMANDS:,} more; --json lists all", "dim")
+    # Slots that may have run after all get a caution instead of a command. It is the same for every
+    # job, so print only the first.
     may_have_run = [each for each in concerns if each.owed.is_unknown]
-    if may_have_run:  # these get no command, only a caution that is the same for all
+    if may_have_run:
         _print_settling(may_have_run[0], more_flags)
 
 
@@ -103,7 +125,8 @@ def _print_heading(concern: ConcernView, subject: str | None, tally: str | None)
     age = rough_duration(max(1, round(time.time() - concern.since)))
     parts = [subject and paint(one_line(subject), "bold"), f"for {age}", tally]
     quiet = " (quiet)" if concern.is_quiet else ""
-    # If only the command's opening test said no, as in `test -f ready &&`, it is not "failing".
+    # A job whose command only stopped at its opening test, as in `test -f ready && work`, has not
+    # really failed. So label it "guard", and not "failing".
     kind = "guard" if concern.is_guard else concern.kind
     print(f"  {paint(f'{kind:<11}', style)}{', '.join(filter(None, parts))}{quiet}")
 

@@ -64,7 +64,10 @@ def reword(error: click_errors.UsageError, ctx: Context) -> UsageError:
 
 
 def blame_variable(error: UsageError, ctx: Context) -> None:
-    """If an error starts with `--flag: ` but a variable set that flag, name the variable."""
+    """Rewrite an error about a flag, if the bad value came from the flag's environment variable.
+
+    "--grace: ..." becomes "PYCRON_GRACE: ...", so that the user looks in the right place.
+    """
     name, colon, complaint = error.message.partition(": ")
     flag = _flags(ctx).get(name)
     if flag:

@@ -106,7 +106,12 @@ def check(
 def _check_files(
     settings: Settings, after: int, compare: str | None, *, each: bool, elsewhere: bool
 ) -> _Report:
-    """Load the files, and gather their jobs and problems. The other arguments are the flags."""
+    """Load the files, and gather their jobs and problems.
+
+    `compare` names another cron, whose different readings count as problems. With `each`, every
+    file is loaded alone. With `elsewhere`, this machine's users, variables and paths are ignored.
+    """
+    # A group is the settings for files that are loaded together.
     groups, skipped = _file_by_file(settings) if each else ([settings], [])
     report = _Report(jobs=[], problems=[], skipped=skipped)
     with closing(UrlChecker(running=False, elsewhere=elsewhere)) as urls:
@@ -164,9 +169,10 @@ def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
 
 @lru_cache(maxsize=512)
 def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
-    """Return the schedule in words, and its next three times. Many jobs share these.
+    """Return the schedule in words, and its next three times. It is cached, as jobs share these.
 
-    `after_on` is the job's option of that name, which is part of a follower's description.
+    The times obey the job's calendar, but the words leave it out. `after_on` is the job's option
+    that says after which results a follower runs, and is part of its description.
     """
     without_calendar = schedule.schedule if isinstance(schedule, AllowedSlots) else schedule
     times = islice(schedule.times_after(after), 3)
@@ -174,34 +180,36 @@ def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[
 
 
 def _left_out(job: Job, after: int) -> list[dict[str, str]]:
-    """Return the next few periods in which the job's calendar leaves a slot out, for JSON.
+    """Return the next few periods in which the job's calendar leaves a slot out, for JSON."""
+    intervals = job.calendar.within(after + 1, END)
+    periods = (_period_left_out(job, interval, after) for interval in intervals)
+    return list(islice(filter(None, periods), _MOST_LEFT_OUT))
 
-    A period runs from the first such slot to the last. For a job with no slots by the clock, such
-    as a follower, it is the calendar's whole interval.
+
+def _period_left_out(job: Job, interval: LeftOut, after: int) -> dict[str, str] | None:
+    """Describe the slots that a job loses in one interval of its calendar, or return None if none.
+
+    "from" is the first such slot and "until" the last, unless the interval never ends. For a job
+    with no slots by the clock, such as a follower, they are the ends of the interval.
     """
-    schedule = job.schedule
-    zone = job.zone
-    found = []
-    for interval in job.calendar.within(after + 1, END):
-        just_before = max(after, interval.first - 1)
-        first = schedule.next_after(just_before) or just_before + 1
-        has_slot = first <= interval.last
-        if has_slot and not _follower_is_moved(job, interval):
-            period = {"from": zone.iso(first), "reason": str(why_left_out(interval))}
-            if interval.last < END:  # otherwise it goes on for ever
-                last = schedule.latest(just_before, interval.last) or interval.last
-                period["until"] = zone.iso(last)
-            found.append(period)
-        if len(found) == _MOST_LEFT_OUT:
-            break
-    return found
+    just_before = max(after, interval.first - 1)
+    first = job.schedule.next_after(just_before) or just_before + 1
+    has_slot = first <= interval.last
+    if not has_slot or _follower_is_moved(job, interval):
+        return None
+    period = {"from": job.zone.iso(first), "reason": str(why_left_out(interval))}
+    if interval.last < END:
+        last = job.schedule.latest(just_before, interval.last) or interval.last
+        period["until"] = job.zone.iso(last)
+    return period
 
 
 def _follower_is_moved(job: Job, interval: LeftOut) -> bool:
     """Return whether the job is a follower whose slot in this interval is moved, not skipped.
 
-    A follower's slots are not known here. But a calendar cuts a moved slot's second out of its
-    interval, so what is left of that interval lies right next to the slot.
+    Such an interval must not be listed as a loss. A follower has no times of its own to compare
+    with, so go by the calendar's shape: to move a slot, it splits the interval around that slot's
+    second. An interval that ends or begins right beside a moved slot is one of those pieces.
     """
     if not isinstance(job.schedule, After):
         return False
@@ -232,15 +240,18 @@ def _date_of(iso_time: str) -> str:
 
 
 def _moved(job: Job, after: int) -> list[dict[str, str]]:
-    """Return the next few slots that run at another time, unless that time is left out too."""
+    """Return the next few slots that the job's calendar moves, each with its new time, for JSON."""
     calendar = job.calendar
+    # If the new time is left out too, so is the slot. It is then skipped, and not listed as moved.
     coming = (move for move in calendar.moves if move.at > after and not calendar.at(move.slot))
     iso = job.zone.iso
     return [{"slot": iso(slot), "to": iso(at)} for slot, at in islice(coming, _MOST_LEFT_OUT)]
 
 
 def _job_json(job: Job, after: int, loss: Loss | None) -> dict[str, Any]:
-    schedule, first_after = job.as_if_started(after)  # this allows for any initial delay
+    """Describe a job for --json, with its next times and what its calendar leaves out or moves."""
+    # Predict its runs as if a scheduler started at `after`, so that any initial delay counts.
+    schedule, first_after = job.as_if_started(after)
     description, times = _timing(schedule, first_after, job.zone, job.options.after_on)
     report: dict[str, Any] = {
         "name": job.name,

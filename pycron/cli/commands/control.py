@@ -197,7 +197,7 @@ def ack(
       pycron ack sync --normal
       pycron ack sync --forget
     """
-    if bool(job) == scheduler:
+    if bool(job) == scheduler:  # both, or neither
         raise UsageError("name one job, or pass --scheduler")
     # At most one of these may be given, and only --for also applies to the scheduler.
     modes = {"--let-go": let_go, "--normal": normal, "--forget": forget, "--for": length}
@@ -208,7 +208,7 @@ def ack(
     seconds = parse_flag("--for", parse_duration, length) if length else None
     with Connection(state_dir, redis, cluster) as connection:
         name = name_for_order(connection, job) if job else None
-        if name and normal:
+        if name and normal:  # teach pycron that what made the job suspect is normal for it
             _report_normal(connection.ask(Teach(name)), as_json)
         elif name and forget:
             _report_normal(connection.ask(Forget(name)), as_json)

@@ -61,7 +61,10 @@ def _read(path: str) -> str:
 
 
 def _running_settings(path: str, state_dir: str | None) -> Settings | None:
-    """Return the settings that the running scheduler reads with, if it reads this file."""
+    """Return the running scheduler's files, zone and dialect, or None unless it reads this file.
+
+    With them, a draft is checked just as that scheduler will read it.
+    """
     with contextlib.suppress(PycronError), Connection(state_dir) as connection:
         info = connection.scheduler
         # The scheduler may have been given the file itself, or the folder that holds it.
@@ -77,11 +80,13 @@ class _Parser:
     """Parses a draft together with the scheduler's other files, whose jobs it may refer to."""
 
     def __init__(self, path: str, settings: Settings, urls: UrlChecker) -> None:
+        """Read the files in `settings` once, and note the problems that they have already."""
         loader = Loader(settings, check_alerts=urls)
         now = int(time.time())
-        loaded, self._texts = loader.read(now)
+        loaded, self._texts = loader.read(now)  # each file's text, by its `Source`
         self._context = loader.context._replace(now=now)
-        # Use the loader's own key for this file, if it has one, so that a draft replaces its text.
+        # If the file at `path` is among them, use the same `Source`. A draft then replaces that
+        # file's text, instead of being parsed beside it as a second copy of its jobs.
         real_path = os.path.realpath(path)
         same_file = (each for each in self._texts if os.path.realpath(each.path) == real_path)
         self._source = next(same_file, Source(path, settings.system))

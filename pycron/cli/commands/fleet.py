@@ -121,13 +121,14 @@ def _print_table(
 ) -> None:
     """Print a row for each machine, with its concerns below it.
 
-    Each row starts with the machine's name and state. `columns` describes only the rest.
+    Each row starts with the machine's name and state, and `columns` describes only the rest.
+    `concerns` has a list for each row.
     """
     titles, *lines = render.table([Column("MACHINE", 24), Column("STATE"), *columns], rows)
     print(titles)
-    for line, own in zip(lines, concerns, strict=True):
+    for line, machines_concerns in zip(lines, concerns, strict=True):
         print(line)
-        for concern in own:
+        for concern in machines_concerns:
             heading = " ".join(filter(None, [concern.kind, concern.job]))
             quiet = " (quiet)" if concern.is_quiet else ""
             text = render.wrapped(f"{heading}{quiet}: {concern.reason}", "  ")

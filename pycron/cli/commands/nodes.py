@@ -49,7 +49,7 @@ def _row(view: NodeView) -> list[Cell | str]:
     return [
         node.name,
         Cell("dead", "red") if node.state == "dead" else render.state_cell(node.state),
-        # This is a digest. It is "current" if it is that of the crontab in force in the cluster.
+        # `crontab` is a checksum, and `current` says that it matches the one that the cluster runs.
         node.crontab if node.current else Cell(f"{node.crontab} differs", "yellow"),
         str(node.jobs),
         str(view.running),

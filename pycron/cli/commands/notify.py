@@ -57,7 +57,7 @@ def notify_test(
       pycron notify-test backup --file crontab.txt
     """
     job_name = target
-    if target and ("://" in target or target.startswith(("env:", "file:"))):  # it is a URL
+    if target and _is_url(target):
         notify = [target]
         job_name = None
     defaults = flags.job_options([], notify=notify, notify_command=hook)
@@ -66,19 +66,10 @@ def notify_test(
         jobs = [task_job("notify-test", None, read_options(defaults))]
     else:
         jobs = _jobs(job_name, file, state_dir, system=system, dialect=dialect, defaults=defaults)
-    # By address, so that one which several jobs share is tested once.
-    channels = {
-        _address(job, channel): (job, channel)
-        for job in jobs
-        for channel in messages.alert_channels(job)
-    }
-    if not channels:
+    results = _test_targets(jobs)
+    if not results:
         hint = "give a URL, or a job that has the notify option"
         raise UsageError("there is nothing to notify", hint)
-    results = []
-    for address, (job, channel) in channels.items():
-        shown = mask(address) if messages.is_url(channel) else "notify-command"
-        results.append({"target": shown, "error": _send(job, channel)})
     if as_json:
         render.print_json(results)
     else:
@@ -87,6 +78,28 @@ def notify_test(
             print(one_line(f"{result['target']}: {outcome}"))
     has_failed = any(result["error"] for result in results)
     raise SystemExit(1 if has_failed else 0)
+
+
+def _is_url(target: str) -> bool:
+    """Say whether the argument is a URL, or says where to read one, and so is not a job's name."""
+    return "://" in target or target.startswith(("env:", "file:"))
+
+
+def _test_targets(jobs: list[Job]) -> list[dict[str, str | None]]:
+    """Send a test alert to each of the jobs' targets, and return each one's name and any error.
+
+    A target that several jobs share is tested once.
+    """
+    by_address = {
+        _address(job, channel): (job, channel)
+        for job in jobs
+        for channel in messages.alert_channels(job)
+    }
+    results = []
+    for address, (job, channel) in by_address.items():
+        shown = mask(address) if messages.is_url(channel) else "notify-command"
+        results.append({"target": shown, "error": _send(job, channel)})
+    return results
 
 
 def _address(job: Job, channel: int) -> str:

@@ -80,7 +80,7 @@ def rerun(
     if isinstance(name_or_id, str):
         reply = rerun_job(connection, name_or_id, at, is_alone=only)
     else:
-        flags.not_both("--at", at, "a run's number", second_value=True)
+        flags.not_both("--at", at, "a run's number", second_value=True)  # a run has its own time
         run = get_run(connection, name_or_id).stored
         reply = rerun_run(connection, run, is_alone=only, is_awaited=wait)
     if isinstance(reply, Reran):
@@ -99,6 +99,7 @@ def rerun(
 
 
 def _describe_rerun(reply: Reran) -> str:
+    """Return a line on what is being rerun, and on where to watch it."""
     if reply.slots > 1 or not reply.runs:
         return f"Rerunning {plural(reply.slots, 'slot')} of {reply.job}; see `pycron ps`"
     first = reply.runs[0]
@@ -175,11 +176,15 @@ def backfill(
 
 
 def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
-    """Print what a backfill will run. For a dry run, list its slots too."""
+    """Print what a backfill will run. For a dry run, list its slots too.
+
+    Unless the user waits for it (`is_awaited`), also say where its progress can be seen.
+    """
     backfill = plan.backfill
     iso = plan.zone.iso
     if not backfill.total:
-        # A notice says that the jobs which this one follows rule out some of its slots.
+        # A plan has a notice if the results of the jobs that this one follows rule slots out. Those
+        # slots are not done, so do not claim that nothing is left to do.
         which = "that is due" if plan.notice else "left to do"
         print(one_line(f"Nothing to run: {plan.job} has no slot {which} in that span."))
         return
@@ -195,7 +200,10 @@ def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
 
 
 def _show_progress(name: str, updates: Iterable[Replay]) -> None:
-    """Print a backfill's progress until it is over, and raise if it failed or was stopped."""
+    """Print a backfill's progress until it is over, and raise if it failed or was stopped.
+
+    On a terminal, each update overwrites the last. Elsewhere, a line is printed every few seconds.
+    """
     quiet_until = 0.0
     for backfill in updates:
         if sys.stderr.isatty() and not backfill.is_over:

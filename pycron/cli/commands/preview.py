@@ -71,11 +71,9 @@ def next(
         raise UsageError("give a schedule or --file", 'for example: pycron next "*/5 * * * *"')
     zone = default_zone(tz)
     after = int(parse_flag("--from", parse_moment, start or "now", zone, time.time(), future=True))
-    end = (
-        parse_flag("--until", parse_moment, until, zone, after, future=True)
-        if until
-        else float("inf")
-    )
+    end = float("inf")
+    if until:
+        end = parse_flag("--until", parse_moment, until, zone, after, future=True)
     if count is None and not until:
         count = 20 if file else 5
     if file:
@@ -101,7 +99,8 @@ def next(
 def _reporting_mistakes(expression: str, is_unquoted: bool) -> Iterator[Report]:
     """Catch a mistake in the schedule, show it as `check` would, and exit 1.
 
-    The report that it yields can be used to show warnings in the same way.
+    `is_unquoted` says that the schedule came as several arguments, so the likely mistake is that
+    the shell has expanded its stars. The report that is yielded can show warnings in the same way.
     """
     report = Report("schedule")
     report.text = expression
@@ -119,7 +118,10 @@ def _reporting_mistakes(expression: str, is_unquoted: bool) -> Iterator[Report]:
 
 
 def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
-    """Print a schedule in words, and then each of its next times on a line."""
+    """Print a schedule in words, and then each of its next times on a line.
+
+    With `is_from_now`, each also says how far off it is. `is_named` says that --name was given.
+    """
     zone = found.zone
     render.print_wrapped(f"{found.description} ({zone.name})", style="bold")
     for slot in found.times:

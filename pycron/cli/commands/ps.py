@@ -11,6 +11,7 @@ from pycron.client.connection import Connection
 from pycron.client.explanations.notices import lag_notice, pause_notice
 from pycron.client.names import command_if_unnamed
 from pycron.client.queries.queue import Activity, Queue, read_queue
+from pycron.client.queries.runs import RunView
 from pycron.model.replay import Replay
 from pycron.text import plural
 from pycron.units import relative, rough_duration, rough_size
@@ -55,11 +56,13 @@ def _show(connection: Connection, queue: Queue, now: float) -> None:
     columns.append(Column("NODE, NOTE" if in_cluster else "NOTE", 10))
     rows = [_replay_row(job, replay, now) for job, replay in queue.replays]
     rows += [_row(entry, now, in_cluster) for entry in queue.entries]
+    # A generated name says little, so such a job's row also shows its command.
     runs = [entry.run for entry in queue.entries]
     commands = [command_if_unnamed(connection, job) for job, _ in queue.replays]
     commands += [command_if_unnamed(connection, run.job, run.stored) for run in runs]
     if rows:
-        print("\n".join(render.table(columns, rows, list(map(Caption, commands)), " " * 5)))
+        captions = [Caption(command) for command in commands]
+        print("\n".join(render.table(columns, rows, captions, indent=" " * 5)))
     if queue.unlisted:
         print(f"{plural(queue.unlisted, 'more task')} waiting")
 
@@ -71,13 +74,10 @@ def _replay_row(job: str, replay: Replay, now: float) -> list[Cell | str]:
 
 
 def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
-    """Return the cells for a run, with a note on why it waits, or with a task's command."""
+    """Return a run's cells: its number, job, state, pid, age, CPU time, memory and a note."""
     run = entry.run
     age = run.age(now)  # negative if it is not due yet
-    detail = "; ".join(filter(None, [run.outcome.removeprefix("waiting "), run.command]))
-    if run.not_before:  # it waits for a time, and that is all there is to say
-        detail = f"{'retry' if run.attempt > 1 else 'starts'} {relative(run.not_before, now)}"
-    notes = [run.node if in_cluster else None, "trial" if run.is_trial else None, detail]
+    notes = [run.node if in_cluster else None, "trial" if run.is_trial else None, _detail(run, now)]
     return [
         str(run.id or "-"),
         run.job,
@@ -88,3 +88,12 @@ def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
         "-" if entry.rss is None else rough_size(entry.rss),
         Cell(" ".join(filter(None, notes)), "dim"),
     ]
+
+
+def _detail(run: RunView, now: float) -> str:
+    """Return when a delayed run will start. For another, return why it waits, and any command."""
+    if run.not_before:
+        verb = "retry" if run.attempt > 1 else "starts"
+        return f"{verb} {relative(run.not_before, now)}"
+    why_waiting = run.outcome.removeprefix("waiting ")  # its state says that much already
+    return "; ".join(filter(None, [why_waiting, run.command]))

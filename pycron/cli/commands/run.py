@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -281,13 +281,16 @@ def run(
         silent_after=silence_limit,
         ephemeral=ephemeral,
     )
-    # `pycron compat` calls this command with another cron's flags, which win over the variables.
-    stand_in = ctx.obj
-    if stand_in:
-        defaults = {**settings.defaults, **stand_in.get("defaults", {})}
-        settings = settings._replace(**stand_in)._replace(defaults=defaults)
+    if ctx.obj:  # `pycron compat` has called this command, and passes another cron's settings
+        settings = _with_overrides(settings, ctx.obj)
     strays.capture(settings)  # if the log is JSON, what goes to stderr from here on is JSON too
     become_scheduler(settings, before_exec=_show_sign_in)
+
+
+def _with_overrides(settings: Settings, overrides: dict[str, Any]) -> Settings:
+    """Return the settings with these fields replaced. The jobs' default options are merged."""
+    defaults = {**settings.defaults, **overrides.get("defaults", {})}
+    return settings._replace(**overrides)._replace(defaults=defaults)
 
 
 def _log_level(debug: bool, quiet: bool) -> str:

@@ -66,7 +66,8 @@ def compat(
     """
     # A program that needs no scheduler, such as crontab, does its work and exits in `translate`.
     settings = translate(name, words or [])
-    # Call `pycron run`, so that its PYCRON_* variables apply. It gets the settings as `ctx.obj`,
-    # and their files replace the "-", which is only a placeholder.
+    # Start the scheduler by way of `pycron run`, so that the PYCRON_* variables still apply. It
+    # finds these settings in `ctx.obj`, and lets them override its own. That includes the files, so
+    # the "-" is never read: it only keeps `run` from looking for a default crontab.
     pycron = ctx.find_root().command
     pycron(["run", "-"], prog_name="pycron", obj=settings)

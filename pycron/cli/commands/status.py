@@ -70,9 +70,10 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     """Print whether the scheduler is running, and below that its problems and warnings."""
     problems = found.health.problems
     if not found.is_running:
-        # A cluster's history can be read although none of its nodes is running.
-        has_no_nodes = problems and connection.is_live()
-        text = f"Not running: {problems[0]}" if has_no_nodes else headline(connection)
+        # A cluster read through Redis counts as live even with no node running. `headline` would
+        # then not say "Not running", so give the problem instead.
+        is_cluster_without_nodes = problems and connection.is_live()
+        text = f"Not running: {problems[0]}" if is_cluster_without_nodes else headline(connection)
         render.print_wrapped(text, style="bold red")
         return
     jobs = plural(connection.job_count(), "job")
@@ -85,7 +86,7 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     not_loaded = load_error_notice(connection)
     if not_loaded:
         render.print_wrapped(not_loaded, "  ", "yellow")
-    # The scheduler's own concerns, which have no job, are printed later and may quote a warning.
+    # Skip a warning that one of the scheduler's own concerns quotes, since those are printed next.
     shown_as_concerns = "\n".join(each.reason for each in found.concerns if each.job is None)
     for warning in found.health.warnings[:_MOST_ROWS]:
         if warning not in shown_as_concerns:
@@ -113,7 +114,8 @@ def _which_scheduler(connection: Connection) -> str:
 def _print_concerns(connection: Connection, found: Status, more_flags: Sequence[str]) -> None:
     """Print the first few open concerns in full, and count the rest by kind."""
     print("\n" + paint(found.concern_count, "bold"))
-    rows = found.rows  # each is one concern, or those of all jobs that one outage made miss runs
+    # A row is a single concern, or else those of all the jobs that missed runs in the same outage.
+    rows = found.rows
     for row in rows[:_MOST_CONCERNS]:
         if len(row) == 1:
             print_concern(row[0], more_flags, command_if_unnamed(connection, row[0].job))

@@ -135,12 +135,13 @@ def _lines(batch: str) -> Iterator[tuple[int, str]]:
     """Yield each command of a batch with its line's number. Blanks and comments are left out."""
     source = _STDIN if batch == "-" else batch
     with open(source, encoding="utf-8-sig", errors="surrogateescape") as file:
-        # Read only enough of a line to tell that it is too long.
+        # Read no more of a line than it takes to tell that it is too long, to bound the memory.
         lines = iter(lambda: file.readline(MAX_LINE + 2), "")
         for number, line in enumerate(lines, 1):
             if len(line.rstrip("\n")) > MAX_LINE or "\0" in line:
                 raise PycronError(f"{batch}:{number}: the line is over 64 KiB, or holds a NUL byte")
-            command = line.lstrip("\ufeff").strip()  # joined files keep their byte order marks
+            # If files were joined with `cat`, a byte order mark may start any line.
+            command = line.lstrip("\ufeff").strip()
             if not command or command.startswith("#"):
                 continue
             if is_continued(command):

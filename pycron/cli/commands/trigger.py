@@ -78,9 +78,10 @@ def trigger(
         raise _run_here(found, jobs.values(), order, as_json)
     connection = Connection(state_dir, redis, cluster)
     name = name_for_order(connection, job)
-    # A job that normally follows others gets a warning, which may say what work it has left undone.
-    # That is looked up before the run, whose ending would change it.
-    notice = None if trial or assignments else follower_notice(connection, name)
+    is_trial = trial or bool(assignments)
+    # Warn if the job normally runs after others. The warning may say what work the job has left
+    # undone, so look it up now, before the run changes that.
+    notice = None if is_trial else follower_notice(connection, name)
     reply = trigger_job(connection, name, trial, assignments or ())
     render.print_notice(notice and one_line(notice))
     if wait:
@@ -90,14 +91,15 @@ def trigger(
     else:
         ids = list(map(str, reply.runs))
         runs = f"runs {listing(ids)}" if len(ids) > 1 else f"run {ids[0]}"
-        verb = "Trying" if trial or assignments else "Triggered"
+        verb = "Trying" if is_trial else "Triggered"
         print(one_line(f"{verb} {reply.job} as {runs}; see `pycron logs -f --run {ids[0]}`"))
 
 
 def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: bool) -> SystemExit:
     """Run the job in this process, with no scheduler, and return the exit to raise.
 
-    `others` are all the jobs in its file.
+    Its output is printed as it comes, or with `as_json` when each run ends. The exit's status is
+    that of the first run whose last attempt failed, or 0. `others` are all the jobs in its file.
     """
     from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 
