@@ -62,17 +62,20 @@ def decode_reply(request: Request[R_co], text: str | bytes) -> R_co:
 
 
 def _wire_fields(kind: type[Request[Any]]) -> list[str]:
-    """Return the names of the fields that are sent, which are those not marked `LOCAL`."""
+    """Return the names of a request's fields that are sent: those not `Annotated` as `LOCAL`."""
     return [name for name, hint in kind.__annotations__.items() if LOCAL not in get_args(hint)]
 
 
 def _read_field(kind: type[Request[Any]], name: str, message: dict[str, Any]) -> Any:
-    """Return a field's value or its default. Raise an error if it is missing or malformed."""
+    """Return the field `name` of a decoded message, as the type that the request's class declares.
+
+    A missing field gets the class's default. Raise an error if there is none, or the value is bad.
+    """
     malformed = PycronError(f"the request's {name} is missing or malformed")
     hint = kind.__annotations__[name]
     try:
         if name not in message:
-            return getattr(kind, name)  # its default, if it has one
+            return getattr(kind, name)  # the default, or an AttributeError for a required field
         value = named.from_json_value(hint, message[name])
     except _MISSHAPEN:
         raise malformed from None
@@ -86,8 +89,8 @@ def _is_valid(value: Any, hint: Any) -> bool:
 
     A number must be from 0 to `FOREVER`, so that it can be stored, and shown as a time.
     """
-    shape = get_origin(hint)
-    parts = get_args(hint)
+    shape = get_origin(hint)  # for `list[int]`, this is `list`
+    parts = get_args(hint)  # and this is `(int,)`
     if shape is Annotated:
         base_type, *predicates = parts
         return _is_valid(value, base_type) and all(predicate(value) for predicate in predicates)

@@ -46,10 +46,11 @@ class Server(EverySecond):
     """Reads one request from each client of the control socket, and hands it to `handle`."""
 
     def __init__(self, folder: str, poller: Poller, handle: Callable[[Request[Any], Caller], None]):
-        # A listener may stop accepting by itself, as when descriptors run out: try each second.
+        """Take over the socket if a restart has handed it on. Otherwise `listen` makes one."""
+        # A listener pauses itself when descriptors run out, so try each second to resume it.
         super().__init__(
-            self._accept_unless_quiescing,
-            lambda: self._listener and not self._listener.is_accepting,
+            chore=self._accept_unless_quiescing,
+            is_needed=lambda: self._listener and not self._listener.is_accepting,
         )
         self._folder = folder
         self._poller = poller
@@ -65,7 +66,10 @@ class Server(EverySecond):
             self._accept_on(socket.socket(fileno=inherited))
 
     def listen(self) -> None:
-        """Make the socket, unless it is in place. The caller must hold the folder's lock."""
+        """Create the socket and accept clients on it, unless ours is still in place.
+
+        Any other file at its path is deleted, so the caller must hold the state directory's lock.
+        """
         if self._is_in_place():
             return
         with contextlib.ExitStack() as on_error, socket_address(self._folder) as address:
@@ -78,7 +82,7 @@ class Server(EverySecond):
             finally:
                 os.umask(mask)
             listener.listen(512)
-            on_error.pop_all()
+            on_error.pop_all()  # all went well, so leave the socket open
         self._accept_on(listener)
 
     def _accept_on(self, listener: socket.socket) -> None:
@@ -122,7 +126,11 @@ class Server(EverySecond):
         self._pending.add(client, partial(self._read, client, bytearray()))
 
     def _read(self, client: socket.socket, received: bytearray) -> None:
-        """Read from a client. Handle its request once the line is whole, cut off or too long."""
+        """Add what a client has sent to `received`, and handle its request once that is complete.
+
+        A request is one line. If the client hangs up first, or sends too much, what has come is
+        decoded as it stands. A request that cannot be decoded is answered with a refusal.
+        """
         try:
             data = client.recv(65536)
         except OSError:
@@ -133,7 +141,7 @@ class Server(EverySecond):
         if not (has_ended or is_too_long):
             return
         respond = Caller(self._pending.remove(client))
-        self._callers = [*self._unanswered(), respond]
+        self._callers = [*self._unanswered(), respond]  # a restart waits for their replies
         line, _, _ = received.partition(b"\n")
         try:
             self._handle(protocol.decode_request(bytes(line)), respond)

@@ -8,6 +8,7 @@ The journal counts the batches that were `flushed` to it and those that it has `
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pycron.clock import NEVER, Now
 from pycron.core.actions import Action, Reply, Report, Start, Stop
@@ -22,19 +23,27 @@ _LOOK_AGAIN_SECONDS = 0.02
 _STORED_WORK = (Cause.TASK, Cause.CATCH_UP, Cause.RERUN, Cause.BACKFILL)
 
 
+class _HeldStart(NamedTuple):
+    """A start that waits until the journal has written the batch with its record."""
+
+    flush_number: int  # of that batch
+    start: Start
+
+
 class Gate:
     """Holds back the starts of tasks until the journal has recorded them."""
 
     def __init__(self, journal: Writer, is_alone: bool) -> None:
         self._journal = journal
         self._is_alone = is_alone  # not in a cluster, where Redis has every start before it is made
-        self.held: dict[int, tuple[int, Start]] = {}  # by run, with the flush that has its start
+        self.held: dict[int, _HeldStart] = {}  # by run id, oldest first
 
     def admit(self, actions: Sequence[Action], send: Callable[[Event], None]) -> list[Action]:
-        """Return the actions that may be carried out now, with any held starts now on record.
+        """Flush the journal if these actions need it, and return those that may be carried out.
 
-        The actions' records must already be in the journal's batch. Stopping a held run cancels its
-        start, and `send` tells the core so.
+        Their records must already be in the journal's batch. A task's start that the journal has
+        not written yet is held back, and a later call returns it once it has been. An order to
+        stop a held run cancels its start instead, and `send` tells the core so.
         """
         journal = self._journal
         if any(map(self._needs_record, actions)):
@@ -46,7 +55,7 @@ class Gate:
         must_hold = self._is_alone and is_journal_behind
         for action in actions:
             if must_hold and type(action) is Start and action.run.is_task:
-                self.held[action.run.id] = journal.flushed, action
+                self.held[action.run.id] = _HeldStart(journal.flushed, action)
             elif type(action) is Stop and action.run in self.held:
                 del self.held[action.run]
                 send(Refused(action.run, Why.UNTIL_RECORDED()))
@@ -58,22 +67,28 @@ class Gate:
         """Remove and return the held starts that the journal has written."""
         released: list[Action] = []
         written = self._journal.written
-        for run_id, (flush, start) in list(self.held.items()):
-            if flush <= written:
+        for run_id, held in list(self.held.items()):
+            if held.flush_number <= written:
                 del self.held[run_id]
-                released.append(start)
+                released.append(held.start)
         return released
 
     def deadline(self, now: Now) -> float:
-        """Return when to look again at the oldest held start."""
+        """Return when `admit` should next be called, to release held starts.
+
+        That is at once if the oldest has been written, and otherwise after a short wait.
+        """
         if not self.held:
             return NEVER
-        flush, _ = next(iter(self.held.values()))
-        is_recorded = flush <= self._journal.written
+        oldest = next(iter(self.held.values()))
+        is_recorded = oldest.flush_number <= self._journal.written
         return 0 if is_recorded else now.monotonic + _LOOK_AGAIN_SECONDS
 
     def give_back(self, send: Callable[[Event], None]) -> None:
-        """Drop every held start, and tell the core that it was not made, so it decides again."""
+        """Cancel every held start, and tell the core by `send`, so that it decides again.
+
+        Call it before a pause or a shutdown, or those tasks would still start afterwards.
+        """
         while self.held:
             run_id, _ = self.held.popitem()
             send(Refused(run_id, Why.UNTIL_RECORDED()))
@@ -89,7 +104,11 @@ class Gate:
 
 
 def _could_repeat(action: Action) -> bool:
-    """Return whether a scheduler that had lost the record of this start would make it again."""
+    """Return whether this is a start that would be made twice, if a power cut lost its record.
+
+    An ordinary run would not: its time has passed by the restart. But the next scheduler does start
+    work that it finds stored as waiting, and the missed slots of a job that catches up.
+    """
     if type(action) is not Start:
         return False
     is_retry = action.run.attempt > 1

@@ -46,9 +46,11 @@ class Progress(Part):
         self._awaited_flush: int | None = 1
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
-        """Note the core's decisions, and save the bookmark if need be. Call it before acting.
+        """Track how far the core's decisions have got, and save the bookmark if need be.
 
-        It is saved before any start, and when a run changes while the journal is behind.
+        Call it before carrying out the actions. The bookmark is saved before any start, so that a
+        crash cannot make us repeat it. It is also saved when a run changes while the journal is
+        behind, since only the bookmark then has that change.
         """
         must_save = False
         for decision in decisions:
@@ -68,9 +70,13 @@ class Progress(Part):
             self.save()
 
     def deadline(self, now: Now) -> float:
-        """Return when to save next: as soon as the journal has fallen behind or caught up."""
+        """Return when to save the bookmark next, where 0 is at once.
+
+        It must gain a backlog when the journal falls behind, and lose it when the journal catches
+        up. Nothing announces the latter, so while there is a backlog the loop keeps looking.
+        """
         journal = self._journal
-        if self._awaited_flush is None:
+        if self._awaited_flush is None:  # the saved bookmark has no backlog
             has_fallen_behind = journal.is_behind and journal.written < journal.flushed
             return 0 if has_fallen_behind else NEVER
         has_caught_up = journal.written >= self._awaited_flush
@@ -86,17 +92,19 @@ class Progress(Part):
         written = journal.written  # read once, since the journal's thread changes it
         has_backlog = written < journal.flushed
         self._awaited_flush = journal.flushed if has_backlog else None
-        # A journal that is slow, but has written something since, is behind only from now.
+        # `_behind_since` dates the present stall, so it starts afresh whenever a write succeeds.
         is_still_stalled = self._behind_since and written == self._written_at_last_save
         if not is_still_stalled:
             self._behind_since = now if has_backlog else 0
         self._written_at_last_save = written
+        # Until our first write, keep the old figure. If it shows that the journal had lost records,
+        # another crash must not hide that.
+        stored_below = journal.stored_below if written else self._before.stored_below
         bookmark = Bookmark(
             seen_at=now,
             through=self._through,
             next_id=self._next_id,
-            # What the last scheduler's journal lacked stays in doubt until this one has written.
-            stored_below=journal.stored_below if written else self._before.stored_below,
+            stored_below=stored_below,
             tasks=self._tasks,
             backlog=self._backlog() if has_backlog else Backlog(),
         )
@@ -105,28 +113,37 @@ class Progress(Part):
     def _backlog(self) -> Backlog:
         """Return the runs and slots that the journal has not written, for the bookmark.
 
-        The first `MAX_OPEN_RUNS` open runs are kept whole. Any other run that the journal may show
-        as open is listed as ended, so that the next scheduler does not run it again.
+        The bookmark is small, so only the first `MAX_OPEN_RUNS` open (queued or running) runs are
+        kept whole, for the next scheduler to take over. Any other run that the journal may still
+        show as open is listed by id as ended, so that it is not run again.
         """
         unwritten = self._journal.unwritten()
         # A new task is left out: it does not start until the journal has it.
         runs = [run for run in unwritten.runs if not _is_new_task(run)]
         still_open = sorted((run for run in runs if run.state in OPEN), key=_running_first)
         kept = {run.id: self._queued_if_held(run) for run in still_open[:MAX_OPEN_RUNS]}
-        # While writes fail, a run that the journal lacks will reach it only in its latest form.
-        # Otherwise, a write that is under way may be storing any run as open.
-        may_be_open_below = self._journal.stored_below if self._journal.fault else self._next_id
-        # A task here is a retry. Outside a cluster, its slot was stored before its first attempt.
-        slots = {run.slot for run in kept.values() if not run.is_task}
+        limit = self._possibly_stored_below()
+        ended = [run.id for run in runs if run.id < limit and run.id not in kept]
+        # Tasks' slots are not needed. A task here is a retry, and outside a cluster its slot was
+        # stored before its first attempt.
+        needed_slots = {run.slot for run in kept.values() if not run.is_task}
         return Backlog(
             since=self._behind_since,
-            ended=[run.id for run in runs if run.id < may_be_open_below and run.id not in kept],
+            ended=ended,
             runs=list(kept.values()),
-            slots=[slot for slot in unwritten.slots if slot.id in slots],
+            slots=[slot for slot in unwritten.slots if slot.id in needed_slots],
         )
 
+    def _possibly_stored_below(self) -> int:
+        """Return an id above that of every run which the journal may show as open.
+
+        While writes are failing, it has only the runs that it has confirmed. Otherwise a write may
+        be under way, and could be storing any run so far.
+        """
+        return self._journal.stored_below if self._journal.fault else self._next_id
+
     def _queued_if_held(self, run: Run) -> Run:
-        """Return the run, as queued if its start is still being held back."""
+        """Return the run, as queued if its start is being held back: it has no process yet."""
         return run.become(QUEUED, started_at=None) if run.id in self._held else run
 
 

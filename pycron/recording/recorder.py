@@ -57,7 +57,7 @@ class Recorder(Part):
         return recovered
 
     def note(self, level: str, text: str, topic: Topic | None = None) -> None:
-        """Log this, and store it for `events` and `why`."""
+        """Log a message with its secrets masked, and store it for `pycron events` and `why`."""
         text = without_secrets(text)
         self._log.say(level, text)
         note = Note(at=time.time(), level=level, text=valid(text), topic=topic)
@@ -96,7 +96,10 @@ class Recorder(Part):
             self.journal.flush()
 
     def write_all(self, timeout: float) -> bool:
-        """Bring the journal and the bookmark up to date, and return whether that was done."""
+        """Flush the journal and save the bookmark, as before a restart.
+
+        Return whether the journal had written everything within `timeout` seconds.
+        """
         self.journal.flush(timeout)
         self.progress.save()
         return self.journal.written == self.journal.flushed

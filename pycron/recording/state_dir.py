@@ -39,8 +39,9 @@ class StateDirKeeper(EverySecond):
         self._folder = ownership.folder
         self._give_way = give_way
         self._refusals = 0  # how many tries in a row have found the lock taken
-        # Never make a folder that also holds the user's files: if a deploy has taken it away, our
-        # new one would pass for an empty crontab.
+        # A repair may recreate the state directory and its parents, but never a folder that also
+        # held the user's files. If a deploy has taken that away, an empty one in its place would
+        # look as if the crontabs had been deleted. So repairs wait until `_must_exist` is back.
         shared = {_shared_folder(self._folder, path) for path in users_paths}
         self._must_exist = max(shared, key=len)  # the deepest, which is inside all the others
 
@@ -100,7 +101,8 @@ def watched_in(folder: str) -> list[Watched]:
 def _shared_folder(state: str, path: str) -> str:
     """Return the deepest folder that holds both the state directory and a user's path.
 
-    For a path inside the state directory, it is that directory's parent.
+    A repair must not recreate that folder. But it may recreate the state directory itself, so for a
+    path inside that, the result is the state directory's parent.
     """
     shared = os.path.commonpath([state, os.path.join("/", path)])
     is_inside_state = shared == state and path != state

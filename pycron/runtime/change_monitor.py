@@ -24,6 +24,7 @@ _LOOK_EVERY = scaled(300)  # even with a subscription, since some mounts report 
 _SETTLING_SECONDS = 1.0  # after a change, before the next subscription
 _OVERLAP_SECONDS = 1.5  # of polling, for what changed just before the subscription
 _RETRY_SECONDS = 60
+_WITHOUT_END = NEVER  # infinity, as a time or a duration
 
 
 class ChangeMonitor:
@@ -32,7 +33,7 @@ class ChangeMonitor:
     def __init__(self, poller: Poller, watched: Callable[[], Iterable[Watched]]) -> None:
         self._poller = poller
         self._watched = watched
-        self._must_poll_until = NEVER  # which means that the polling has no end
+        self._must_poll_until = _WITHOUT_END
         # A byte in this pipe ends the current subscription.
         self._interrupt_read, self._interrupt_write = os.pipe()
         os.set_blocking(self._interrupt_read, False)
@@ -58,25 +59,33 @@ class ChangeMonitor:
             os.write(self._interrupt_write, b"\0")
 
     def _listen(self) -> None:
-        """Subscribe again after every change, for as long as the process lives."""
+        """Subscribe again after every change, for as long as the process lives.
+
+        This is the thread's body. The parts poll during its sleeps, so no change is missed.
+        """
         while True:
             with contextlib.suppress(BlockingIOError):
-                os.read(self._interrupt_read, 65536)  # this round answers every `renew` so far
+                # Empty the pipe: the subscription to come satisfies every `renew` so far.
+                os.read(self._interrupt_read, 65536)
             try:
                 self._wait_for_a_change()
-            except OSError:
+            except OSError:  # the kernel cannot report changes, as for a path on NFS
                 sleep_briefly(_RETRY_SECONDS)
             sleep_briefly(_SETTLING_SECONDS)
 
     def _wait_for_a_change(self) -> None:
-        """Subscribe, and let the parts stop polling until something changes."""
+        """Subscribe to the kernel's events, and block until something changes.
+
+        Meanwhile the parts stop polling, after a moment more to see what changed just before. They
+        poll again as soon as the subscription ends, for whatever reason.
+        """
         with contextlib.closing(Subscription()) as subscription:
             subscription.subscribe(list(self._watched()), self._interrupt_read)
             self._poller.post(partial(self._poll_for, _OVERLAP_SECONDS))
             try:
                 subscription.wait(_LOOK_EVERY)
             finally:
-                self._poller.post(partial(self._poll_for, NEVER))  # that is, with no end
+                self._poller.post(partial(self._poll_for, _WITHOUT_END))
 
     def _poll_for(self, seconds: float) -> None:
         """Have the parts poll for this long from now, and then stop.

@@ -39,7 +39,10 @@ class _Call:
         self.given_up_at = 0.0
 
     def start(self, on_return: Callable[[], object]) -> None:
-        """Start the call, or raise RuntimeError if no thread is to be had."""
+        """Start the call on an idle thread or a new one, which calls `on_return` afterwards.
+
+        Raise RuntimeError if the system will not give us another thread.
+        """
         try:
             worker = _idle.pop()
         except IndexError:
@@ -53,7 +56,7 @@ class _Call:
         _stuck.setdefault(self._path, []).append(self)
 
     def _run(self, worker: Worker, on_return: Callable[[], object]) -> None:
-        """Make the call, and then put its thread back in the pool."""
+        """Make the call and keep its result or error. Then free the thread, and tell the caller."""
         try:
             self.result = self._call()
         except BaseException as error:
@@ -121,17 +124,20 @@ class BackgroundCalls(Part):
         on_failure: Callable[[str], None],
         timeout: float = FILE_TIMEOUT,
     ) -> None:
-        """Start a call that raises nothing. One of the two callbacks follows, on the loop.
+        """Make a call that may hang on another thread, without waiting for it.
 
-        While a call hangs, later ones with its key fail at once.
+        Later, the loop calls `on_result` with its result, or `on_failure` with a reason, such as
+        that it timed out. `call` must handle its own errors. `key` names what it touches: while one
+        call hangs, later ones with that key fail at once, so that they do not each cost a thread.
         """
         if _is_stuck(key):
             self._poller.post(partial(on_failure, _NO_ANSWER))
             return
         pending = _Call(key, call)
+        pass_on_result = partial(self._returned, pending)
         try:
-            pending.start(partial(self._poller.post, partial(self._returned, pending)))
-        except RuntimeError as error:
+            pending.start(on_return=lambda: self._poller.post(pass_on_result))  # to the loop
+        except RuntimeError as error:  # no thread is to be had
             self._poller.post(partial(on_failure, str(error)))
             return
         deadline = time.monotonic() + timeout

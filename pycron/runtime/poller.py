@@ -42,8 +42,10 @@ class Poller:
 
     def poll(self, timeout: float) -> None:
         """Wait for up to `timeout`, and run the callbacks of all that is ready or was posted."""
-        # A callback that raised may have left posted ones behind, whose wake-up has been used.
-        for key, _ in self._selector.select(0 if self._posted else timeout):
+        # If a callback raised last time, posted ones may be left, with no wake-up to come for them.
+        if self._posted:
+            timeout = 0
+        for key, _ in self._selector.select(timeout):
             on_ready = key.data
             on_ready()
         while self._posted:

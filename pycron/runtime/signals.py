@@ -19,6 +19,7 @@ class Signals(Part):
     """Notes each signal as it comes, and calls its handler later, on the loop."""
 
     def __init__(self, poller: Poller) -> None:
+        """Install the process's signal handlers, and have each signal wake the poller."""
         self._received: deque[int] = deque()
         self._handlers: dict[int, Handler] = {}
         _stop_ignoring()
@@ -37,10 +38,14 @@ class Signals(Part):
 
     @contextlib.contextmanager
     def left_pending(self) -> Iterator[None]:
-        """Keep signals waiting in the kernel, for the program that an `exec` is about to start."""
+        """Block signals around a restart's `exec`, so that the new program gets them.
+
+        Our list of received signals would be lost, but blocked ones stay pending in the kernel. So
+        those not handled yet are raised again. If the `exec` fails, signals are unblocked.
+        """
         early_signals.block_all()
         try:
-            while self._received:  # give the kernel back those that were noted and not handled
+            while self._received:
                 signal.raise_signal(self._received.popleft())
             yield
         finally:

@@ -41,6 +41,7 @@ class Subscription:
     """
 
     def __init__(self) -> None:
+        """Open an inotify instance, which watches nothing until `subscribe`."""
         self._resources = contextlib.ExitStack()
         self._inotify = self._resources.enter_context(INotify())
         self._poll = select.poll()
@@ -52,18 +53,18 @@ class Subscription:
         self._clock_offset = time.time() - time.monotonic()  # changes when the clock is set
 
     def subscribe(self, watched: Sequence[Watched], interrupt: int) -> None:
-        """Begin to listen. Anything to read on `interrupt` also counts as a change."""
+        """Begin to listen for changes to these paths, to the mounts and to the clock.
+
+        Each folder and link on the way to a path is watched too, since replacing one changes what
+        the path leads to. Another thread can end the `wait` by making `interrupt` readable.
+        """
         self._poll.register(interrupt, select.POLLIN)
         self._poll.register(self._open_clock_timer(), select.POLLIN)
         table = self._resources.enter_context(open("/proc/self/mountinfo", "rb"))  # noqa: SIM115
         self._poll.register(table, select.POLLPRI)  # which is how it tells of a change of mounts
         mounts = _file_systems(table)
         for each in watched:
-            *on_the_way, last = _steps_to(each.path)
-            _require_local(last, mounts)
-            for step in on_the_way:
-                self._entries.setdefault(step, False)
-            self._entries[last] = self._entries.get(last) or each.contents_matter
+            self._add_entries(each, mounts)
         self._seen = self._look()
         self._watch_entries()
         # What changed before its watch was set has sent no event, so compare.
@@ -72,10 +73,22 @@ class Subscription:
         )
         self._is_stale = has_new_steps or self._look() != self._seen
 
-    def wait(self, look_every: float) -> None:
-        """Block until the first change.
+    def _add_entries(self, watched: Watched, mounts: dict[str, str]) -> None:
+        """List a path, and each step on the way to it, as entries to be watched.
 
-        Some mounts send no events, so every `look_every` seconds this also compares for itself.
+        Raise OSError if it is on a file system, such as NFS, that can change with no event.
+        """
+        *on_the_way, last = _steps_to(watched.path)
+        _require_local(last, mounts)
+        for step in on_the_way:
+            self._entries.setdefault(step, False)  # it must stay, but its contents do not matter
+        self._entries[last] = self._entries.get(last) or watched.contents_matter
+
+    def wait(self, look_every: float) -> None:
+        """Block until a watched path, a mount or the clock changes, or the wait is interrupted.
+
+        In case the kernel fails to report a change, this also checks the paths and the clock itself
+        every `look_every` seconds.
         """
         look_at = time.monotonic() + look_every
         while not self._is_stale:
@@ -134,7 +147,11 @@ class Subscription:
         return [_version(path, contents_matter) for path, contents_matter in self._entries.items()]
 
     def _open_clock_timer(self) -> int:
-        """Return a descriptor that can be read once the clock is set, or the machine wakes."""
+        """Return a descriptor that can be read once the clock is set, or the machine wakes.
+
+        It is a timerfd, which Linux cancels on either event. Raise OSError under libfaketime, whose
+        clock the kernel does not see, so that the caller goes on polling.
+        """
         if "faketime" in os.environ.get("LD_PRELOAD", ""):
             raise OSError(errno.ENOTSUP, "the kernel knows nothing of this clock")
         libc = ctypes.CDLL(None, use_errno=True)  # `os` has timerfd only from Python 3.13
@@ -150,8 +167,12 @@ class Subscription:
 
 
 def _steps_to(path: str) -> Iterator[str]:
-    """Follow a path as the kernel would. Yield each folder and link, and last where it ends."""
-    place = "/"
+    """Resolve an absolute path as the kernel would, and yield each folder and link on the way.
+
+    A change to any of them could make it lead elsewhere. The last step is where it ends, or the
+    first name that is missing. If /a links to /b, then /a/c gives /, /a, /, /b and /b/c.
+    """
+    place = "/"  # the folder reached so far
     ahead = path.split("/")[::-1]  # the names still to follow, with the next one last
     links = 0
     while ahead:
@@ -186,7 +207,8 @@ def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
     """Return the type of file system at each mount point, from the lines of `mountinfo`."""
     mounts = {}
     for line in table:
-        escaped = line.split()[4]  # a space in it is written as \040
+        # For example: 36 35 98:0 / /mnt/my\040disk rw - ext4 /dev/sda1 rw
+        escaped = line.split()[4]  # the mount point, with octal escapes for spaces and the like
         point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)
         kind = line.partition(b" - ")[2].split()[0]
         mounts[os.fsdecode(point)] = os.fsdecode(kind)

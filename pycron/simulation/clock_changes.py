@@ -51,12 +51,16 @@ def _headline(zone: Zone, change: Change) -> str:
 
 
 def _is_left_out(job: Job, change: Change) -> bool:
-    """Return whether a job has slots around the change, but its calendar runs none of them."""
+    """Return whether a job has slots around the change, but its calendar excludes them all.
+
+    The calendar is the times at which it must not run, such as holidays. The change then makes no
+    difference to the job, and is not worth reporting.
+    """
     size = abs(change.after - change.before)
     start = change.at - size - 1  # `count` leaves out its lower bound
     end = change.at + size
     without_initial_delay = job._replace(options=DEFAULTS)
-    run_times, _ = without_initial_delay.as_if_started(start)
+    run_times, _ = without_initial_delay.as_if_started(start)  # its schedule less its calendar
     return job.schedule.count(start, end) > 0 and run_times.count(start, end) == 0
 
 
@@ -71,12 +75,16 @@ def _effect(job: Job, change: Change) -> str:
 
 
 def _slots_touched(job: Job, change: Change) -> str | None:
-    """Describe a job's slots in the time that the clocks skip or repeat, or return None."""
+    """Describe a job's slots in the time that the clocks skip or repeat, or return None if none.
+
+    For example "02:30" or "4 slots from 02:00". Only a cron expression goes by the wall clock.
+    """
     cron = job.schedule
     at, before, after = change
     if not isinstance(cron, Cron):
         return None
-    # In UTC, the expression gives readings of the wall clock, whether or not they come to pass.
+    # The job's own zone would move or drop the very slots that are wanted. UTC has no changes, so
+    # there the same expression gives every wall-clock reading that it names.
     readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.is_fixed_time)
     # The readings that are skipped or repeated are those after `low`, up to and including `high`.
     low = at + min(before, after) - 1

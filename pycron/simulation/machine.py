@@ -29,7 +29,11 @@ class Step(NamedTuple):
 
 
 def steps(scenario: Scenario) -> Iterator[Step]:
-    """Run a scenario on a virtual clock, and yield each decision that the core makes."""
+    """Run a scenario on a virtual clock, and yield each decision that the core makes.
+
+    After each decision the clock jumps to the next thing that happens: the core's own deadline, or
+    the end of a pretend process.
+    """
     node = Node("simulation", "simulation")
     scheduler = Scheduler(node._replace(max_parallel=scenario.max_parallel or node.max_parallel))
     processes = _Processes(scenario)
@@ -42,7 +46,8 @@ def steps(scenario: Scenario) -> Iterator[Step]:
         processes.carry_out(step.actions, now)
         now = max(now, min(scheduler.deadline(), processes.deadline()))
         batch = processes.ended(now)
-    # The core is slow to record the slots that a calendar leaves out. A reload makes it catch up.
+    # The core records the slots that a job's calendar excludes (such as holidays) only lazily. A
+    # last reload makes it record those that remain, so that they are counted.
     yield _decide(scheduler, [Load(scenario.jobs)], max(step.at, scenario.last_second))
 
 
@@ -78,7 +83,8 @@ class _Processes:
                 heapq.heappush(self._ends, (now + self._durations[job.name].seconds, run))
             elif isinstance(action, Stop):
                 self._stops.append(action)
-        if len(self._ends) > 2 * len(self._live) + 1000:  # long runs that were stopped pile up
+        # A stopped run stays in the heap until it would have ended. Drop those if they pile up.
+        if len(self._ends) > 2 * len(self._live) + 1000:
             self._ends = sorted((at, run) for at, run in self._ends if run in self._live)
 
     def deadline(self) -> float:
@@ -93,7 +99,7 @@ class _Processes:
         while self._ends and self._ends[0][0] <= now:
             _, run = heapq.heappop(self._ends)
             job = self._end(run)
-            if job:
+            if job:  # it was not stopped earlier
                 endings.append(Ended(run, job, now, self._exits[job.name]))
         stops = self._stops + self._timeouts.expired(now)
         self._stops = []

@@ -47,7 +47,7 @@ class Scenario(NamedTuple):
 
 
 def most_runs(scenario: Scenario) -> dict[str, int]:
-    """Return the most runs that each job could have, without going through its slots."""
+    """Return an upper bound on each job's runs, to refuse a simulation that would take too long."""
     jobs = scenario.jobs
     graph = Graph.of_jobs(jobs)
     slots = {name: _own_slots(scenario, job) for name, job in jobs.items()}
@@ -61,10 +61,11 @@ def _own_slots(scenario: Scenario, job: Job) -> int:
     """Return how many slots a job's own schedule has in the scenario."""
     if not job.options.enabled:
         return 0
-    if isinstance(job.schedule, Delay):
+    if isinstance(job.schedule, Delay):  # each run comes a fixed time after the last one ended
         takes = min(scenario.durations[job.name].seconds, job.options.timeout or math.inf)
         return math.ceil((scenario.end - scenario.start) / (job.schedule.seconds + takes))
-    schedule, begins_after = job.as_if_started(scenario.start - 1)  # later, with an initial delay
+    # `begins_after` is just before the start, or later if the job has an initial delay.
+    schedule, begins_after = job.as_if_started(scenario.start - 1)
     scheduled = schedule.count(min(begins_after, scenario.last_second), scenario.last_second)
     return scheduled + 1 if job.is_at_boot else scheduled
 

@@ -42,6 +42,10 @@ class Moment(NamedTuple):
     at: float
     jobs: frozenset[str]
 
+    def covers(self, other: "Moment") -> bool:
+        """Return whether this peak was at least as busy as another, and had all of its jobs."""
+        return self.running >= other.running and self.jobs >= other.jobs
+
 
 class Tally:
     """Adds up a simulation's steps. Give each to `count`, and then call `finish`."""
@@ -64,38 +68,52 @@ class Tally:
     def count(self, step: Step) -> None:
         """Count the skips, waits, endings and starts of one decision."""
         for slot in step.records.slots:
-            if slot.reason:
+            if slot.reason:  # it was passed over
                 self._count_passed(slot, slot.reason)
         for run in step.records.runs:
             if run.state is QUEUED:
                 self._note_queued(run, step.at)
                 continue
-            if run.id in self._queued:
+            if run.id in self._queued:  # its wait is over
                 since, as_queued = self._queued.pop(run.id)
                 self._note_wait(as_queued, step.at - since)
             if run.ended_at is not None:
                 self._count_ending(run)
         for action in step.actions:
             if isinstance(action, Start):
-                job = self.jobs[action.run.job]
-                job.runs += 1
-                if action.overlapping:
-                    job.overlaps += 1
-                self._running[action.run.id] = action.run.job
-                self._rose_at = step.at
+                self._count_start(action, step.at)
+
+    def _count_start(self, start: Start, now: float) -> None:
+        """Count a run, and whether it overlaps another of its job. It may begin a peak."""
+        job = self.jobs[start.run.job]
+        job.runs += 1
+        if start.overlapping:
+            job.overlaps += 1
+        self._running[start.run.id] = start.run.job
+        self._rose_at = now
 
     def _count_passed(self, slot: Slot, reason: Reason) -> None:
-        """Count passed-over slots. Their record comes again as it grows, so add only the new."""
+        """Add passed-over slots to their job's skips.
+
+        The core keeps one record for a stretch of such slots, and gives it again with a larger
+        `size` each time that it grows. So only the growth is added.
+        """
         last = self._last_passed_over.get(slot.job)
         counted = last.size if last and last.id == slot.id else 0
         self._last_passed_over[slot.job] = slot
         self.jobs[slot.job].skips[_words(reason)] += slot.size - counted
 
     def _note_queued(self, run: Run, now: float) -> None:
-        """Note since when a run has waited. Jitter and a retry's delay do not count."""
-        since = self._queued[run.id][0] if run.id in self._queued else now
+        """Note since when a queued run has waited, so that its wait can be measured when it ends.
+
+        A delay that is meant (`not_before`), such as jitter or a retry's, is not counted as a wait.
+        """
         if run.not_before is not None and run.not_before < FOREVER:
             since = run.not_before
+        elif run.id in self._queued:
+            since, _ = self._queued[run.id]
+        else:
+            since = now
         self._queued[run.id] = since, run
 
     def _note_wait(self, run: Run, seconds: float) -> None:
@@ -119,23 +137,23 @@ class Tally:
             by_reason[_words(run.reason)] += 1
 
     def _note_peak(self) -> None:
-        """Keep the peak that is just ending, if it is among the busiest.
+        """Add the runs that are going now to `busiest`, if they are one of the top few peaks.
 
-        A peak is dropped if all its jobs also met in one that was at least as busy.
+        Call it just before a run ends. So that the list does not show the same daily crowd over and
+        over, a peak is dropped if all its jobs also met in one that was at least as busy.
         """
         at = self._rose_at
-        if at is None:
+        if at is None:  # nothing has started since the last ending, so this is no peak
             return
         self._rose_at = None
         running = len(self._running)
         if len(self.busiest) == _BUSIEST and running <= self.busiest[-1].running:
             return
-        jobs = frozenset(self._running.values())
-        if any(running <= kept.running and jobs <= kept.jobs for kept in self.busiest):
+        peak = Moment(running, at, jobs=frozenset(self._running.values()))
+        if any(kept.covers(peak) for kept in self.busiest):
             return
-        # By the same rule, this peak may displace earlier ones.
-        others = [kept for kept in self.busiest if kept.running > running or kept.jobs - jobs]
-        ranked = sorted([*others, Moment(running, at, jobs)], key=lambda each: -each.running)
+        others = [kept for kept in self.busiest if not peak.covers(kept)]
+        ranked = sorted([*others, peak], key=lambda each: -each.running)
         self.busiest = ranked[:_BUSIEST]
 
 

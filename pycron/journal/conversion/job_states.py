@@ -145,18 +145,23 @@ def _with_concerns(job_state: JobState, has_concerns: bool) -> JobState:
 
 
 def _done_through(job_state: JobState, done: float, owed: Sequence[Stretch]) -> float:
-    """Return the time of the job's latest slot that is done.
+    """Return the time up to which the job's work counts as done.
 
-    A done slot settles the owed ones up to it, and an upgrade must not clear their concern. So
-    where `done` would do that, only the latest success counts.
+    That is its latest success, or `done`, the latest slot that history shows to have succeeded or
+    had nothing to do. But owed slots up to that time would count as settled, and an upgrade must
+    not clear a warning about them. So `done` is ignored if any owed slot is that early.
     """
     would_settle = any(each.first <= done for each in owed)
     return max(job_state.succeeded_through, 0 if would_settle else done)
 
 
 def _created(job_state: JobState, ledger: Ledger, runs: Sequence[Run]) -> int:
-    """Return when the job was created, which is taken to be just before the first sign of it."""
-    # A backfill may have gone back to before the job existed.
+    """Estimate when the job was created, which old releases did not store.
+
+    Slots up to that time are never owed, so it must come before every slot that the job is known to
+    have had. It is no later than when the job's schedule was loaded.
+    """
+    # Ended replays are left out, since a backfill may have gone back to before the job existed.
     slots = [run.scheduled_at for run in runs if run.state in OPEN or run.cause not in REPLAYS]
     slots += [each.first for each in ledger.stretches]
     seconds_before_slots = [math.ceil(at) - 1 for at in slots]
@@ -165,9 +170,10 @@ def _created(job_state: JobState, ledger: Ledger, runs: Sequence[Run]) -> int:
 
 
 def _failed_slots(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]:
-    """Yield, as owed, the slot that an open `failing` concern is about.
+    """Yield the failed slot that a job's ledger must show as owed, if the job is still failing.
 
-    That is the slot of the concern's own run, or else of the job's latest failure.
+    Old releases had no ledger, only an open `failing` concern. The slot is that of the concern's
+    own run, or else of the job's latest failure. With neither, the concern's start stands in.
     """
     for concern in job_state.concerns:
         # A guard is the command's own check, which only said that there was nothing to do.
@@ -189,7 +195,11 @@ def _failed_slots(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]
 
 
 def _missed_slots(fields: Old) -> Iterator[Stretch]:
-    """Yield, as owed, the missed slots that had made the job `late`, or were about to."""
+    """Yield the missed slots that a job's ledger must show as owed, as one stretch or none.
+
+    `fields` is its old state. 0.2 kept there, in `watch`, the missed slots that had made the job
+    `late`, or were about to.
+    """
     watch = fields.get("watch") or {}
     missed = watch.get("missed")
     if missed:
@@ -210,9 +220,11 @@ def _spanning(first: float, last: float, standing: Standing) -> Stretch:
 
 
 def _ledger(owed: Sequence[Stretch], ended: Sequence[Stretch], pipeline: _Pipeline) -> Ledger:
-    """Return a job's ledger: its owed slots, those that it has ended, and those that it awaits.
+    """Build a job's ledger from what 0.2 kept about its slots in three places.
 
-    Where a slot is both owed and ended, it stays owed, unless it succeeded inside a longer stretch.
+    `owed` comes from its concerns, and `ended` from the endings that it had sent to its followers.
+    `pipeline` has the endings that it holds itself. Where `owed` and `ended` disagree, owed wins,
+    except that a success may be added inside a longer owed stretch.
     """
     stretches = {(each.first, each.last): each for each in owed}
     for each in ended:
@@ -226,6 +238,7 @@ def _ledger(owed: Sequence[Stretch], ended: Sequence[Stretch], pipeline: _Pipeli
     for ending in pipeline.endings:
         waiting = _spanning(ending.first, ending.last, Standing.OPEN)
         stretches.setdefault((ending.first, ending.last), waiting)
+    # Parked endings had not been handed on, so the followers of those slots are yet to be decided.
     parked = (Span(each.ending.first, each.ending.last) for each in pipeline.parked)
     return Ledger(stretches=tuple(stretches.values()), unfollowed=tuple(parked))
 
@@ -235,23 +248,30 @@ def _endings_in(pipeline: _Pipeline) -> list[_Ending]:
 
 
 def _stretches_by_job(endings: Iterable[_Ending]) -> dict[str, list[Stretch]]:
-    """Return what these endings tell of each job's slots, oldest first."""
+    """Turn 0.2's endings into ledger stretches, and return them by job, oldest first.
+
+    An ending with a `culprit` means that its job did not run, because that job above it stopped it.
+    Such an ending gives a stretch for each of the two.
+    """
     found: dict[str, dict[Span, Stretch]] = defaultdict(dict)
     for ending in endings:
         span = Span(ending.first, ending.last)
         if ending.culprit == "":  # the job had no such slot
             continue
-        if ending.culprit is None:
+        if ending.culprit is None:  # the ending is the job's own
             found[ending.job][span] = _as_stretch(ending)
         else:
             found[ending.job][span] = _as_stopped(ending)
-            # The culprit gets the slot too: a job that cleans up asks if any above it has started.
+            # A clean-up job below needs to know whether the culprit had started.
             found[ending.culprit].setdefault(span, _as_stretch(ending._replace(values=None)))
     return {job: [each[span] for span in sorted(each)] for job, each in found.items()}
 
 
 def _as_stretch(ending: _Ending) -> Stretch:
-    """Describe a job's own ending. Whether it is owed is for the job's concerns to say."""
+    """Turn a job's own ending into a stretch for its ledger.
+
+    A failure becomes settled here, and not owed: only a job's concerns make an old slot owed.
+    """
     if ending.state is SUCCEEDED:
         standing = Standing.DONE
     elif ending.state in MISHAPS:  # it failed, or was missed
@@ -264,9 +284,10 @@ def _as_stretch(ending: _Ending) -> Stretch:
 
 
 def _as_stopped(ending: _Ending) -> Stretch:
-    """Describe slots that a job above had kept from running.
+    """Return a ledger stretch for slots that were skipped because of a job above, the culprit.
 
-    They are settled if that job failed or was missed, and otherwise excused.
+    `ending.state` is how the culprit ended. The slots are settled if it failed or was missed, and
+    otherwise excused.
     """
     culprit = ending.culprit or ""
     if ending.state in MISHAPS:
@@ -308,18 +329,16 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
 
     0.2 had no record of a rerun, only a journey on each of its open slots and parked endings.
     """
-    going = [
-        (slot["scheduled_at"], named.from_named(_Journey, slot["journey"]))
-        for slot in open_slots
-        if slot.get("cause") == Cause.RERUN and slot.get("journey")
-    ]
-    going += [
-        (passage.ending.first, passage.journey)
-        for pipeline in pipelines
-        for passage in pipeline.parked
-        if passage.cause is Cause.RERUN and passage.journey
-    ]
-    journeys = {(journey.origin, at): journey for at, journey in going}  # one for each rerun
+    # A rerun may have left several journeys. Its first job and its slot's time identify it.
+    journeys: dict[tuple[str, float], _Journey] = {}
+    for slot in open_slots:
+        if slot.get("cause") == Cause.RERUN and slot.get("journey"):
+            journey = named.from_named(_Journey, slot["journey"])
+            journeys[journey.origin, slot["scheduled_at"]] = journey
+    for pipeline in pipelines:
+        for passage in pipeline.parked:
+            if passage.cause is Cause.RERUN and passage.journey:
+                journeys[passage.journey.origin, passage.ending.first] = passage.journey
     reruns = defaultdict(list)
     for (origin, at), journey in journeys.items():
         reruns[origin].append(_rerun(journey, at))
@@ -327,18 +346,18 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
 
 
 def _rerun(journey: _Journey, at: float) -> Replay:
-    """Return the replay of the one slot at this time, which is already on its way."""
+    """Turn a rerun that 0.2 had under way into today's record of it: a replay of the slot `at`."""
     # 0.2 did not keep how the followers that had already run ended. They are shown as having had
     # nothing to do, so that they neither run again nor start others.
     nothing_to_do = Stretch(at, at, Standing.DONE, SKIPPED, has_started=True)
     known = {name: [nothing_to_do] for name in journey.already_ran}
     known |= _stretches_by_job(journey.beside)
     return Replay(
-        spans=(),
+        spans=(),  # no slot is left to start
         total=1,
         cause=Cause.RERUN,
         history=_history(journey.origin, journey.last_success, known),
         repeats_job=True,
         is_alone=journey.is_alone,
-        going=(at,),
+        going=(at,),  # its one slot is already on its way down the pipeline
     )

@@ -35,7 +35,11 @@ class Shares(NamedTuple):
 
 
 def convert_slot(slot: Slot, runs: Iterable[Run]) -> Slot:
-    """Return a slot as it would be stored today, judged by those of its runs that are at hand."""
+    """Return an old slot with the fields that it lacks filled in, from its outcome and its runs.
+
+    Those say whether it started, and how many of its shares succeeded, are owed or were excused.
+    `runs` may lack some of the slot's own, and include those of other slots.
+    """
     if slot.reason:  # it was skipped or missed, and had no runs
         return slot._replace(reason=convert_reason(slot.reason))
     own = [run for run in runs if run.slot == slot.id]

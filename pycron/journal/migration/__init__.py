@@ -33,18 +33,20 @@ def show_as_current(db: sqlite3.Connection, version: int) -> None:
 
 
 def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
-    """Rewrite a journal in today's schema. A crash leaves it as it was.
+    """Back up a journal of an older `version`, and rewrite it in today's schema.
 
-    Return the path of the old one's backup, or None if there was no room for that.
+    The rewrite is one transaction, so a crash leaves the journal as it was. Return the backup's
+    path, or None if the disk had room only for the rewrite. Raise OSError if not even for that.
     """
     old = _VERSIONS[version]
     backup = f"{path}.v{version}"
     for suffix in ("", ".part", ".part-journal", ".part-wal", ".part-shm"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(backup + suffix)  # left by a try that was cut short
-    room = os.statvfs(path)
+    disk = os.statvfs(path)
+    free_bytes = disk.f_bavail * disk.f_frsize
     [(run_count,)] = db.execute("SELECT count(*) FROM runs")
-    spare = room.f_bavail * room.f_frsize - run_count * old.ROOM_FOR_A_RUN
+    spare = free_bytes - run_count * old.ROOM_FOR_A_RUN
     if spare < 0:  # trying would fill the disk for everyone, again and again
         raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
     is_kept = _back_up(db, backup, spare)
@@ -62,7 +64,7 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
 
 
 def _mask_commands(db: sqlite3.Connection) -> None:
-    """Mask the secrets in stored commands that the release which stored them did not know."""
+    """Mask the secrets in stored commands again, since older releases recognised fewer kinds."""
     db.create_function(
         "masked", 2, lambda text, options: masked_command(text, restore_options(options))
     )
@@ -89,10 +91,11 @@ def _add_traits(db: sqlite3.Connection) -> None:
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
     """Copy the journal to the path `backup` if it fits in `spare` bytes. Return whether it did."""
-    unfinished = backup + ".part"
+    unfinished = backup + ".part"  # renamed at the end, so that half a copy never passes for one
     [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     if size > spare:
         return False
+    # Create the file first, since SQLite would not make it private.
     os.close(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     with contextlib.closing(sqlite3.connect(unfinished)) as copy:
         db.backup(copy)

@@ -27,9 +27,10 @@ _JSON_COLUMNS = ("watch", "pipeline", "left_out", "journey")
 
 
 def _of_oldest_run(value: str, otherwise: str) -> str:
-    """Return SQL for a value of the oldest stored run of `absent.job`, or else for `otherwise`.
+    """Return SQL that evaluates `value` on a job's oldest stored run, or `otherwise` with no run.
 
-    Failures are passed over: they were kept for longer, and do not show where pruning had got to.
+    `PRUNED`, below, uses it to infer how far an old release had pruned. The job is `absent.job` in
+    that query. Failures are ignored: they were kept for longer, so they do not show that.
     """
     oldest = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
     return f"""coalesce(
@@ -51,14 +52,17 @@ PRUNED = f"""
 
 
 def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[str, str]:
-    """Return SQL for a slot's new columns, given SQL for what is true of any of its runs.
+    """Return, by column name, SQL that computes each column that an old slot lacks.
 
-    Nearly every slot has succeeded or failed, and its runs need not be read.
+    The arguments are SQL tests for whether any of the slot's runs started, was excused, or
+    succeeded. They may be slow, so they are used only where the slot's outcome does not already
+    tell, which it does for nearly every slot.
     """
     started = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 1 ELSE {has_started} END"
     excused = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 0 ELSE {has_excuse} END"
 
     def shares(which: str) -> str:
+        """Return SQL for the number of "owed" or "excused" shares. A success has none."""
         counted = f"count_shares('{which}', outcome, shortfalls, {started}, {excused})"
         return f"CASE WHEN outcome = 'succeeded' THEN 0 ELSE {counted} END"
 
@@ -110,17 +114,19 @@ def _convert_reason(reason: str | None) -> str | None:
 
 
 def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -> list[JobState]:
-    """Return the old job states that a query gives, converted to today's.
+    """Read the old job states that a query selects, and return them converted to today's.
 
-    The conversion needs the open runs, and each job's first run and last failure. So the tables
-    `runs` and `slots` must be readable with today's columns.
+    Today's states hold facts that old ones left to history. So this also gathers the open runs, and
+    each job's first run, last failure and latest done slot. For that, the tables `runs` and `slots`
+    must already be readable with today's columns.
     """
-    job_states = by_name(db, query)
+    job_states = rows_as_dicts(db, query)
     runs = _runs(db, "ended_at IS NULL")
     done = {}
     for each in job_states:
         job = each["job"]
-        if each.get("last_run") is None or job == TASKS:
+        has_run = each.get("last_run") is not None
+        if not has_run or job == TASKS:  # `TASKS` is the state that one-off tasks share
             continue
         runs += _runs(db, "job = ? ORDER BY id LIMIT 1", job)
         if each["streak"]:  # its latest slots have failed
@@ -132,9 +138,11 @@ def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -
 
 
 def _latest_done(db: sqlite3.Connection, job_state: Old) -> float:
-    """Return the time of the job's latest slot that is done, or 0 if its state already has that.
+    """Search history for the time of a job's latest done slot, or return 0 if there is no need.
 
-    A slot is done if it succeeded, or if it started and ended as skipped, with nothing to do.
+    A slot is done if it succeeded, or if it started and ended as skipped, with nothing to do. The
+    old state's `succeeded_through` is usually the answer already. The search is made only if that
+    was not stored, or if a later slot may have had nothing to do.
     """
     succeeded_through = job_state.get("succeeded_through", 0)  # version 1 did not store it
     lacks_last_success = job_state["succeeded"] and not succeeded_through
@@ -152,7 +160,7 @@ def _runs(db: sqlite3.Connection, test: str, *values: Any) -> list[Run]:
     return rows.RUNS.read(db.execute(f"{rows.RUNS.select} WHERE {test}", values))
 
 
-def by_name(db: sqlite3.Connection, query: str) -> list[Old]:
+def rows_as_dicts(db: sqlite3.Connection, query: str) -> list[Old]:
     """Return a query's rows as dicts by column name, with the columns that hold JSON parsed."""
     cursor = db.execute(query)
     names = [column[0] for column in cursor.description]
@@ -166,16 +174,17 @@ def by_name(db: sqlite3.Connection, query: str) -> list[Old]:
 
 
 def create_job_states_view(db: sqlite3.Connection, query: str, open_journeys: str | None) -> None:
-    """Create a view that shows the old job states of `query` as today's.
+    """Create a temporary view, `job_states`, so that readers can use an old journal unchanged.
 
-    `open_journeys` is a query for the open slots, with the rerun that each is part of, if the old
-    version had reruns.
+    `query` selects the old states. Each of today's columns is copied from those, given its default,
+    or computed in Python through the SQL function `converted`. `open_journeys` is a query for the
+    open slots, with the rerun that each is part of, or None if the old version had no reruns.
     """
 
     @lru_cache(maxsize=1)
     def converted(data_version: int) -> dict[str, JobState]:
         """Convert all states. The argument only expires the cache when the journal changes."""
-        open_slots = by_name(db, open_journeys) if open_journeys else []
+        open_slots = rows_as_dicts(db, open_journeys) if open_journeys else []
         return {each.job: each for each in read_job_states(db, query, open_slots)}
 
     def column(job: str, name: str) -> Any:
@@ -185,12 +194,12 @@ def create_job_states_view(db: sqlite3.Connection, query: str, open_journeys: st
         return named.dumps(value) if isinstance(value, tuple) else value
 
     db.create_function("converted", 2, column)
-    stored = {name for name, *_ in db.execute(f"{query} LIMIT 0").description}
+    old_columns = {name for name, *_ in db.execute(f"{query} LIMIT 0").description}
     columns = []
     for name in JobState._fields:
         if name in _CONVERTED:
             columns.append(f"converted(job, '{name}') AS {name}")
-        elif name in stored:
+        elif name in old_columns:
             columns.append(name)
         else:
             default = json.dumps(JobState._field_defaults[name])  # 0 or null, which is SQL too

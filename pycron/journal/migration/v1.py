@@ -136,7 +136,11 @@ _COUNT_SHARES_OF_SEVERAL_RUNS = f"""
 
 
 def create_views(db: sqlite3.Connection) -> None:
-    """Show the old tables as today's. Here a slot of several shares has its first one's outcome."""
+    """Create temporary views and tables, so that today's queries work on a version 1 journal.
+
+    As a shortcut, a slot with several shares shows its first one's outcome. Only `rewrite` judges
+    such a slot by all of its runs.
+    """
     for name, query in _VIEWS.items():
         db.execute(f"CREATE TEMP VIEW {name} AS {_with_tables(query, 'runs', 'notes')}")
     schema.execute_all(db, _EMPTY_TABLES)
@@ -146,6 +150,7 @@ def create_views(db: sqlite3.Connection) -> None:
 
 def rewrite(db: sqlite3.Connection) -> list[JobState]:
     """Rewrite the tables, and return the converted job states, which the caller must store."""
+    # Move the old tables aside, and fill today's from the same queries that the views use.
     db.execute("ALTER TABLE runs RENAME TO old_runs")
     db.execute("ALTER TABLE notes RENAME TO old_notes")
     db.execute("ALTER TABLE jobs ADD COLUMN sources TEXT")
@@ -157,6 +162,7 @@ def rewrite(db: sqlite3.Connection) -> list[JobState]:
     # The index `failing` is on the old `standings`, and its name is needed for the new one.
     schema.execute_all(db, "DROP TABLE old_runs; DROP TABLE old_notes; DROP INDEX failing")
     schema.execute_all(db, schema.HISTORY_INDEXES)
+    # So far each slot reflects only its first run. Correct those with retries or several shares.
     db.execute(_JUDGE_SLOTS_OF_SEVERAL_RUNS)
     db.execute(_COUNT_SHARES_OF_SEVERAL_RUNS)
     job_states = common.read_job_states(db, JOB_STATES, open_slots=[])

@@ -44,12 +44,14 @@ def create_views(db: sqlite3.Connection) -> None:
 
 def rewrite(db: sqlite3.Connection) -> list[JobState]:
     """Rewrite the tables, and return the converted job states, which the caller must store."""
-    job_states = common.read_job_states(db, JOB_STATES, common.by_name(db, OPEN_JOURNEYS))
+    open_slots = common.rows_as_dicts(db, OPEN_JOURNEYS)
+    job_states = common.read_job_states(db, JOB_STATES, open_slots)
     db.execute("DROP TABLE job_states")
     db.execute("ALTER TABLE notes ADD COLUMN run INTEGER")
     # These have a new definition today, and `HISTORY_INDEXES` makes them again.
     for index in ("failures", "failures_by_job", "failures_by_end"):
         db.execute(f"DROP INDEX {index}")
+    # Move the old slots aside, create the tables that are now missing, and copy the slots over.
     db.execute("ALTER TABLE slots RENAME TO old_slots")
     schema.execute_all(db, schema.HISTORY_TABLES)
     db.execute(f"INSERT INTO slots {_SLOTS.replace('{slots}', 'old_slots')} ORDER BY id")
