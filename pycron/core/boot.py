@@ -16,10 +16,17 @@ def open_slots(core: Core) -> None:
     for job in core.jobs.values():
         is_for_here = not core.view.peers or core.node.tags.issuperset(job.options.tags)
         if job.options.enabled and is_for_here and _runs_at_start(core, job):
-            # A slot on a whole second would be taken for one of the job's schedule.
-            could_pass_for_scheduled = core.is_timed(job) and is_scheduled(core.now)
-            at = admission.time_off_schedule(core, job) if could_pass_for_scheduled else core.now
-            admission.open_slot(core, job, at, Cause.REBOOT, job.options.initial_delay or 0)
+            delay = job.options.initial_delay or 0
+            admission.open_slot(core, job, _slot_time(core, job), Cause.REBOOT, delay)
+
+
+def _slot_time(core: Core, job: Job) -> float:
+    """Return the time for a job's slot at start-up: now, unless that is a whole second.
+
+    A slot on a whole second would be mistaken for one of the job's schedule, if it has one.
+    """
+    could_pass_for_scheduled = core.is_timed(job) and is_scheduled(core.now)
+    return admission.time_off_schedule(core, job) if could_pass_for_scheduled else core.now
 
 
 def _runs_at_start(core: Core, job: Job) -> bool:

@@ -76,16 +76,20 @@ class Core:
         self.view = View()
         self.state = State()
         self.index = self.state.index
-        self.now = 0.0
-        self.unknown_through = 0  # slots up to then may have run, in commits that Redis has lost
-        self.stopping_through = 0  # unclaimed slots up to then passed during the last stop
-        self.actions: list[Action] = []
-        self.ended_slots: deque[EndedSlots] = deque()  # whose followers are still to be decided
-        # Joins, each with a slot, that were waiting for a replay that has stopped short of it.
-        self.released_joins: list[tuple[str, float]] = []
-        self.ledgers_to_trim: dict[str, None] = {}  # an ordered set of jobs whose ledgers grew
         self._task_defaults = task_defaults
         self.load({})
+
+        # Two times that explain overdue slots. Each is 0 if there was no such event.
+        self.unknown_through = 0  # Redis has lost writes, so slots up to then may have run
+        self.stopping_through = 0  # the last scheduler was busy stopping until then
+
+        # The decision in hand: its time, its results, and the work that its rules leave for later.
+        self.now = 0.0
+        self.actions: list[Action] = []
+        self.ended_slots: deque[EndedSlots] = deque()  # whose followers are still to be decided
+        # (join, slot) pairs to decide again, since the replay that they waited for has stopped.
+        self.released_joins: list[tuple[str, float]] = []
+        self.ledgers_to_trim: dict[str, None] = {}  # an ordered set of jobs whose ledgers grew
 
     def load(self, jobs: Mapping[str, Job]) -> None:
         """Replace this node's jobs, and rebuild the pipeline graph."""
@@ -118,7 +122,10 @@ class Core:
         return job._replace(options=quiet)
 
     def schedule_of(self, job: Job) -> Schedule:
-        """Return the schedule of a job's slots. A follower has those that its heads share."""
+        """Return the schedule of a job's slots.
+
+        A follower has none of its own. It gets the slots that all the heads of its pipeline share.
+        """
         if not isinstance(job.schedule, After):
             return aligned_to_delay_end(job.schedule, self.state.of(job.name).hold)
         roots = [self.jobs[name] for name in self.graph.roots(job.name)]
@@ -142,35 +149,35 @@ class Core:
         return at <= self.state.of(job.name).created and is_scheduled(at) and self.is_timed(job)
 
     def predates_following(self, job: Job, at: float) -> bool:
-        """Return whether a slot is from before a job became a follower.
+        """Return whether a scheduled slot is from before a job became a follower.
 
-        The job may have run that slot by its own schedule.
+        The job must not take such a slot from the steps above, since it may have run it by its own
+        schedule. A follower's `mark` stays where that schedule left it.
         """
         job_state = self.state.of(job.name)
         began = max(job_state.created, job_state.mark)
         return at <= began and is_scheduled(at) and self.is_timed(job)
 
     def is_ahead(self, slot: float) -> bool:
-        """Return whether a past slot is dated in the future, because the clock was put back.
+        """Return whether a slot on record is dated in the future, because the clock was put back.
 
-        A slot that a calendar ran ahead of its own time does not count.
+        A slot that a calendar ran early is in the future too, but does not count.
         """
         if slot <= self.now + _CLOCK_SLACK:
             return False
         return not any(each.early_slot == slot for each in self.state.job_states.values())
 
     def done_through(self, name: str) -> float:
-        """Return the time of a job's latest slot that is done.
+        """Return the time up to which a job's work counts as done: that of its latest done slot.
 
-        A triggered slot does not count as later than one that a calendar has put off, and that has
-        yet to run.
+        There is one exception. If a calendar puts Sunday's slot off to Tuesday, and somebody
+        triggers the job on Monday, Sunday's work is still to do. The time is then just before it.
         """
-        done = self.state.of(name).done_through
+        latest_done = self.state.of(name).done_through
         job = self.jobs.get(name)
-        if job is None or is_scheduled(done):
-            return done
-        # If a slot had been put off past `done`, this gives the second before that slot.
-        return min(done, job.calendar.due_through(done))
+        if job is None or is_scheduled(latest_done):
+            return latest_done
+        return min(latest_done, job.calendar.due_through(latest_done))
 
     def precedes(self, slot: float, other: float) -> bool:
         """Return whether a slot came before another.
@@ -180,10 +187,10 @@ class Core:
         return slot < other and not self.is_ahead(other)
 
     def catch_up_window(self, job: Job) -> float:
-        """Return how old an owed slot must be before a later one can settle it.
+        """Return for how many seconds a slot stays owed even though a later one has succeeded.
 
-        That is -NEVER, meaning any age, unless the job or a head has `catch-up=all`. Then it is the
-        job's `catch-up-within`, or else the longest of those heads', where none means NEVER.
+        Usually a later success settles it at once, and this is minus infinity. Under `catch-up=all`
+        it is the job's `catch-up-within`, or else the longest of its heads'. No limit is infinity.
         """
         if not self.graph.catches_up_all(job.name):
             return -NEVER
@@ -202,7 +209,10 @@ class Core:
         return max(self.state.of(each).since for each in (name, *self.graph.roots(name)))
 
     def latest_slot(self, job: Job, at: float) -> int | None:
-        """Return the job's latest slot up to `at` that no calendar leaves out, or None."""
+        """Return the job's latest slot up to `at`, or None if its present schedule has had none.
+
+        Slots that its own or a head's calendar leaves out do not count.
+        """
         if not self.is_timed(job):
             return None
         schedule = self.schedule_of(job)

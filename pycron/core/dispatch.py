@@ -29,9 +29,10 @@ class Dispatcher:
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        # One timer serves all offers. Ids only grow, so a limit on the id says which it covers.
         self.offers_end_at = NEVER
-        self._offered_below = 0  # the offers that end then are those of runs with lower ids
-        self._free_below = 0  # any node may take a run with a lower id
+        self._timed_below_id = 0  # the timer is for the offers of runs with lower ids
+        self._expired_below_id = 0  # runs with lower ids are no longer left to another node
 
     def start_ready(self) -> None:
         """Start unblocked runs in queue order, until this node has no place left."""
@@ -51,7 +52,7 @@ class Dispatcher:
         now = self._core.now
         has_clock_gone_back = now + 1 < self.offers_end_at < NEVER  # no offer lasts a second
         if self.offers_end_at <= now or has_clock_gone_back:
-            self._free_below = self._offered_below
+            self._expired_below_id = self._timed_below_id
             self.offers_end_at = NEVER
             self._core.index.ready.wake_all(_OFFERED_ELSEWHERE)
 
@@ -74,16 +75,23 @@ class Dispatcher:
         if ahead_of(core, run):
             return ("job", run.job)
         is_offered_elsewhere = core.view.peers and run.owner not in (None, node.token)
-        if is_offered_elsewhere and run.id >= self._free_below:
-            if self.offers_end_at == NEVER:
-                self.offers_end_at = core.now + _OFFER_SECONDS
-                self._offered_below = core.state.next_id
+        if is_offered_elsewhere and run.id >= self._expired_below_id:
+            self._start_offer_timer()
             return _OFFERED_ELSEWHERE
         return None
 
+    def _start_offer_timer(self) -> None:
+        """Time the offers of all the runs so far, unless the timer is running already."""
+        if self.offers_end_at == NEVER:
+            self.offers_end_at = self._core.now + _OFFER_SECONDS
+            self._timed_below_id = self._core.state.next_id
+
 
 def _start(core: Core, job: Job, run: Run) -> None:
-    """Mark a run as running on this node, and ask for its process and its slot's start ping."""
+    """Mark a run as running on this node, and ask for its process to be started.
+
+    The first run of a slot also pings the job's monitor, an outside service, with "start".
+    """
     state = core.state
     node = core.node
     definition = None if run.is_task else core.definition_of(job)
@@ -91,7 +99,7 @@ def _start(core: Core, job: Job, run: Run) -> None:
         RUNNING, owner=node.token, node=node.name, started_at=core.now, definition=definition
     )
     has_fixed_slow_limit = job.options.slow_after not in (LEARNED, NEVER)
-    if run.is_task and has_fixed_slow_limit:  # reviews have no job for a task, only its run
+    if run.is_task and has_fixed_slow_limit:  # the check for slow tasks reads only their runs
         run = run._replace(slow_after=job.options.slow_after)
     overlapping = sum(other.state is RUNNING for other in core.index.siblings(run))
     state.put_run(run)
@@ -129,9 +137,10 @@ def _may_run_here(core: Core, run: Run) -> bool:
         return False  # a variable can make a job run anything, as a task can
     if not core.view.peers:
         return True
-    # A node with an older crontab may run only a job that is the same in the one in force.
-    has_definition = core.view.claims or core.state.slots[run.slot].digest == core.digest_of(job)
-    return has_definition and node.tags.issuperset(job.options.tags)
+    has_newest_crontab = core.view.claims
+    # An older crontab will do if its job has the checksum that the slot was created with.
+    has_same_job = has_newest_crontab or core.state.slots[run.slot].digest == core.digest_of(job)
+    return has_same_job and node.tags.issuperset(job.options.tags)
 
 
 def _is_held_by_pause(core: Core, run: Run) -> bool:
@@ -176,13 +185,21 @@ def _why_blocked(core: Core, run: Run) -> Reason | None:
 
 
 def _why_no_place(core: Core, run: Run) -> Reason | None:
-    """Return why no node has room for a run or is able to take it, or None."""
-    running = core.index.running
+    """Return the limit that keeps an otherwise unblocked run from starting, or None."""
+    if core.view.peers:
+        return _why_no_node(core, run)
     node = core.node
-    if not core.view.peers:
-        if running[node.token] >= node.max_parallel:
-            return Why.MAX_PARALLEL(limit=node.max_parallel)
-        return Why.MAX_TASKS(limit=node.max_tasks) if run.is_task else None
+    if core.index.running[node.token] >= node.max_parallel:
+        return Why.MAX_PARALLEL(limit=node.max_parallel)
+    return Why.MAX_TASKS(limit=node.max_tasks) if run.is_task else None
+
+
+def _why_no_node(core: Core, run: Run) -> Reason | None:
+    """Return why no node of the cluster can take a run now, or None if one can.
+
+    The nodes may lack its tags, refuse tasks, have an older crontab, or be full.
+    """
+    running = core.index.running
     job = core.jobs.get(run.job)  # None for a task
     able = core.nodes_for(job) if job else [peer for peer in core.view.peers if peer.accepts_tasks]
     if not able:

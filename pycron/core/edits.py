@@ -24,10 +24,14 @@ States = Mapping[str, JobState]
 
 
 def carry_over(core: Core) -> None:
-    """Pair the jobs that a load has removed with those that it has added, and rename them."""
+    """Give each job that an edit has renamed its old history and state, and log that.
+
+    The log also gets the warnings about this load, such as for a removed job that was in use.
+    """
     state = core.state
     names = find_pairs(state.job_states, core.jobs)
     running = {run.job for run in state.runs.values() if run.state is RUNNING}
+    # The warnings are about the states under their old names, so they are worked out first.
     warnings = remarks(state.job_states, running, core.jobs, names, core.now)
     if names:
         _rename(core, Renaming(names))
@@ -52,29 +56,30 @@ def remarks(
     states: States,
     running: Collection[str],
     jobs: Mapping[str, Job],
-    names: Mapping[str, str],
+    new_names: Mapping[str, str],
     now: float,
 ) -> list[Note]:
     """Return warnings about a load that may not do what was meant.
 
     They are for an inherited pause, a removed job that was in use, and a `was` with no effect.
-    `running` names the jobs that have a run going, and `names` has the new names by the old.
+    `running` names the jobs that have a run going, and `new_names` is keyed by the old names.
     """
     notes = []
-    for old, new in names.items():
+    for old, new in new_names.items():
         if has_own_pause(states[old], now):
             text = f"has inherited the pause of {old}; `pycron resume` lifts it"
             notes.append(Note(now, "warning", text, Topic.PAIRED, new))
-    for each in _removed(states, jobs):
-        if each.job in names:
-            continue
-        ways = list(_ways_it_matters(each, running, now))
-        if ways:
-            text = f"was removed while {' and '.join(ways)}, and no new job matches it"
-            notes.append(Note(now, "warning", text, Topic.UNPAIRED, each.job))
+    unpaired = [each for each in _removed(states, jobs) if each.job not in new_names]
+    for removed in unpaired:
+        uses = list(_signs_of_use(removed, running, now))
+        if uses:
+            text = f"was removed while {' and '.join(uses)}, and no new job matches it"
+            notes.append(Note(now, "warning", text, Topic.UNPAIRED, removed.job))
     for job in _added(states, jobs):
         former = states.get(job.options.was) if job.options.was else None
-        if former and former.traits and names.get(former.job) != job.name:
+        if former is None or not former.traits:
+            continue  # its `was` names no job that could be paired
+        if new_names.get(former.job) != job.name:
             text = f"was={former.job} has no effect: that job must be removed, have the same user, "
             text += "and be named by no other was"
             notes.append(Note(now, "warning", text, Topic.UNPAIRED, job.name))
@@ -85,7 +90,7 @@ def may_need_remarks(
     states: States, running: Collection[str], jobs: Mapping[str, Job], now: float
 ) -> bool:
     """Return whether a load could have any remarks, which is quicker to tell than its pairs."""
-    matters = any(any(_ways_it_matters(each, running, now)) for each in _removed(states, jobs))
+    matters = any(any(_signs_of_use(each, running, now)) for each in _removed(states, jobs))
     return matters or any(job.options.was for job in jobs.values())
 
 
@@ -99,8 +104,8 @@ def _added(states: States, jobs: Mapping[str, Job]) -> list[Job]:
     return [job for name, job in jobs.items() if not (name in states and states[name].is_loaded)]
 
 
-def _ways_it_matters(state: JobState, running: Collection[str], now: float) -> Iterator[str]:
-    """Yield a word for each thing lost with this job: a pause, a run or a concern."""
+def _signs_of_use(state: JobState, running: Collection[str], now: float) -> Iterator[str]:
+    """Yield the words that show a job to be in use: "paused", "running", "failing" and so on."""
     if has_own_pause(state, now):
         yield "paused"
     if state.job in running:
@@ -126,13 +131,13 @@ def _rename(core: Core, renaming: Renaming) -> None:
 def _inherited(known: JobState, job: Job, namesake: JobState | None) -> JobState:
     """Return a job's state under its new name.
 
-    `namesake` is the state of a removed job that once had that name. Its runs are in the same
-    history, so its totals are added.
+    `namesake` is the state of a removed job that once had that name. The history now shows the runs
+    of both under it, so their totals are added up.
     """
     known = known._replace(job=job.name)
-    times_depend_on_name = has_spread(job.trigger)
-    if known.is_loaded and times_depend_on_name:  # so have the load reschedule it
-        known = known._replace(signature=_ANOTHER_SCHEDULE)
+    times_depend_on_name = has_spread(job.trigger)  # as with `H`, which is a hash of the name
+    if known.is_loaded and times_depend_on_name:
+        known = known._replace(signature=_ANOTHER_SCHEDULE)  # which makes the load reschedule it
     if namesake:
         counters = [ending.value for ending in LETTERS]  # "succeeded", "failed" and so on
         totals = {each: getattr(known, each) + getattr(namesake, each) for each in counters}

@@ -44,32 +44,38 @@ _OUT_OF_MEMORY = re.compile(
 def finish(core: Core, run: Run, ended: Ended) -> None:
     """Judge a run whose process has ended, then record it and plan any retry.
 
-    It is judged by the options that it started with, and retried and alerted by today's.
+    The job may have been edited while it ran. The run is judged by the options that it started
+    with, which are in `ended.job`, but is retried and alerted by the current ones.
     """
-    if ended.job.name != run.job:  # an edit has renamed it since
+    was_renamed = ended.job.name != run.job
+    if was_renamed:
         ended = ended._replace(job=ended.job._replace(name=run.job))
-    evidence = ended.evidence
     state, reason = judge(ended.job.options, ended)
+    # A quick process may end before its start has been reported.
     start = {"pid": ended.spawned.pid, "started_at": ended.spawned.at} if ended.spawned else {}
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
+
+    evidence = ended.evidence
     printed = ended.tail if ended.printed_tail is None else ended.printed_tail
     output = FinalOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
-    may_have_better_reason = reason in (None, evidence.not_produced)
-    if state is FAILED and may_have_better_reason:
+    is_cause_unknown = reason in (None, evidence.not_produced)  # a missing file is only a symptom
+    if state is FAILED and is_cause_unknown:
         run = run._replace(reason=_explain_failure(core, run, evidence))
     elif state is SUCCEEDED:
         doubt = suspicion.find_doubt(core, ended.job, run, evidence)
         if doubt:
             run = run._replace(warning=doubt.warning, reason=doubt.reason)
             output = output._replace(lesson=doubt.lesson)
-    todays_job = core.jobs.get(run.job, ended.job)
-    end(core, todays_job, run, output)
+    current_job = core.jobs.get(run.job, ended.job)
+    end(core, current_job, run, output)
 
 
 def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:
-    """Return what the evidence adds to a failure's exit status, or else the run's own reason.
+    """Return a reason that tells the user more about a failure than its exit status does.
 
-    `flock` is blamed only if an earlier run really is alive to hold the lock.
+    That is a guard that said no, a lock that the command's `flock` could not get, or errors that
+    went somewhere unreadable. `flock` is blamed only if an earlier run is alive to hold the lock.
+    With none of these, the run keeps its own reason.
     """
     if evidence.guard_said_no:
         return Why.GUARD_SAID_NO()
@@ -142,17 +148,24 @@ def judge(options: Options, ended: Ended) -> tuple[RunState, Reason | None]:
         return (FAILED, not_produced) if not_produced else (SUCCEEDED, None)
     if ended.reason:
         return FAILED, ended.reason
+    return FAILED, _limit_or_signal(options, ended)
+
+
+def _limit_or_signal(options: Options, ended: Ended) -> Reason | None:
+    """Return the resource limit or the signal that ended a failed process, if any did."""
+    status = ended.exit
     fatal = status.fatal_signal
-    limit = options.max_cpu_time
-    if limit:
-        used_up = (status.cpu_seconds or 0) >= limit
-        if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and used_up):
-            return FAILED, Why.MAX_CPU_TIME(limit=format_duration(limit))
+    cpu_limit = options.max_cpu_time
+    if cpu_limit:  # the kernel sends SIGXCPU, and then SIGKILL if the process lives on
+        is_used_up = (status.cpu_seconds or 0) >= cpu_limit
+        if fatal == signal.SIGXCPU or (fatal == signal.SIGKILL and is_used_up):
+            return Why.MAX_CPU_TIME(limit=format_duration(cpu_limit))
+    # The memory limit only makes allocations fail, so the output is all there is to go by.
     if options.max_memory and _OUT_OF_MEMORY.search(ended.tail):
-        return FAILED, Why.MAX_MEMORY(limit=format_size(options.max_memory))
+        return Why.MAX_MEMORY(limit=format_size(options.max_memory))
     if status.signal:
-        return FAILED, Why.SIGNAL(signal=signal_name(status.signal))
-    return FAILED, None
+        return Why.SIGNAL(signal=signal_name(status.signal))
+    return None
 
 
 def _plan_retry(core: Core, job: Job, run: Run) -> Run:
@@ -161,12 +174,7 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     Return the failed run, with `retry_at` set if a retry was queued.
     """
     options = job.options
-    # A node with an older crontab does not know a job by the name that an edit has given it.
-    is_loaded = job.name in core.jobs or core.state.of(job.name).is_loaded
-    was_asked_for = run.cause in (Cause.MANUAL, *REPLAYS)
-    is_wanted = run.is_task or (is_loaded and (options.enabled or was_asked_for))
-    # A run that ended by itself just as it was killed is not wanted again either.
-    if run.attempt > options.retries or not is_wanted or run.stop_requested:
+    if run.attempt > options.retries or not _is_still_wanted(core, job, run):
         return run
     pending = sum(other.attempt > 1 for other in core.index.siblings(run))
     if pending >= _MAX_PENDING_RETRIES:
@@ -190,3 +198,19 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
     )
     core.state.put_run(retry)
     return run._replace(retry_at=retry.not_before)
+
+
+def _is_still_wanted(core: Core, job: Job, run: Run) -> bool:
+    """Return whether a failed run's work is still wanted, and so is worth a retry.
+
+    It is not if the run was being killed, or its job has been removed. A disabled job retries only
+    what a person asked for.
+    """
+    if run.stop_requested:
+        return False
+    if run.is_task:
+        return True
+    # The state is asked too, as a node with an older crontab does not know a job's new name.
+    is_loaded = job.name in core.jobs or core.state.of(job.name).is_loaded
+    was_asked_for = run.cause in (Cause.MANUAL, *REPLAYS)
+    return is_loaded and (job.options.enabled or was_asked_for)

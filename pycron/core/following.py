@@ -51,7 +51,7 @@ class _Agenda:
         return name, sorted(self._slots.pop(name).values())
 
 
-def follow(core: Core) -> None:
+def decide_followers(core: Core) -> None:
     """Decide the followers of every slot that has ended, and their followers in turn."""
     has_crontab_in_force = core.view.claims
     if not has_crontab_in_force:
@@ -62,7 +62,10 @@ def follow(core: Core) -> None:
 
 
 def reconsider_waiting(core: Core) -> None:
-    """Look again at the slots that wait for steps above, since a load may have changed which."""
+    """Decide again each slot that a ledger shows as open, such as a join's that is waiting.
+
+    Call it after a load, which may have added or removed the steps that the slot waits for.
+    """
     agenda = _Agenda(core)
     for name in core.jobs:
         for each in core.state.of(name).ledger_or_empty.stretches:
@@ -72,9 +75,9 @@ def reconsider_waiting(core: Core) -> None:
 
 
 def _work_through(core: Core, agenda: _Agenda) -> None:
-    """Decide every follower on the agenda, and those that the decisions add to it."""
+    """Decide every follower on the agenda or below an ended slot, and so on down the pipelines."""
     _take_up_unfollowed(core)
-    while core.released_joins:
+    while core.released_joins:  # the replay that these joins waited for has stopped
         name, at = core.released_joins.pop()
         agenda.add(name, Piece(at, at))
     # Endings are taken in first, so that a join is decided only after all its branches.
@@ -82,14 +85,18 @@ def _work_through(core: Core, agenda: _Agenda) -> None:
         if core.ended_slots:
             _take_in(core, core.ended_slots.popleft(), agenda)
             continue
-        name, slots = agenda.pop()
-        for whole in slots:
-            for piece in pieces.split(core, core.jobs[name], whole):
+        name, spans = agenda.pop()
+        for span in spans:
+            for piece in pieces.split(core, core.jobs[name], span):
                 _carry_out(core, core.jobs[name], piece, agenda)
 
 
 def _take_in(core: Core, ended: EndedSlots, agenda: _Agenda) -> None:
-    """Put the followers of a job on the agenda, and see to the jobs that need it."""
+    """Pass on the news that a job's slots have ended, to the jobs that follow it or need it.
+
+    Its followers go on the agenda. A job that `needs` it has its waiting runs released or skipped,
+    and may make up for slots that it skipped earlier.
+    """
     agenda.add_followers(ended.job, Piece(ended.span.first, ended.span.last, ended.size))
     if ended.has_run and core.index.replaying:
         _reopen_clean_ups(core, ended.job, ended.span.first)
@@ -106,25 +113,31 @@ def _carry_out(core: Core, job: Job, piece: Piece, agenda: _Agenda) -> None:
             _note_that_a_join_waits(core, job, piece)
         case Verdict.RUN:
             _open(core, job, piece)
-        case Verdict.KEEP:  # a clean-up may be due further down all the same
+        case Verdict.KEEP:  # nothing changes here, but a clean-up further down may be due
             agenda.add_followers(job.name, piece)
         case reason:
             _pass_over(core, job, piece, reason)
 
 
 def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
-    """Make the clean-ups below a step due once more, since it has run their slot again."""
+    """Mark a slot as open again in the clean-ups below a step that a replay has just run again.
+
+    They have done the slot before, and would otherwise not clean up after the new run.
+    """
     for clean_up in core.graph.clean_ups_below(name):
-        own = standings.at(core, clean_up, at)
+        record = standings.at(core, clean_up, at)
+        is_done = record is not None and record.standing is Standing.DONE
         replays_above = replays.going_above(core, clean_up, at)
-        is_asked_for = any(not replay.is_alone for replay in replays_above)  # not `rerun --only`
-        is_done = own is not None and own.standing is Standing.DONE
-        if is_asked_for and is_done and pieces.is_own_slot(core, core.jobs[clean_up], at):
+        runs_followers = any(not replay.is_alone for replay in replays_above)  # not `rerun --only`
+        if runs_followers and is_done and pieces.is_own_slot(core, core.jobs[clean_up], at):
             standings.record(core, clean_up, Stretch(at, at, Standing.OPEN))
 
 
 def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
-    """Record a join's slots as open while it waits for its other branches."""
+    """Record a join's slots as open while it waits for its other branches.
+
+    That stops the ledgers above it from dropping what the finished branches did for those slots.
+    """
     if not core.graph.is_join(job.name) or core.predates_following(job, piece.first):
         return
     if standings.at(core, job.name, piece.first) is None:
@@ -133,14 +146,15 @@ def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
 
 
 def _open(core: Core, job: Job, piece: Piece) -> None:
-    """Give a follower a run for the last of these slots, with the values from above.
+    """Queue a follower's run for the last of these slots, with the values that its parents gave.
 
-    Any earlier ones are skipped.
+    Only a clean-up can be due for several slots at once. One run does for all, so the earlier ones
+    are recorded as skipped in its favour.
     """
     first, last, size = piece
-    if first < last:  # only a clean-up can be due for many slots at once, and one run does for all
-        earlier = core.schedule_of(job).latest(int(first), int(last) - 1) or first
-        skipped = Piece(first, earlier, max(1, size - 1))
+    if first < last:
+        next_to_last = core.schedule_of(job).latest(int(first), int(last) - 1) or first
+        skipped = Piece(first, next_to_last, size=max(1, size - 1))
         coming_run = core.state.next_id + 1  # the record of the skipped slots takes an id first
         _pass_over(core, job, skipped, Why.LATER_SLOT(run=coming_run))
     above = (standings.at(core, parent, last) for parent in core.graph.parents(job.name))
@@ -164,7 +178,10 @@ def _cause(core: Core, job: Job, at: float) -> Cause:
 
 
 def _leave_for_another_node(core: Core) -> None:
-    """Store which slots have ended, since only the crontab in force says who follows."""
+    """Store which slots have ended, so that a node with the newest crontab decides their followers.
+
+    This node's crontab is out of date, so it cannot tell which jobs follow them.
+    """
     core.released_joins.clear()
     while core.ended_slots:
         ended = core.ended_slots.popleft()
@@ -176,10 +193,11 @@ def _take_up_unfollowed(core: Core) -> None:
     """Queue the ended slots that `_leave_for_another_node` stored, to decide their followers."""
     for name in sorted(core.index.unfollowed):
         for span in core.state.of(name).ledger_or_empty.unfollowed:
-            known = standings.at(core, name, span.first)
-            is_whole = known is not None and (known.first, known.last) == span
-            size = known.size if known and is_whole else 1
-            has_run = known is not None and known.has_started
+            # Only the span was stored, so the rest is read from the job's ledger.
+            stretch = standings.at(core, name, span.first)
+            is_same_span = stretch is not None and (stretch.first, stretch.last) == span
+            size = stretch.size if stretch and is_same_span else 1
+            has_run = stretch is not None and stretch.has_started
             core.ended_slots.append(EndedSlots(name, span, size, has_run))
         core.state.put_ledger(name, unfollowed=())
         core.trim_later(name)

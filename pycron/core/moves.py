@@ -23,25 +23,28 @@ def unclaimed_schedule(job: Job, job_state: JobState) -> Schedule:
 def advanced(
     core: Core, job: Job, job_state: JobState, schedule: Schedule, through: int
 ) -> JobState:
-    """Return the state in which the slots up to `through` are claimed, and the next is awaited."""
-    slot = schedule.next_after(through)
+    """Return a job's state with its slots up to `through` claimed, and a timer for the next."""
+    next_slot = schedule.next_after(through)
     has_moves = job.calendar.moves or job_state.moved_slot or job_state.early_slot
     if not has_moves:
-        return job_state._replace(mark=through, due=slot)
+        return job_state._replace(mark=through, due=next_slot)
     mark = min(through, int(core.now))
-    if through > mark:  # this slot is being claimed ahead of its own time
+    is_claimed_early = through > mark
+    if is_claimed_early:
         early_slot = through
-    elif job_state.early_slot > mark:
+    elif job_state.early_slot > mark:  # one was claimed early before, and its time has yet to come
         early_slot = job_state.early_slot
     else:
         early_slot = 0
-    return awaiting(core, job, job_state._replace(mark=mark, early_slot=early_slot), slot)
+    claimed = job_state._replace(mark=mark, early_slot=early_slot)
+    return awaiting(core, job, claimed, next_slot)
 
 
 def awaiting(core: Core, job: Job, job_state: JobState, slot: int | None) -> JobState:
-    """Return the state with its timer set for when that slot runs.
+    """Return a job's state with its timer set for when that slot runs.
 
-    A monitor expects a ping at a moved slot's own time, so for its sake the timer may be earlier.
+    A monitor, such as Healthchecks, knows nothing of moves and expects a ping at each slot's own
+    time. So a monitored job also wakes at those times, to send that ping.
     """
     if slot is None:
         return job_state._replace(due=None, moved_slot=0)

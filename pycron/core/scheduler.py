@@ -56,28 +56,34 @@ class Scheduler:
     """
 
     def __init__(self, node: Node, task_defaults: Options = DEFAULTS, lead: float = 0) -> None:
-        """Set up an empty core. With a `lead`, slots are decided that many seconds ahead."""
+        """Set up an empty core.
+
+        With a `lead`, slots are decided that many seconds ahead, so that their records are stored
+        in time for their processes to start on the second.
+        """
         self.core = Core(node, task_defaults)
         self.state = self.core.state
         self._dispatcher = dispatch.Dispatcher(self.core)
         self._intake = TaskIntake(self.core)
         self._faults = FaultWatch(self.core)
         self._lookahead = Lookahead(self.core, lead)
-        self._gap = due.STALL  # the reason for overdue slots, unless an event gives a better one
-        self._replays_due = NEVER  # when to go on with replays that one decision did not finish
+        # Why any slots are overdue. Each decision assumes a stall, unless an event says otherwise.
+        self._gap = due.STALL
+        self._continue_replays_at = NEVER  # set when one decision leaves them unfinished
         self._is_draining = False  # the scheduler is stopping
-        self._is_aside = False  # the cluster does not count this node as alive
+        self._is_left_out_of_cluster = False
         self._is_quiescing = False  # a restart is near
-        self.claimed_through: float | None = None  # when it last dealt with all that was due
+        self.claimed_through: float | None = None  # every slot due by then has been dealt with
 
     def see(self, view: View) -> None:
-        """Take in which nodes are alive, and whether this one may claim slots."""
-        if view != self.core.view:
-            self.core.view = view
-            # A node is left out if its clock is too far off, and is then trusted with no timer.
-            is_among_peers = any(peer.token == self.core.node.token for peer in view.peers)
-            self._is_aside = bool(view.peers) and not is_among_peers
-            self.core.index.ready.rebuild()  # runs that could not start here before now may
+        """Take in which of the cluster's nodes are alive, and whether this one may claim slots."""
+        if view == self.core.view:
+            return
+        self.core.view = view
+        # A node is left out if its clock is too far off. It then fires no timer and starts no run.
+        is_among_peers = any(peer.token == self.core.node.token for peer in view.peers)
+        self._is_left_out_of_cluster = bool(view.peers) and not is_among_peers
+        self.core.index.ready.rebuild()  # a run that was not for this node may now be
 
     def handle(self, batch: Sequence[Event], now: Now) -> list[Action]:
         """Apply the events and all that is due by now, and return the actions to carry out.
@@ -90,12 +96,12 @@ class Scheduler:
         core.ended_slots.clear()
         core.released_joins.clear()
         self._gap = due.STALL
-        self._replays_due = NEVER
+        self._continue_replays_at = NEVER
         try:
             for event in batch:
                 self._apply(event)
-                following.follow(core)
-            # Judge by the real clock. By the core's time, one move ahead could lead to the next.
+                following.decide_followers(core)
+            # `core.now` may be ahead already. Comparing with it could run ever further ahead.
             is_woken_by_timer = not batch and self.deadline() <= now.wall
             if is_woken_by_timer:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
@@ -119,7 +125,7 @@ class Scheduler:
     @property
     def _is_working(self) -> bool:
         """Return whether this node may fire timers and start runs."""
-        return not (self._is_draining or self._is_aside or self._is_quiescing)
+        return not (self._is_draining or self._is_left_out_of_cluster or self._is_quiescing)
 
     def _next_slot(self) -> float:
         """Return when the next slot is due, or NEVER if this node may claim none."""
@@ -133,7 +139,7 @@ class Scheduler:
     def _next_other_work(self) -> float:
         """Return the time of the next timer that is not a slot."""
         review = self.core.index.reviews.earliest() if self.core.view.claims else NEVER
-        return min(self._next_wait_ends(), review, self._faults.deadline, self._replays_due)
+        return min(self._next_wait_ends(), review, self._faults.deadline, self._continue_replays_at)
 
     def _do_what_is_due(self) -> None:
         """Do all that is now due: fire timers, start runs, review concerns and ask for stops."""
@@ -148,8 +154,9 @@ class Scheduler:
     def _start_due_work(self) -> None:
         """Queue the runs that are due, start those that can start, and ask for more tasks."""
         core = self.core
-        following.follow(core)
-        if min(self._next_slot(), self._next_wait_ends()) <= core.now:
+        following.decide_followers(core)
+        is_any_timer_due = min(self._next_slot(), self._next_wait_ends()) <= core.now
+        if is_any_timer_due:
             self._fire_timers()
         if core.index.replaying and core.view.claims:
             self._advance_replays()
@@ -165,7 +172,7 @@ class Scheduler:
             standings.trim_ledgers(self.core)  # a review may have settled some slots
 
     def _ask_for_stops(self) -> None:
-        """Ask for a stop of each run on this node that has been killed or replaced."""
+        """Ask for the process of each killed or replaced run on this node to be stopped."""
         core = self.core
         for run_id in core.index.stopping:
             run = self.state.runs[run_id]
@@ -175,13 +182,14 @@ class Scheduler:
     def _advance_replays(self) -> None:
         """Advance the replays until each waits for a run.
 
-        After many slots that need no run, the rest is left for the next decision.
+        Slots that need no run pass at once, and there may be very many. So after a limited number
+        of steps the rest is left for the next decision, and other jobs are not held up.
         """
         for _ in range(_MOST_REPLAY_STEPS):
             if not replays.advance(self.core):
                 return
-            following.follow(self.core)
-        self._replays_due = self.core.now
+            following.decide_followers(self.core)
+        self._continue_replays_at = self.core.now
 
     def _fire_timers(self) -> None:
         """Release the delayed runs, claim the due slots and end the pauses whose time has come."""
@@ -189,7 +197,7 @@ class Scheduler:
         if self.core.view.claims:
             due.claim_due(self.core, self._gap)
         pauses.end_expired(self.core)
-        following.follow(self.core)
+        following.decide_followers(self.core)
 
     def _apply(self, event: Event) -> None:
         """Hand one event to the rule that deals with it."""
@@ -246,10 +254,14 @@ class Scheduler:
                 recovery.requeue(self.core, run, event.reason)
 
     def _load(self, event: events.Load) -> None:
-        """Switch to new jobs, and bring the state into line if this node claims slots."""
+        """Switch to newly loaded jobs, at start-up or on a reload.
+
+        In a cluster, only a node with the crontab in force reschedules the stored jobs to match.
+        """
         core = self.core
-        if core.jobs and not core.view.peers:
-            self._do_what_is_due()  # this second still belongs to the old jobs
+        is_reload_on_lone_machine = core.jobs and not core.view.peers
+        if is_reload_on_lone_machine:
+            self._do_what_is_due()  # what is due by now still runs as the old jobs had it
         core.load(event.jobs)
         if core.view.claims:  # renames come first, so that all the rest sees the new names
             edits.carry_over(core)
@@ -262,18 +274,23 @@ class Scheduler:
         if event.unrecorded:
             unrecorded.write_off(core, event.unrecorded)
         if core.view.claims:
-            floor = int(core.now) if event.floor is None else event.floor
-            loading.put_in_force(core, floor, event.after_downtime)
-            with_open_runs = {run.job for run in self.state.runs.values()}
-            for name in sorted(with_open_runs & core.jobs.keys()):
-                needs.reconsider_waiting(core, core.jobs[name])
-            following.reconsider_waiting(core)
+            new_schedules_after = int(core.now) if event.floor is None else event.floor
+            loading.put_in_force(core, new_schedules_after, event.after_downtime)
+            self._reconsider_waits()
+
+    def _reconsider_waits(self) -> None:
+        """Decide again the slots that wait for other jobs, since a load may have changed which."""
+        core = self.core
+        with_open_runs = {run.job for run in self.state.runs.values()}
+        for name in sorted(with_open_runs & core.jobs.keys()):
+            needs.reconsider_waiting(core, core.jobs[name])
+        following.reconsider_waiting(core)
 
     def _wake(self, seconds: float) -> None:
-        """Account for that many seconds in which the machine was suspended."""
+        """Announce that the machine was suspended, and blame that for the slots now overdue."""
         self._gap = due.Gap(Why.ASLEEP(span=rough_duration(seconds)))
         self.core.actions.append(Announce(str(self._gap.reason)))
-        if not self.core.view.peers:
+        if not self.core.view.peers:  # in a cluster, time went on for the other nodes' runs
             watching.discount(self.core, seconds)
 
     def _step_clock(self, seconds: float) -> None:
@@ -282,7 +299,7 @@ class Scheduler:
         direction = "ahead" if seconds > 0 else "back"
         jump = Why.CLOCK_JUMPED(by=rough_duration(abs(seconds)), direction=direction)
         core.actions.append(Announce(str(jump)))
-        if not core.view.peers:
+        if not core.view.peers:  # a cluster's times are shared, and only this clock has jumped
             clock_steps.shift_delays(core, seconds)
             watching.shift(core, seconds)
         if seconds > 0:
@@ -297,7 +314,7 @@ class Scheduler:
             if self._is_draining and order.starts_runs:
                 raise PycronError("the scheduler is stopping")
             if isinstance(order, Kill):
-                self._intake.cancel(order)  # a task that is still in its queue needs a run to kill
+                self._intake.prepare_kill(order)
             body = orders.carry_out(self.core, order)
         except PycronError as error:
             body = Refusal.of(error)

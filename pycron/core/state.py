@@ -28,7 +28,7 @@ class State:
         self.runs: dict[int, Run] = {}
         self.job_states: dict[str, JobState] = {}
         self.index = Index(self.runs, self.job_states)
-        # A job's latest slot, if that was passed over. The next may be added to the same record.
+        # Each job's latest slot, if that was passed over. Skips in a row share its one record.
         self.last_passed_over: dict[str, Slot] = {}
         self.next_id = 1  # slots and runs share one counter
         self.commit()  # creates the empty lists of changes
@@ -48,16 +48,20 @@ class State:
     def put_slot(self, slot: Slot) -> None:
         """Record a new or changed slot. One that has an outcome leaves the open slots."""
         before = self.slots.pop(slot.id, None)
-        self._slots_before.setdefault(slot.id, before)
+        self._slots_before.setdefault(slot.id, before)  # for `undo`
         self._changed_slots[slot.id] = slot
         if slot.outcome is None:
             self.slots[slot.id] = slot
-        if before is None:  # it was not open, so it counts as its job's latest slot
-            self.next_id = max(self.next_id, slot.id + 1)
-            previous = self.last_passed_over.pop(slot.job, None)
-            self._passed_over_before.setdefault(slot.job, previous)
-            if slot.reason:  # it was passed over
-                self.last_passed_over[slot.job] = slot
+        was_open = before is not None
+        if was_open:
+            return
+        self.next_id = max(self.next_id, slot.id + 1)
+        # This is now its job's latest slot, so no later skip may join the record before it.
+        previous = self.last_passed_over.pop(slot.job, None)
+        self._passed_over_before.setdefault(slot.job, previous)
+        is_passed_over = bool(slot.reason)
+        if is_passed_over:
+            self.last_passed_over[slot.job] = slot
 
     def put_run(self, run: Run) -> None:
         """Record a new or changed run. One that has ended leaves the open runs."""
@@ -91,7 +95,10 @@ class State:
         self._notes.append(note)
 
     def rename_records(self, renaming: Renaming) -> None:
-        """Rename the open slots and runs, and all that this decision has recorded so far."""
+        """Move the open slots and runs of renamed jobs to their new names.
+
+        The same goes for whatever has been recorded since the last commit, which is not stored yet.
+        """
         for slot in list((self.slots | self._changed_slots).values()):
             if slot.job in renaming.names:
                 self.put_slot(renaming.slot(slot))
@@ -111,16 +118,19 @@ class State:
                 self._passed_over_before.setdefault(name, self.last_passed_over.pop(name))
 
     def forget_job(self, job: str) -> None:
-        """Drop a job's state from memory, unless this decision has changed it.
+        """Drop a long-removed job's state from memory. No `undo` brings it back.
 
-        No `undo` brings it back.
+        One that has changed since the last commit is kept, since `changes` has yet to return it.
         """
         if job not in self._job_states_before:
             del self.job_states[job]
             self.last_passed_over.pop(job, None)
 
     def absorb(self, records: Records) -> None:
-        """Take in records that are already stored."""
+        """Apply records that are already stored, as when read from the journal or from Redis.
+
+        They are committed at once, so that `changes` does not have them stored again.
+        """
         for slot in records.slots:
             self.put_slot(slot)
         for run in records.runs:
@@ -164,19 +174,30 @@ class State:
         """Take back every change since the last commit."""
         _restore(self.slots, self._slots_before)
         _restore(self.last_passed_over, self._passed_over_before)
-        # All go before any comes back, so that a lock returns to the run that held it.
-        for run_id in self._runs_before:
-            self.index.replace_run(self.runs.get(run_id), None)
-        for run in self._runs_before.values():
-            self.index.replace_run(None, run)
-        for job, job_state in self._job_states_before.items():
-            del self.job_states[job]
-            self.index.forget_job(job)
-            self.index.unreviewed[job] = None  # its timer may have been used up
-            if job_state:
-                self.index.replace_job(None, job_state)
+        self._restore_runs()
+        self._restore_job_states()
         self.next_id = self._next_id_before
         self.commit()
+
+    def _restore_runs(self) -> None:
+        """Put each changed run back as it was at the last commit.
+
+        All are removed before any is put back, so that a lock returns to the run that held it.
+        """
+        for run_id in self._runs_before:
+            self.index.replace_run(before=self.runs.get(run_id), run=None)
+        for earlier in self._runs_before.values():
+            self.index.replace_run(before=None, run=earlier)
+
+    def _restore_job_states(self) -> None:
+        """Put each changed job state back as it was at the last commit, or drop it if it is new."""
+        for job, earlier in self._job_states_before.items():
+            del self.job_states[job]
+            self.index.forget_job(job)
+            # The undone decision may have used up the timer for checking this job's health.
+            self.index.unreviewed[job] = None
+            if earlier:
+                self.index.replace_job(before=None, job_state=earlier)
 
 
 def _restore(slots: dict[K, Slot], before: dict[K, Slot | None]) -> None:

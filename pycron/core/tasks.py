@@ -1,12 +1,19 @@
 """Takes one-off tasks from their queues, and gives them runs.
 
-Tasks wait in a `TaskQueue`: this machine's, or the cluster's (`shared`). Only the first few of each
-lock, a window, are admitted at a time. Each of those gets a slot, which is the record that owns its
-runs. Tasks with no lock count as having the lock "". An awaited task came from `submit --wait`. A
-lock is crowded once its window is full. `is_paused(TASKS)` asks whether everything is paused.
+Tasks wait in a stored queue: this machine's, or the cluster's (`shared`). A queue may hold a
+million, so only a few at a time are admitted into memory. Each of those gets a slot, which is the
+record that owns its runs.
+
+Tasks that name the same lock take turns. So that one busy lock cannot keep out all other tasks,
+each lock has its own window of admitted tasks, and is crowded once that is full. Tasks with no lock
+count as having the lock "".
+
+An awaited task came from `submit --wait`, and runs even while everything is paused, which is what
+`is_paused(TASKS)` asks.
 """
 
 from collections import deque
+from typing import NamedTuple
 
 from pycron.clock import NEVER
 from pycron.core.actions import Admitted, WantTasks
@@ -20,6 +27,7 @@ from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_ba
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
 MAX_RETRYING = 10_000
+_KILLS_REMEMBERED = 100
 
 
 def _window(max_tasks: int) -> int:
@@ -70,60 +78,77 @@ class Feeder:
         self._is_reading = False
 
     def want_more(self) -> None:
-        """Ask for a read at once, unless one is under way."""
+        """Ask for a read at once, unless one is under way and so about to bring more tasks."""
         if not self._is_reading:
             self.poke()
 
 
+class _LastRead(NamedTuple):
+    """What the latest read of a task queue left in it, which tells when to read it again."""
+
+    locks_with_more: set[str]  # the locks that still have tasks there
+    was_paused: bool  # everything was paused, so all but the awaited tasks were left
+
+
 class TaskIntake:
-    """Gives slots to tasks from the local and shared queues, and asks for more when low."""
+    """Admits the tasks that are read from the queues, and asks for more when few are left."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        # The locks that have further tasks in a queue, by whether that queue is shared.
-        self._locks_with_more: dict[bool, set[str]] = {}
-        self._read_while_paused: set[bool] = set()  # queues, by whether they are shared
-        # Tasks and batches that were killed. A read that was under way may still bring them.
-        self._cancelled: deque[str] = deque(maxlen=100)
+        # One for each of the two queues. The key is `shared`, which is True for the cluster's.
+        self._last_reads: dict[bool, _LastRead] = {}
+        # Names of tasks and batches. A read that began before a kill may still offer them.
+        self._recently_killed: deque[str] = deque(maxlen=_KILLS_REMEMBERED)
 
-    def admit(self, event: Admit) -> None:
-        """Open a slot for each offered task, unless it is cancelled or its lock is crowded."""
-        self._read_while_paused.discard(event.shared)
-        if self._core.is_paused(TASKS):
-            self._read_while_paused.add(event.shared)
-            event = _only_awaited(event)
-        more = set(event.more)
-        to_beat = self._lowest_priorities({task.lock for task in event.tasks})
-        for task in event.tasks:
+    def admit(self, offer: Admit) -> None:
+        """Open a slot for each offered task, unless it was killed or must stay in its queue.
+
+        A crowded lock still takes in a task of a higher priority than one that it has waiting.
+        """
+        is_paused = self._core.is_paused(TASKS)
+        if is_paused:
+            offer = _only_awaited(offer)
+        locks_with_more = set(offer.more)
+        to_beat = self._priorities_to_beat({task.lock for task in offer.tasks})
+        for task in offer.tasks:
             is_crowded_out = task.lock in to_beat and task.priority <= to_beat[task.lock]
-            if is_crowded_out:  # it stays in its queue
-                more.add(task.lock)
-            elif not (task.name in self._cancelled or batch_of(task.name) in self._cancelled):
+            killed = self._recently_killed
+            if is_crowded_out:
+                locks_with_more.add(task.lock)
+            elif task.name not in killed and batch_of(task.name) not in killed:
                 self._open_slot(task)
-        self._locks_with_more[event.shared] = more
-        self._core.actions.append(Admitted(event.shared))
+        self._last_reads[offer.shared] = _LastRead(locks_with_more, was_paused=is_paused)
+        self._core.actions.append(Admitted(offer.shared))
 
-    def cancel(self, kill: Kill) -> None:
-        """Give a task that is still in its queue a slot, so that it is cancelled on the record."""
+    def prepare_kill(self, kill: Kill) -> None:
+        """Admit a task that is about to be killed, if it is still in its queue.
+
+        The kill then has a run to end, which leaves a record in the history. The name is
+        remembered, so that a read that is under way does not bring the task or batch back.
+        """
         name = str(kill.target)
-        task = kill.shared_task  # from the cluster's queue
-        if kill.task and isinstance(kill.target, str):  # the command of one in this machine's
-            task = Task(name, task_spec(kill.task), due=self._core.now)
-        if task:
-            self._open_slot(task)
-        if task or is_batch_name(name):
-            self._cancelled.append(name)
+        command_in_local_queue = kill.task
+        queued_task: Task | None
+        if command_in_local_queue and isinstance(kill.target, str):
+            queued_task = Task(name, task_spec(command_in_local_queue), due=self._core.now)
+        else:
+            queued_task = kill.shared_task  # None unless it is in the cluster's queue
+        if queued_task:
+            self._open_slot(queued_task)
+        if queued_task or is_batch_name(name):
+            self._recently_killed.append(name)
 
     def ask_if_low(self) -> None:
-        """Ask for more from each queue that has tasks for a lock that is running low."""
-        low = _window(self._core.node.max_tasks) // 2
-        for shared, locks in self._locks_with_more.items():
-            is_resumed = shared in self._read_while_paused and not self._core.is_paused(TASKS)
-            if is_resumed or any(self._backlog(lock) < low for lock in locks):
+        """Ask for a queue to be read again if a lock is running low, or a pause has ended."""
+        half_a_window = _window(self._core.node.max_tasks) // 2
+        for shared, last_read in self._last_reads.items():
+            is_resumed = last_read.was_paused and not self._core.is_paused(TASKS)
+            locks = last_read.locks_with_more
+            if is_resumed or any(self._backlog(lock) < half_a_window for lock in locks):
                 self._core.actions.append(WantTasks(shared))
 
-    def _lowest_priorities(self, locks: set[str]) -> dict[str, int]:
-        """Return, for each crowded lock, the priority that a new task must beat."""
+    def _priorities_to_beat(self, locks: set[str]) -> dict[str, int]:
+        """Return, for each of these locks that is crowded, its lowest queued task's priority."""
         limit = _window(self._core.node.max_tasks)
         crowded = {lock for lock in locks if self._backlog(lock) >= limit}
         if not crowded:
@@ -136,10 +161,13 @@ class TaskIntake:
         return lowest
 
     def _backlog(self, lock: str) -> int:
-        """Return how many admitted tasks count against a lock's window."""
+        """Return how many admitted tasks count against a lock's window.
+
+        Those are the first attempts that are queued, and any retries beyond `MAX_RETRYING`.
+        """
         index = self._core.index
         state = self._core.state
-        if self._core.is_paused(TASKS):  # only awaited tasks can start, so only they count
+        if self._core.is_paused(TASKS):  # only awaited tasks can start now, so only they count
             waiting = (run for run in state.runs.values() if run.is_task and is_ready(run))
             specs = (state.slots[run.slot].task for run in waiting if (run.lock or "") == lock)
             return sum(map(is_awaited, specs))
