@@ -17,7 +17,7 @@ class ClockWatch:
     def __init__(self, now: Now, read_time_asleep: Callable[[], float]) -> None:
         self._offset = now.wall - now.monotonic
         self._read_time_asleep = read_time_asleep
-        self._asleep = read_time_asleep()
+        self._total_asleep = read_time_asleep()
 
     def has_stepped(self, now: Now) -> bool:
         """Return whether the two clocks have drifted apart since the last `check`."""
@@ -36,9 +36,9 @@ class ClockWatch:
         There may be both, if the clock was set on waking. The sleep comes last, since the core
         gives the last event as the reason for any slots that were missed.
         """
-        asleep = self._read_time_asleep()
-        slept = asleep - self._asleep
-        self._asleep = asleep
+        total_asleep = self._read_time_asleep()
+        slept = total_asleep - self._total_asleep
+        self._total_asleep = total_asleep
         if slept < _LEAST_STEP:
             return [ClockStep(drift)]
         steps = ClockStep(drift - slept), ClockStep(slept, is_sleep=True)

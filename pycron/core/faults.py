@@ -23,9 +23,10 @@ class FaultWatch:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._faults: Mapping[str, Fault] | None = None  # until the scheduler has said
-        self._seen_since: dict[str, float] = {}  # by subject
-        self._unwitnessed_since: dict[str, float] = {}  # by subject
+        # Each is keyed by subject. Before the first report there is None, and nothing is cleared.
+        self._faults: Mapping[str, Fault] | None = None
+        self._seen_since: dict[str, float] = {}  # when this node first had the fault
+        self._unwitnessed_since: dict[str, float] = {}  # when its witnesses were found to be gone
         self.deadline = NEVER  # when `review` must next be called
 
     def set_faults(self, faults: Mapping[str, Fault]) -> None:
@@ -47,7 +48,10 @@ class FaultWatch:
                 self._withdraw(concern)
 
     def _witness(self, subject: str, fault: Fault) -> None:
-        """Raise a fault's concern once its delay is over, or join it as a witness."""
+        """Raise a concern for a fault of this node, or join the one that is raised already.
+
+        A new fault must first last for its `delay`, so that a passing one alerts nobody.
+        """
         core = self._core
         token = core.node.token
         since = self._seen_since[subject]
@@ -55,21 +59,32 @@ class FaultWatch:
         if not known and core.now < since + fault.delay:
             self.deadline = min(self.deadline, since + fault.delay)
             return
-        witnesses = tuple(dict.fromkeys([*self._live_witnesses(known), token]))
+        witnesses = self._live_witnesses(known)
+        if token not in witnesses:
+            witnesses.append(token)
         # Only the first witness sets the wording, or two would overwrite each other for ever.
         reason = known.reason if known and witnesses[0] != token else Why.FAULT(fault=fault.text)
-        if not known or (known.reason, known.witnesses) != (reason, witnesses):
-            fresh = Concern(Trouble.SCHEDULER, None, reason, since, subject=subject)
-            # An infinite delay is cut to FOREVER, which can be stored.
-            alert_after = min(core.now + fault.alert_delay, FOREVER) if fault.alert_delay else 0
-            concerns.raise_or_update(
-                core, fresh._replace(witnesses=witnesses, alert_after=alert_after)
-            )
+        is_unchanged = known and known.reason == reason and known.witnesses == tuple(witnesses)
+        if is_unchanged:
+            return
+        # An infinite delay is cut to FOREVER, which can be stored.
+        alert_after = min(core.now + fault.alert_delay, FOREVER) if fault.alert_delay else 0
+        concern = Concern(
+            kind=Trouble.SCHEDULER,
+            job=None,
+            reason=reason,
+            since=since,
+            subject=subject,
+            witnesses=tuple(witnesses),
+            alert_after=alert_after,
+        )
+        concerns.raise_or_update(core, concern)
 
     def _withdraw(self, concern: Concern) -> None:
-        """Take this node off a concern's witnesses, and clear it if none is left.
+        """Take this node off a concern's witnesses, and clear the concern if none is left.
 
-        If its witnesses have all gone from the cluster, they first get a minute to come back.
+        If it was seen only by nodes that have since gone, they first get a minute to come back.
+        They may be restarting, and still have the fault.
         """
         core = self._core
         token = core.node.token

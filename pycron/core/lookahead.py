@@ -1,7 +1,8 @@
 """Decides a slot a moment early, so that its process can start on the very second.
 
-A slot is one time at which a job is due. The decision is the one that would be made at that
-instant: the core's time is moved there, and only when nothing else is to come first.
+A slot is one time at which a job is due. A start must be stored before its process exists, which
+takes time. The early decision is the one that would be made on the second: the core's time is moved
+there, and only when nothing else is to come first.
 """
 
 from pycron.core.core import Core
@@ -21,8 +22,8 @@ class Lookahead:
     def __init__(self, core: Core, lead: float) -> None:
         self._core = core
         self._lead = lead
-        self._must_wait_for = 0.0  # a slot that may not be decided early
-        self._moved_to = 0.0  # the last slot that was decided early
+        self._must_wait_for = 0.0  # the time of a slot that may not be decided early
+        self._moved_to = 0.0  # the time of the last slot that was decided early
 
     def time_at(self, wall: float) -> float:
         """Return the core's time for a reading of the wall clock.
@@ -34,10 +35,11 @@ class Lookahead:
 
     def deadline(self, slot: float, other_work: float) -> float:
         """Return when to wake: a little before the slot, if it may be decided early."""
-        if not self._lead or other_work < slot or slot == self._must_wait_for:
+        may_decide_early = self._lead and slot <= other_work and slot != self._must_wait_for
+        if not may_decide_early:
             return min(slot, other_work)
-        jobs = len(self._core.index.due.at(slot))
-        return slot - min(self._lead + jobs * _LEAD_PER_JOB, _LONGEST_LEAD)
+        jobs_due = len(self._core.index.due.at(slot))
+        return slot - min(self._lead + jobs_due * _LEAD_PER_JOB, _LONGEST_LEAD)
 
     def advance(self, slot: float, other_work: float) -> None:
         """Move the core's time to the slot, unless it must wait for the real instant.
@@ -54,9 +56,10 @@ class Lookahead:
             core.now = self._moved_to = slot
 
     def _depends_on_an_ending(self, name: str) -> bool:
-        """Return whether a run's ending could change what a job's next slot does.
+        """Return whether a run that ends at the last moment could change a job's next slot.
 
-        A run that ends in the last moment must not cost the next slot its turn.
+        Decided early, the slot could be skipped as an overlap with a run that is over by its real
+        time. A job with `needs` also depends on how other runs end.
         """
         job = self._core.jobs.get(name)
         if job is None:

@@ -13,7 +13,7 @@ from pycron.core.core import Core, EndedSlots
 from pycron.core.health import NO_OUTPUT, FinalOutput
 from pycron.model.history import Entry
 from pycron.model.job import Job
-from pycron.model.ledger import Span, is_scheduled, merged_values
+from pycron.model.ledger import Span, Stretch, is_scheduled, merged_values
 from pycron.model.reason import Reason, Why
 from pycron.model.run import (
     FAILED,
@@ -38,9 +38,10 @@ _RECENT_RESULTS = 30
 
 
 def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_OUTPUT) -> None:
-    """Count the last attempt of a shard or node towards its slot, and act on the result.
+    """Count a run that will not be retried towards its slot, and update its job's health.
 
-    The slot ends with the last of its shares.
+    Most slots have only that one share, and end here. One that is split among shards or nodes ends
+    with the last of them. An ended slot goes into its job's ledger.
     """
     before = core.state.slots[run.slot]
     slot = with_share(before, run)
@@ -63,7 +64,10 @@ def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_
 
 
 def with_share(slot: Slot, run: Run, count: int = 1) -> Slot:
-    """Count a share's last attempt towards its slot, or with a `count` of -1 take that back."""
+    """Return the slot with one share's last attempt added to its counts.
+
+    A `count` of -1 takes that back, for a run that was given up for lost and has turned up again.
+    """
     if run.state is SUCCEEDED:
         return slot._replace(successes=slot.successes + count, has_started=True)
     standing = _standing_of_share(run)
@@ -78,7 +82,11 @@ def with_share(slot: Slot, run: Run, count: int = 1) -> Slot:
 
 
 def _standing_of_share(run: Run) -> Standing:
-    """Return the standing that a last attempt earns, if it did not succeed."""
+    """Return whether a last attempt that did not succeed leaves its work done, excused or owed.
+
+    A failure is owed, unless the command's own guard declined to run. A skip code means done. A
+    kill during the run is somebody's choice, and so excused, as a pause is.
+    """
     if shortfall_of(run) in FAILURES:
         return Standing.EXCUSED if run.failed_at_guard else Standing.OWED
     if run.reason and run.reason.why is Why.NOTHING_TO_DO:
@@ -97,13 +105,12 @@ def pass_over(core: Core, job: Job, slot: Slot, outcome: RunState, reason: Reaso
         outcome=outcome, reason=reason, until=until, ended_at=core.now, node=core.node.name
     )
     previous = core.state.last_passed_over.get(job.name)
-    if previous and not _continues(core, job, previous, slot):
-        previous = None
-    if slot.cause is not Cause.MANUAL:  # whoever triggered it is told, and nothing is owed
-        _enter_in_ledger(core, slot._replace(id=previous.id) if previous else slot)
+    shared_record = previous if previous and _continues(core, job, previous, slot) else None
+    if slot.cause is not Cause.MANUAL:  # a refused trigger is reported at once, and is never owed
+        _enter_in_ledger(core, slot._replace(id=shared_record.id) if shared_record else slot)
     days_off.ping(core, job, slot, reason)
-    if previous:
-        _extend_record(core, previous, slot)
+    if shared_record:
+        _extend_record(core, shared_record, slot)
     else:
         _begin_record(core, job, slot)
     _rearm_delay(core, job.name)
@@ -129,22 +136,11 @@ def _begin_record(core: Core, job: Job, slot: Slot) -> None:
 
 
 def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -> None:
-    """Record the standing of slots that have ended, for their concerns and their followers."""
+    """Record in its job's ledger how a slot has ended, and queue the news for its followers."""
     name = slot.job
-    job = core.jobs.get(name)
-    was_passed_over = slot.reason is not None
     ended = slot.as_stretch()._replace(reason=slot.reason or run_reason)
-    if ended.standing is Standing.DONE:
-        _note_done(core, ended.last, name)
-    elif not core.precedes(ended.last, core.state.of(name).ended_through):
-        core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
-    if ended.has_failed and core.is_ahead(core.state.of(name).done_through):
-        # The clock was put back since that slot was done. It really came before this failure, and
-        # must not settle it once the clock has caught up.
-        core.state.put_job(core.state.of(name)._replace(done_through=0))
-    # A slot comes a second time if the clock is put back, and is missed if that is corrected.
-    was_done_before = was_passed_over and ended.last == core.state.of(name).done_through
-    if job and ended.is_owed and (was_done_before or core.predates(job, ended.last)):
+    _note_progress(core, name, ended)
+    if ended.is_owed and _leaves_no_work(core, slot, ended.last):
         ended = ended._replace(standing=Standing.SETTLED)
     if core.state.of(name).is_loaded and not _is_cancelled_replay(core, slot):
         standings.record(core, name, ended)
@@ -153,6 +149,32 @@ def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -
         core.ended_slots.append(
             EndedSlots(name, Span(ended.first, ended.last), ended.size, ended.has_started)
         )
+
+
+def _note_progress(core: Core, name: str, ended: Stretch) -> None:
+    """Move a job's `ended_through`, and `done_through` if they are done, up to these slots."""
+    if ended.standing is Standing.DONE:
+        _note_done(core, ended.last, name)
+    elif not core.precedes(ended.last, core.state.of(name).ended_through):
+        core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
+    # After the clock is put back, `done_through` may lie in the future. That success really came
+    # before this failure, and must not settle it once the clock has caught up.
+    if ended.has_failed and core.is_ahead(core.state.of(name).done_through):
+        core.state.put_job(core.state.of(name)._replace(done_through=0))
+
+
+def _leaves_no_work(core: Core, slot: Slot, at: float) -> bool:
+    """Return whether the undone slot at that time leaves no work to do after all.
+
+    It may be from before its job existed. Or it may be done already: a slot comes a second time if
+    the clock is put back, and is then missed if the clock is corrected.
+    """
+    job = core.jobs.get(slot.job)
+    if job is None:
+        return False
+    was_passed_over = slot.reason is not None
+    was_done_before = was_passed_over and at == core.state.of(slot.job).done_through
+    return was_done_before or core.predates(job, at)
 
 
 def _is_cancelled_replay(core: Core, slot: Slot) -> bool:
@@ -193,7 +215,7 @@ def tally(core: Core, run: Run, count: int = 1) -> None:
         "recent": (job_state.recent + LETTERS[run.state])[-_RECENT_RESULTS:],
     }
     has_run = run.state not in NOT_RUN or run.started_at
-    if has_run or job_state.last_run is None:
+    if has_run or job_state.last_run is None:  # a skip does not hide the last real run
         changes["last_run"] = run.id
     if run.state is SUCCEEDED:
         changes["last_success"] = run.ended_at
@@ -219,14 +241,15 @@ def _continues(core: Core, job: Job, previous: Slot, slot: Slot) -> bool:
 def shortfall_of(run: Run) -> RunState:
     """Return the state that an unsuccessful last attempt counts as for its slot.
 
-    A retry that was missed, or had to give way, leaves the failure before it standing.
+    That is its own state, except for a retry that was missed or lost to an overlap. The attempt
+    before it failed, so the slot counts as failed, and not as merely skipped.
     """
     gave_way = run.state is MISSED or (run.reason and run.reason.why in OVERLAPS)
     return FAILED if run.attempt > 1 and gave_way else run.state
 
 
 def _rearm_delay(core: Core, name: str) -> None:
-    """Set the next timer of an enabled `@delay` job, once it has no open run."""
+    """Set an `@delay` job's timer once it has no open run, as its delay counts from then."""
     job = core.jobs.get(name)
     if not (job and isinstance(job.schedule, Delay) and job.options.enabled):
         return

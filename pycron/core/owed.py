@@ -12,6 +12,7 @@ concern only notes that a command's own check declined to run.
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from pycron.clock import NEVER
 from pycron.core import concerns, standings
@@ -39,18 +40,20 @@ def judge(core: Core, job: Job) -> float:
 
 def _judge_failing(core: Core, job: Job, runs: Sequence[Run]) -> None:
     """Keep the job's `failing` concern open for just as long as it owes a slot that failed."""
+    has_open_slot_failed = any(core.state.slots[run.slot].worst_so_far in FAILURES for run in runs)
+    if has_open_slot_failed:
+        return  # one share has failed, but the ledger will not show that until the others end
     failed = [each for each in core.state.of(job.name).ledger_or_empty.owed if each.has_failed]
     known = concerns.current(core, job.name, Trouble.FAILING)
-    if any(core.state.slots[run.slot].worst_so_far in FAILURES for run in runs):
-        return  # one share has failed, and the slot is not in the ledger until the others end
+    is_raised = known is not None and not known.is_guard
     if not failed:
-        if known and not known.is_guard:
+        if is_raised:
             concerns.clear(core, job.name, Trouble.FAILING)
         return
     # The concern names one failed slot, and must move on to another once that one is not owed.
     named_slot = known.entry.run.scheduled_at if known and known.entry else None
     is_up_to_date = named_slot is None or any(each.covers(named_slot) for each in failed)
-    if known is None or known.is_guard or not is_up_to_date:
+    if not (is_raised and is_up_to_date):
         entry = _entry(job, failed[-1])
         reason = Why.LAST_FAILED(run=entry.run.id, ending=FAILURE_VERBS[entry.run.state])
         concerns.raise_or_update(core, Concern(Trouble.FAILING, job.name, reason, core.now, entry))
@@ -64,12 +67,15 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     name = job.name
     limit = job.options.late_after
     known = concerns.current(core, name, Trouble.LATE)
-    # Read this first, since `_first_unrun` changes it.
+    is_late = known is not None
     was_listed = core.state.of(name).ledger_or_empty.listed_under is not None
-    waiting = _time_the_wait(core, job, runs, is_late=bool(known))
-    unrun = _first_unrun(core, job, runs, is_late=bool(known))
+    waiting = _oldest_waiting(core, job, runs, is_late=is_late)
+    _time_the_wait(core, job, is_waiting=waiting is not None)
+    unrun, listed_under = _sort_out_unrun(core, job, runs, is_late=is_late)
+    core.state.put_ledger(name, listed_under=listed_under)
+
     waiting_since = core.state.of(name).waiting_since or core.now
-    if unrun and waiting and waiting_since < unrun.first and not known:
+    if unrun and waiting and waiting_since < unrun.first and not is_late:
         unrun = None  # the wait began first, so it is what will make the job late
     if limit == NEVER or not (unrun or waiting):
         concerns.clear(core, name, Trouble.LATE)
@@ -85,6 +91,7 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
     if known and unrun and known.reason != reason:
         concerns.raise_or_update(core, known._replace(reason=reason, entry=entry))
     elif not known and late_at <= core.now:
+        # If it was listed under another job's concern, the user has heard of the cause already.
         alert_after = _earliest_alert(core, job, unrun) if unrun and was_listed else 0
         late = Concern(Trouble.LATE, name, reason, late_at, entry, alert_after=alert_after)
         concerns.raise_or_update(core, late)
@@ -94,13 +101,14 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
 def _earliest_alert(core: Core, job: Job, owed: Stretch) -> float:
     """Return the earliest time to alert about an owed slot, or 0 for at once.
 
-    A slot that was skipped for a need waits for the job's next slot, if that is near. The need's
-    own failure has been alerted already, and the next slot will settle this one.
+    A slot that was skipped because a needed job failed has been alerted as that job's failure. If
+    this job's next slot is near and will settle it, a second alert waits to see how that goes.
     """
-    upcoming = core.schedule_of(job).next_after(int(core.now)) or NEVER
-    is_near = upcoming - core.now < core.now - owed.last
-    was_skipped_for_a_need = owed.why is Why.NEED_UNMET and not core.graph.catches_up_all(job.name)
-    return upcoming + job.options.late_after if is_near and was_skipped_for_a_need else 0
+    if owed.why is not Why.NEED_UNMET or core.graph.catches_up_all(job.name):
+        return 0
+    next_slot = core.schedule_of(job).next_after(int(core.now)) or NEVER
+    is_nearer_than_owed_slot = next_slot - core.now < core.now - owed.last
+    return next_slot + job.options.late_after if is_nearer_than_owed_slot else 0
 
 
 def _is_waiting_for_resources(run: Run) -> bool:
@@ -108,32 +116,43 @@ def _is_waiting_for_resources(run: Run) -> bool:
     return run.waited is not None and run.waited.why is Why.SHORTAGE and run.pid is None
 
 
-def _time_the_wait(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Run | None:
-    """Return the oldest run that waits for a lock, a place or a node, and note since when.
+def _oldest_waiting(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Run | None:
+    """Return the oldest run whose wait, for a lock, a place or a node, could make its job late.
 
-    None counts while another run of the job is running, since that run is judged instead.
+    A rerun's or a backfill's cannot. Nor can any while another run of the job is running, since
+    that one is judged instead. A pause excuses the wait, unless the job is late already.
     """
-    ready = (run for run in runs if is_ready(run) or _is_waiting_for_resources(run))
-    not_replays = (run for run in ready if run.cause not in REPLAYS)
-    first = min(not_replays, key=attrgetter("scheduled_at"), default=None)
     is_held_on_purpose = core.is_paused(job.name) and not is_late
     if is_held_on_purpose or any(map(_is_running, runs)):
-        first = None
+        return None
+    waiting = (run for run in runs if is_ready(run) or _is_waiting_for_resources(run))
+    not_replays = (run for run in waiting if run.cause not in REPLAYS)
+    return min(not_replays, key=attrgetter("scheduled_at"), default=None)
+
+
+def _time_the_wait(core: Core, job: Job, *, is_waiting: bool) -> None:
+    """Set a job's `waiting_since` when a wait begins, and clear it when the wait ends."""
     job_state = core.state.of(job.name)
     was_waiting = job_state.waiting_since is not None
-    if bool(first) != was_waiting:
-        core.state.put_job(job_state._replace(waiting_since=core.now if first else None))
-    return first
+    if is_waiting != was_waiting:
+        core.state.put_job(job_state._replace(waiting_since=core.now if is_waiting else None))
 
 
-def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Stretch | None:
-    """Return the oldest owed slots that did not run, and that nothing else accounts for.
+class _Unrun(NamedTuple):
+    """Who must answer for a job's owed slots that did not run."""
 
-    It also stores which job, if any, the held-up ones are listed under. A job that is already late
-    has a concern of its own, and is listed under none.
+    first_own: Stretch | None  # the oldest that count towards this job's own `late`
+    listed_under: str | None  # the job under whose concern the held-up ones are shown
+
+
+def _sort_out_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> _Unrun:
+    """Divide a job's unrun slots into those that make it late, and those that another holds up.
+
+    Slots that a run is making up for are neither. A job that is already late has a concern of its
+    own, and so is listed under no other.
     """
     ledger = core.state.of(job.name).ledger_or_empty
-    first = None
+    first_own = None
     blamed_jobs = []
     for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
         if _is_being_made_up(core, job, each, runs, is_late=is_late):
@@ -141,12 +160,11 @@ def _first_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) ->
         blamed_job = None if is_late else _listed_under(core, job, each)
         if blamed_job:
             blamed_jobs.append(blamed_job)
-        elif not first:
-            first = each
+        elif not first_own:
+            first_own = each
     in_trouble = [name for name in blamed_jobs if is_in_trouble(core, name)]
-    listed_under = next(iter(in_trouble or blamed_jobs), None)
-    core.state.put_ledger(job.name, listed_under=listed_under)
-    return first
+    candidates = in_trouble or blamed_jobs  # a job that has a concern to show them under is best
+    return _Unrun(first_own, listed_under=candidates[0] if candidates else None)
 
 
 def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
@@ -165,7 +183,11 @@ def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
 
 
 def _with_a_missed_share(core: Core, runs: Sequence[Run]) -> list[Stretch]:
-    """List the open slots that are bound to be owed, so that a long share does not hide that."""
+    """Return, as owed stretches, the open slots in which one shard's or node's run was missed.
+
+    Such a slot is sure to be owed, but reaches the ledger only when its other runs end. A long one
+    must not put off the alert.
+    """
     slots = (core.state.slots[slot] for slot in dict.fromkeys(run.slot for run in runs))
     return [
         slot._replace(outcome=MISSED, reason=Why.SHARE_MISSED()).as_stretch()
@@ -191,28 +213,34 @@ def _is_being_made_up(
 def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: bool) -> bool:
     """Return whether this open run stands in for these owed slots, so that they are not late.
 
-    It may be a rerun of the last of them, or a run for another slot. Under `catch-up=all`, only a
-    slot's own rerun will do.
+    A run for a later slot usually does, since its success will settle them. Under `catch-up=all`
+    every slot matters, and only its own rerun will do.
     """
     every_slot_matters = core.graph.catches_up_all(job.name)
     if run.cause in REPLAYS or owed.covers(run.scheduled_at):
-        # `record` is the id of the owed slot, so a rerun is a newer run that is not part of it.
-        is_rerun = run.id > owed.record and run.slot != owed.record
         settles_all = owed.size == 1 or not every_slot_matters
-        return is_rerun and settles_all and run.scheduled_at == owed.last
+        return settles_all and _is_rerun_of_last(run, owed)
     waits_for_a_need = run.not_before == FOREVER
     if waits_for_a_need or every_slot_matters:
         return False
-    # Without overlap, an earlier run that is still going would have taken the slot's turn.
-    takes_its_turn = not is_late and job.options.overlap is not Overlap.ALLOW
-    return run.scheduled_at > owed.last or takes_its_turn
+    # Unless runs may overlap, an earlier one that is still open would have had these slots skipped.
+    would_have_blocked_them = not is_late and job.options.overlap is not Overlap.ALLOW
+    return run.scheduled_at > owed.last or would_have_blocked_them
+
+
+def _is_rerun_of_last(run: Run, owed: Stretch) -> bool:
+    """Return whether a run is a new try at the last of these slots, and not one of its own runs."""
+    owed_slot_id = owed.record
+    is_newer = run.id > owed_slot_id and run.slot != owed_slot_id
+    return is_newer and run.scheduled_at == owed.last
 
 
 def _listed_under(core: Core, job: Job, owed: Stretch) -> str | None:
-    """Return the job under which held-up slots are listed, or None if they stand alone.
+    """Return the job under whose concern these owed slots are shown, or None if there is none.
 
-    That is the job that holds them up, if it is failing or late, or else the one that it is listed
-    under. Otherwise it is that job only while work that could settle them is under way.
+    They go under the job that holds them up if that is failing or late, or else under the job that
+    it is listed under in turn. If it is healthy, they stay under it only while a run that could
+    settle them is under way. After that they count towards this job's own `late`.
     """
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
@@ -231,21 +259,34 @@ def is_in_trouble(core: Core, name: str) -> bool:
 
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
     """Return whether a step above, or a needed job, has a slot open that could settle these."""
-    is_for_a_need = owed.why is Why.NEED_UNMET
-    owes_several = core.state.of(job.name).ledger_or_empty.owed_count > 1
-    holder = core.state.of(owed.held_by or "")
-    if is_for_a_need and owes_several and not holder.ledger_or_empty.owed:
-        return False  # the needed job owes nothing, so it will never alert, yet may always be busy
-    above = core.graph.upstream(owed.held_by or "") if is_for_a_need else core.graph.above(job.name)
-    for at, busy in core.index.open_jobs.items():
-        could_settle = is_for_a_need or _could_settle(core, job, owed, at)
-        if could_settle and any(step in above for step in busy):
+    if owed.why is Why.NEED_UNMET:
+        return _is_need_on_its_way(core, job, needed=owed.held_by or "")
+    above = core.graph.above(job.name)
+    for at, busy_jobs in core.index.open_jobs.items():
+        if _could_settle(core, job, owed, at) and any(step in above for step in busy_jobs):
             return True
     return False
 
 
+def _is_need_on_its_way(core: Core, job: Job, needed: str) -> bool:
+    """Return whether a needed job, or a step above it, has a run that is worth waiting for.
+
+    A needed job that owes nothing never alerts, and yet may always be busy. So once this job owes
+    more than one slot, such a job's runs no longer count.
+    """
+    owes_several = core.state.of(job.name).ledger_or_empty.owed_count > 1
+    if owes_several and not core.state.of(needed).ledger_or_empty.owed:
+        return False
+    steps = core.graph.upstream(needed)
+    return any(step in steps for busy_jobs in core.index.open_jobs.values() for step in busy_jobs)
+
+
 def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
-    """Return whether the job's doing the slot at `at` would settle these owed slots."""
+    """Return whether these owed slots would be settled if the job went on to do the slot `at`.
+
+    Under `catch-up=all` it must be one of them. Otherwise the last of them or any later slot will
+    do, provided that the job has it: a join lacks some slots of the steps above it.
+    """
     if core.graph.catches_up_all(job.name):
         return owed.covers(at)
     has_that_slot = not (is_scheduled(at) and core.is_timed(job)) or core.has_slot(job, at)

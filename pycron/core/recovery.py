@@ -36,22 +36,26 @@ _RECLAIMABLE = (RUNNING, INTERRUPTED, KILLED)  # how a cluster may have left a s
 
 
 def requeue(core: Core, run: Run, reason: Reason) -> None:
-    """Put a run whose process could not start back in the queue, or end it if it cannot wait."""
+    """Put a run whose process could not start back in the queue, to be tried again in a moment.
+
+    It is ended instead if it was killed meanwhile, or if the scheduler is stopping and it may not
+    wait for the next one.
+    """
     waiting = run.become(QUEUED, node=None, waited=reason)
     if run.stop_requested:
         endings.cancel(core, waiting._replace(started_at=None), run.stop_requested)
     elif reason.why is Why.STOPPING and not _can_run_later(core, run):
         endings.cancel(core, waiting._replace(started_at=None, waited=None), reason, MISSED)
     else:
-        # It keeps its `started_at`, by which `admit_delayed` knows that it was admitted before.
+        # It keeps its `started_at`, as a sign that it has already passed the job's overlap policy.
         core.state.put_run(waiting._replace(not_before=core.now + _SHORTAGE_WAIT))
 
 
 def _can_run_later(core: Core, run: Run) -> bool:
-    """Return whether a run that a stopping scheduler did not start may stay queued.
+    """Return whether a run that a stopping scheduler did not start may stay queued for later.
 
-    Any may, but for one that had only just fallen due. Like a slot that falls in the downtime, that
-    one is missed, unless its job catches up or another node of a cluster can take it.
+    One that had only just fallen due may not. It is missed, like any slot that falls while the
+    scheduler is down, unless its job catches up or another node of a cluster can take it.
     """
     job = core.jobs.get(run.job)
     is_just_due = (
@@ -62,9 +66,10 @@ def _can_run_later(core: Core, run: Run) -> bool:
 
 
 def adopt_survivor(core: Core, event: Survived) -> None:
-    """Take over a run whose process outlived the last scheduler.
+    """Take over a run whose process outlived the scheduler that crashed.
 
-    It stays open, to count for overlap and locks. Its reason makes it read as interrupted.
+    It stays open, so that no second copy starts and its lock stays held. Its reason tells readers
+    that the scheduler died.
     """
     run = core.state.runs.get(event.run)
     if run and not event.is_handed_over:  # a run that a restart hands over goes on unchanged
@@ -104,26 +109,32 @@ def _reclaim_live(core: Core, event: Reclaim) -> None:
         return
     run = overlaps.mark_if_overlapped(core, event)
     retries = _open_retries(core, run)
-    is_overtaken = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
-    if _has_been_retried(run, retries) or is_overtaken:
-        core.actions.append(stop)
-        was_just_marked = run != event.run
-        if was_just_marked and run.state is not RUNNING:  # storing a running one would reopen it
-            core.state.put_run(run)
-    else:
+    has_lost_turn_or_lock = dispatch.ahead_of(core, run) or run.lock in core.index.lock_holders
+    if not (_has_been_retried(run, retries) or has_lost_turn_or_lock):
         _take_back(core, event._replace(run=run), retries)
+        return
+    core.actions.append(stop)
+    # Keep a newly found overlap on record. Storing a run as running would reopen it, though.
+    is_overlap_news = run != event.run
+    if is_overlap_news and run.state is not RUNNING:
+        core.state.put_run(run)
 
 
 def _reclaim_ended(core: Core, event: Reclaim, ended: Ended) -> None:
-    """Record how a run really ended here. If others have moved on, only its record changes."""
+    """Record the real ending of a run that ended here while this node was cut off.
+
+    If nothing has happened to its slot since, it is finished as usual, with its retries, alerts and
+    followers. If the cluster has moved on, only its record is corrected.
+    """
     still_open = core.state.runs.get(event.run.id)
     if still_open:
         is_ours = still_open.owner in (event.run.owner, core.node.token)
         if still_open.state is RUNNING and is_ours:
             endings.finish(core, still_open, ended)
         return
-    if event.run.state not in _RECLAIMABLE or event.run.ended_at == ended.at:
-        return  # its ending did get through
+    is_ending_on_record = event.run.state not in _RECLAIMABLE or event.run.ended_at == ended.at
+    if is_ending_on_record:
+        return
     run = overlaps.mark_if_overlapped(core, event)
     retries = _open_retries(core, run)
     if _has_been_retried(run, retries) or event.is_overtaken or _was_cut_short(run, ended):
@@ -138,13 +149,14 @@ def _open_retries(core: Core, run: Run) -> list[Run]:
 
 
 def _has_been_retried(run: Run, open_retries: list[Run]) -> bool:
-    """Return whether a run's retries have got any further than its eviction left them.
+    """Return whether an evicted run's retry has started or ended, so that it cannot be taken back.
 
-    That left one queued retry if it planned any, but none for a pinned run.
+    The eviction left either one queued retry or none. Anything else means that things have moved
+    on. A pinned run is left with none, since its retry was cancelled along with its node.
     """
     was_retry_queued = run.retry_at is not None and not run.pin
-    as_left = [(QUEUED, run.attempt + 1)] if was_retry_queued else []
-    return [(retry.state, retry.attempt) for retry in open_retries] != as_left
+    left_by_eviction = [(QUEUED, run.attempt + 1)] if was_retry_queued else []
+    return [(retry.state, retry.attempt) for retry in open_retries] != left_by_eviction
 
 
 def _was_cut_short(run: Run, ended: Ended) -> bool:
@@ -153,16 +165,21 @@ def _was_cut_short(run: Run, ended: Ended) -> bool:
 
 
 def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
-    """Reopen a run that the cluster gave up, and skip its retries. Finish it if it has ended."""
+    """Undo the cluster's giving up on a run: reopen it and its slot, and skip its needless retries.
+
+    If its process has ended in the meantime, the run is then finished in the usual way.
+    """
     state = core.state
     run = event.run
-    # Another shard's late ending may just have closed the slot.
+    # The event's copy of the slot comes last, since another shard may have changed it since.
     slot = state.slots.get(run.slot) or state.changed_slot(run.slot) or event.slot
-    if run.state is not RUNNING:
+    was_recorded_as_ended = run.state is not RUNNING
+    if was_recorded_as_ended:
         slot = _without_its_ending(core, slot, run)
         run = run.become(RUNNING, reason=None, ended_at=None, retry_at=None)
     state.put_slot(slot._replace(outcome=None, ended_at=None))
-    if not event.ended:  # an ended run, stored as running, would take its lock from the next holder
+    # A run that has ended is not stored as running: it would take its lock from the next holder.
+    if not event.ended:
         state.put_run(run)
     for retry in retries:
         why = Why.ALREADY_ENDED if event.ended else Why.NOT_NEEDED
@@ -173,9 +190,9 @@ def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
 
 
 def _correct(core: Core, run: Run, ended: Ended) -> None:
-    """Write a run's real ending to its record and its job's totals, and to nothing else.
+    """Write a run's real ending to its record and its job's totals.
 
-    Its slot has moved on.
+    Nothing follows from it, such as a retry, since the cluster has already moved on with its slot.
     """
     state, reason = endings.judge(ended.job.options, ended)
     real = run._replace(state=state, reason=reason, ended_at=ended.at, exit=ended.exit)
@@ -190,22 +207,25 @@ def _correct(core: Core, run: Run, ended: Ended) -> None:
 
 
 def _without_its_ending(core: Core, slot: Slot, run: Run) -> Slot:
-    """Undo what a run's supposed ending did to its job's totals and ledger.
+    """Undo the effects of a run's ending, which the cluster recorded although the run lived on.
 
-    Return its slot without that ending.
+    The job's counts are taken back, and its ledger of slots shows this one as open again. Return
+    the slot with that ending no longer counted towards its outcome.
     """
     before = slot
     job_state = core.state.of(run.family)
     if run.retry_at is None:  # as a last attempt, it was counted towards its slot
         slot = outcomes.with_share(slot, run, count=-1)
-    elif run.pin:  # its retry was for the same node, and was given up with it
+    elif run.pin:  # its retry was cancelled with its node, which counted as a failure
         slot = outcomes.with_share(slot, run._replace(state=FAILED), count=-1)
-    if before.worst_so_far in FAILURES and slot.worst_so_far not in FAILURES:
+    was_the_only_failure = before.worst_so_far in FAILURES and slot.worst_so_far not in FAILURES
+    if was_the_only_failure:
         job_state = job_state._replace(streak=max(0, job_state.streak - 1))
     if run.state is INTERRUPTED:
         job_state = job_state._replace(interrupted=max(0, job_state.interrupted - 1))
     core.state.put_job(job_state)
-    if before.outcome and not (run.is_task or run.is_trial):
+    is_in_ledger = before.outcome and not (run.is_task or run.is_trial)
+    if is_in_ledger:
         at = run.scheduled_at
         standings.record(core, run.job, Stretch(at, at, Standing.OPEN, has_started=True))
     return slot

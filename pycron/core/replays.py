@@ -34,9 +34,13 @@ _FAILURES_TO_STOP = 5
 
 
 def begin(core: Core, job: Job, replay: Replay) -> Replay:
-    """Store a new replay and return it, with a copy of what the ledgers will in time forget."""
+    """Store a new replay, and return it as stored. `advance` then opens its slots.
+
+    It gets its own copy of the schedules and of what the ledgers know of its slots, since the first
+    may be edited and the second trimmed before it is over.
+    """
     timings = replay.timings or _timings(core, job)
-    needs_schedule = any(span.first < span.last for span in replay.spans)
+    needs_schedule = any(span.first < span.last for span in replay.spans)  # to step through a span
     if needs_schedule:
         _parse_timings(timings)  # raises for a bad one now, rather than halfway through
     if not replay.spans:
@@ -63,7 +67,7 @@ def begin_backfill(core: Core, job: Job, backfill: Replay) -> None:
 
 
 def resume_after_need(core: Core, job: Job) -> None:
-    """Replay the slots that a job skipped for a need, if the job that it needs has now run.
+    """Replay the slots that a job skipped because of its `needs`, now that the needed job has run.
 
     A job has only one such replay, so one that is under way is given the new slots instead.
     """
@@ -102,16 +106,17 @@ def _steps_below(core: Core, name: str) -> list[str]:
 
 
 def _can_be_stopped(replay: Replay) -> bool:
-    """Return whether a replay has more to stop than its job's own run.
+    """Return whether a `kill` of the job must stop this replay, besides ending the job's own runs.
 
-    A rerun of one slot counts as only that run, and a catch-up's followers are ordinary runs.
+    It must if slots remain, or if it is a backfill or a rerun of several slots, whose runs further
+    down the pipeline are ended too. The followers of a single rerun or a catch-up are left alone.
     """
     is_rerun_of_several = replay.cause is Cause.RERUN and replay.total > 1
     return bool(replay.spans) or replay.cause is Cause.BACKFILL or is_rerun_of_several
 
 
 def advance(core: Core) -> bool:
-    """Take each replay a step further. Return whether any of them moved."""
+    """Count each replay's finished slots, and open its next ones. Return whether any changed."""
     before = list(core.replays())
     for name, replay in before:
         job = core.jobs.get(name)
@@ -137,6 +142,7 @@ def open_next(core: Core, job: Job, replay: Replay) -> Replay:
         return replay
     if _must_run(core, job, replay, at):
         inputs = _inputs(core, job, replay, at)
+        # A rerun of what is owed waits if a job that it needs is about to do its part.
         reruns_owed_slots = replay.cause is Cause.RERUN and not replay.repeats_job
         waits_for_need = reruns_owed_slots and needs.is_being_met(core, job, at)
         admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits_for_need)
@@ -165,7 +171,11 @@ def going_above(core: Core, name: str, at: float) -> list[Replay]:
 
 
 def awaits_another(core: Core, at: float, jobs: Collection[str]) -> bool:
-    """Return whether one of these jobs has a replay that has yet to come to this slot."""
+    """Return whether a replay from one of these jobs has yet to reach the slot `at`.
+
+    A join below several replays must wait for them all. A job that already has the slot open in one
+    of its replays is not waited for.
+    """
     arrived = {origin for origin, replay in core.replays() if at in replay.going}
     return any(
         origin in jobs and origin not in arrived and replay.will_reach(at)
@@ -180,26 +190,40 @@ def open_below(core: Core, name: str, at: float) -> str | None:
 
 
 def last_success(core: Core, job: Job, at: float) -> float | None:
-    """Return the latest slot of a job before this one that succeeded."""
-    job_state = core.state.of(job.name)
-    if job_state.succeeded_through < at:
-        return job_state.succeeded_through or None
-    # This is an old slot, so search the ledger and the history of the replays that have it open.
+    """Return the job's latest successful slot before `at`, or None if none is known.
+
+    The run for `at` is told of it, so that it can pick up where that one left off.
+    """
+    latest = core.state.of(job.name).succeeded_through
+    if latest < at:
+        return latest or None
+    return _success_before_old_slot(core, job, at)
+
+
+def _success_before_old_slot(core: Core, job: Job, at: float) -> float | None:
+    """Search the job's ledger and its replays' histories for its last success before `at`."""
     histories = [replay.history_of(job.name) for _, replay in core.replays() if at in replay.going]
-    stretches = [each for history in histories for each in history.stretches]
-    times = [history.last_success or 0 for history in histories]
-    for each in (*job_state.ledger_or_empty.stretches, *stretches):
-        if each.has_succeeded and each.first < at:
-            if each.last < at:
-                times.append(each.last)
-            else:  # the slot is inside this stretch
-                before = core.schedule_of(job).latest(int(each.first), int(at) - 1)
-                times.append(before or each.first)
-    return max((time for time in times if 0 < time < at), default=None)
+    successes = [history.last_success or 0 for history in histories]
+    stretches = list(core.state.of(job.name).ledger_or_empty.stretches)
+    for history in histories:
+        stretches += history.stretches
+    for each in stretches:
+        if not each.has_succeeded or each.first >= at:
+            continue
+        if each.last < at:
+            successes.append(each.last)
+        else:  # `at` is inside this stretch, so take the slot just before it
+            before = core.schedule_of(job).latest(int(each.first), int(at) - 1)
+            successes.append(before or each.first)
+    return max((time for time in successes if 0 < time < at), default=None)
 
 
 def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
-    """Return whether a replay runs its own job for this slot, rather than only passing it on."""
+    """Return whether a replay runs its own job for this slot, or only passes it on to followers.
+
+    A catch-up runs only a slot that is still owed for an unmet need. A rerun or backfill runs any
+    that is not done, and a done one too if it was told to repeat it.
+    """
     own = standings.at(core, job.name, at)
     if replay.cause is Cause.CATCH_UP:
         is_wanted = own is not None and own.is_owed and own.why in UNMET_NEEDS
@@ -218,9 +242,10 @@ def _parents_allow(core: Core, job: Job, at: float) -> bool:
 
 
 def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
-    """Return the values that a job's parents handed on for this slot.
+    """Return the input values for a replayed run: those that its parents handed on for this slot.
 
-    Unless they all succeeded, the values that the job got on its earlier run are preferred.
+    If a parent has no success on record, the values that the job got on its earlier run are used
+    instead, provided that the replay has them.
     """
     above = [standings.at(core, parent, at) for parent in core.graph.parents(job.name)]
     if replay.inputs and not all(each and each.has_succeeded for each in above):
@@ -232,8 +257,9 @@ def _may_open_next(core: Core, job: Job, replay: Replay) -> bool:
     """Return whether a replay has a next slot, room for it, and nothing in its way."""
     if not replay.spans or len(replay.going) >= replay.parallel:
         return False
-    is_paused = replay.cause is not Cause.RERUN and core.is_paused(job.name)
-    return not is_paused and not open_below(core, job.name, replay.spans[0].first)
+    is_held_by_pause = replay.cause is not Cause.RERUN and core.is_paused(job.name)
+    next_slot = replay.spans[0].first
+    return not is_held_by_pause and not open_below(core, job.name, next_slot)
 
 
 def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
@@ -244,6 +270,7 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
     involved = core.graph.involved_in_rerun(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
+        # A join may be waiting for another replay, or about to be decided as that one has stopped.
         a_join_may_yet_run = core.released_joins or awaits_another(core, at, involved)
         if is_open or a_join_may_yet_run:
             continue
@@ -266,9 +293,10 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
 def _history_after(
     core: Core, replay: Replay, at: float, going: Sequence[float]
 ) -> tuple[History, ...]:
-    """Return a replay's history once the slot `at` is finished, with `going` still open.
+    """Return a replay's history, trimmed now that the slot `at` is finished and `going` are open.
 
-    What no slot to come needs is dropped, but for the time of each job's latest success.
+    The stretches before the earliest slot still to do are dropped, to keep the stored replay small.
+    Only the time of each job's latest success among them is kept, for `last_success`.
     """
     if not (going or replay.spans):
         return ()
@@ -279,8 +307,8 @@ def _history_after(
         successes = [history.last_success or 0]
         if result and result.has_succeeded:
             successes.append(at)
-        spent = [each for each in history.stretches if each.last < needed_from]
-        successes += [each.last for each in spent if each.has_succeeded]
+        dropped = [each for each in history.stretches if each.last < needed_from]
+        successes += [each.last for each in dropped if each.has_succeeded]
         stretches = tuple(each for each in history.stretches if each.last >= needed_from)
         kept.append(History(history.job, stretches, max(successes) or None))
     return tuple(kept)
@@ -291,9 +319,10 @@ def _with_ledger(core: Core, replay: Replay, name: str) -> History:
     history = replay.history_of(name)
     first = replay.spans[0].first
     last = replay.spans[-1].last
-    latest = core.state.of(name).ledger_or_empty.stretches
-    newer = (each for each in latest if each.first <= last and first <= each.last)
-    return history._replace(stretches=(*history.stretches, *newer))
+    in_ledger = core.state.of(name).ledger_or_empty.stretches
+    overlapping = (each for each in in_ledger if each.first <= last and first <= each.last)
+    # The ledger is more up to date, so it goes last: of two records of a slot, the later counts.
+    return history._replace(stretches=(*history.stretches, *overlapping))
 
 
 def _stopped(replay: Replay, why: str) -> Replay:
@@ -301,9 +330,9 @@ def _stopped(replay: Replay, why: str) -> Replay:
 
 
 def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
-    """Store a replay in place of `old`, its earlier form, and return it.
+    """Store a replay in its job's state, in place of its earlier form `old`, and return it.
 
-    Only a backfill is kept once it is over.
+    One that is over is dropped, except that a job keeps its latest backfill.
     """
     replays = core.state.of(name).replays or NO_REPLAYS
     if new.cause is Cause.BACKFILL:
@@ -315,22 +344,24 @@ def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
         replays = replays._replace(others=tuple(each for each in others if not each.is_over))
     has_any = replays.backfill or replays.others
     core.state.put_job(core.state.of(name)._replace(replays=replays if has_any else None))
-    core.trim_later(name)
-    if old and new.stopped and not old.stopped:
+    core.trim_later(name)  # the ledger may hold slots that only this replay needed
+    has_just_stopped = old and new.stopped and not old.stopped
+    if old and has_just_stopped:
         _release_joins(core, name, old)
     return new
 
 
 def _release_joins(core: Core, name: str, stopped: Replay) -> None:
-    """Have the joins decided again that were waiting for a replay which has stopped early.
+    """Stop joins from waiting for a replay of this job that has been stopped early.
 
-    They are those below both it and another replay, whose open slots it will now never reach.
+    A join below two replays waits until both have brought it a slot. Each slot that the other
+    replay has open, and that the stopped one will now never reach, is queued to be decided again.
     """
     joins = [step for step in _steps_below(core, name) if core.graph.is_join(step)]
-    for origin, replay in core.replays():
-        shared = [join for join in joins if origin in core.graph.above(join)]
-        abandoned = [at for at in replay.going if stopped.will_reach(at)]
-        core.released_joins += product(shared, abandoned)
+    for origin, other in core.replays():
+        joins_below_both = [join for join in joins if origin in core.graph.above(join)]
+        abandoned_slots = [at for at in other.going if stopped.will_reach(at)]
+        core.released_joins += product(joins_below_both, abandoned_slots)
 
 
 def _tell_of_its_end(core: Core, name: str, replay: Replay) -> None:

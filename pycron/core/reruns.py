@@ -22,26 +22,32 @@ _WAIT_OR_KILL = "wait for it, or end it with `pycron kill`"
 
 
 def plan(core: Core, job: Job, order: Rerun) -> Replay:
-    """Return the replay that an order asks for, or raise PycronError with what to do instead."""
-    replay = Replay((), 1, Cause.RERUN, history=order.history, is_alone=order.is_alone)
+    """Return the replay for a `pycron rerun`, or raise PycronError with what to do instead.
+
+    It covers the one slot that the order names, or else the slots that the job owes.
+    """
+    replay = Replay(
+        spans=(), total=1, cause=Cause.RERUN, history=order.history, is_alone=order.is_alone
+    )
     if order.at is None:
         slots = _owed_slots(core, job)
         _require_needs(core, job, slots[-1].last)
         spans = tuple(Span(each.first, each.last) for each in slots)
         replay = replay._replace(spans=spans, total=sum(each.size for each in slots))
-    else:
+    else:  # a slot that is asked for by its time runs even if it is done
         replay = replay._replace(spans=(Span(order.at, order.at),), repeats_job=True)
         _require_steps_above(core, job, replay, order.at)
-    at = replay.spans[0].first
+    first_slot = replay.spans[0].first
     # A slot ahead of the clock is on record if a calendar ran it early, or the clock went back.
-    if at > core.now and not _on_record(core, replay, job.name, at):
+    if first_slot > core.now and not _on_record(core, replay, job.name, first_slot):
         raise PycronError("a slot in the future cannot be run")
-    _require_closed(core, job, at)
+    _require_closed(core, job, first_slot)
+    # The order's inputs are the values that one earlier run was given, so they suit only one slot.
     return replay._replace(inputs=order.inputs if replay.total == 1 else None)
 
 
 def _on_record(core: Core, replay: Replay, name: str, at: float) -> Stretch | None:
-    """Return what became of a job's slot, as the core knows it or else as the order tells it."""
+    """Return what became of a job's slot, by its ledger or else the history sent with the order."""
     return standings.at(core, name, at) or find(replay.history_of(name).stretches, at)
 
 
@@ -66,7 +72,11 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
 
 
 def _require_needs(core: Core, job: Job, at: float) -> None:
-    """Refuse if a need is unmet, and the needed job or the one holding it up is failing or late."""
+    """Refuse a rerun while a job that this one `needs` has work undone that should be run first.
+
+    The hint names the job at the root of the trouble: the needed one, or the one that holds it up.
+    If that job is neither failing nor late, the rerun may go ahead.
+    """
     for needed in needs.unmet(core, job, at):
         culprit = core.state.of(needed).ledger_or_empty.listed_under or needed
         if owed.is_in_trouble(core, culprit):
@@ -78,14 +88,18 @@ def _require_needs(core: Core, job: Job, at: float) -> None:
 
 
 def _require_steps_above(core: Core, job: Job, replay: Replay, at: float) -> None:
-    """Refuse a step that never ran if one that it follows has not succeeded for that slot."""
+    """Refuse to run a slot out of order, before the steps that the job follows have succeeded.
+
+    A job that has run the slot before may always run it again.
+    """
     own = _on_record(core, replay, job.name, at)
-    if job.options.after_on is not AfterOn.SUCCESS or (own and own.has_started):
+    has_run_before = own and own.has_started
+    if has_run_before or job.options.after_on is not AfterOn.SUCCESS:
         return
     for parent in core.graph.parents(job.name):
         above = _on_record(core, replay, parent, at)
         if not (above and above.has_succeeded):
-            step = (above and above.held_by) or parent
+            step = (above and above.held_by) or parent  # the parent may be held up in its turn
             raise PycronError(
                 f"{job.name} follows {parent}, which has not succeeded for that slot",
                 f"rerun that: `pycron rerun {step} --at {slot_time(at, job.zone)}`",

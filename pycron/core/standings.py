@@ -25,27 +25,36 @@ _MAX_AWAITED_STRETCHES = 200
 
 
 def at(core: Core, name: str, slot: float) -> Stretch | None:
-    """Return what became of a job's slot, by its ledger or else by a replay's history."""
-    known = find(core.state.of(name).ledger_or_empty.stretches, slot)
-    if known or not core.index.replaying:
-        return known
+    """Return what became of a job's slot, or None if that is not known.
+
+    A ledger forgets old slots. A replay that has the slot open brings its own history of it, which
+    is read instead.
+    """
+    in_ledger = find(core.state.of(name).ledger_or_empty.stretches, slot)
+    if in_ledger or not core.index.replaying:
+        return in_ledger
     for origin, replay in core.replays():
         if name in core.graph.involved_in_rerun(origin) and slot in replay.going:
-            known = known or find(replay.history_of(name).stretches, slot)
-    return known
+            in_history = find(replay.history_of(name).stretches, slot)
+            if in_history:
+                return in_history
+    return None
 
 
 def record(core: Core, name: str, new: Stretch) -> None:
-    """Write down what became of some slots, in place of all that was known of them."""
+    """Enter in a job's ledger what became of some slots, replacing what it knew of them.
+
+    Owed slots that the job's successes have made needless are then settled.
+    """
     job = core.jobs.get(name)
     job_state = core.state.of(name)
     if not (job_state.ledger or new.is_owed or _keeps_every_outcome(core, name)):
         return  # a healthy job outside any pipeline needs no ledger
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     stretches = job_state.ledger_or_empty.stretches
-    _count_unplaceable(core, name, schedule, new)
-    for piece in _without_failures(schedule, new, stretches):
-        others = [rest for each in stretches for rest in _without(schedule, each, piece)]
+    _keep_count_of_old_schedule(core, name, schedule, new)
+    for piece in _sparing_failures(schedule, new, stretches):
+        others = _cut_from_all(schedule, stretches, piece)
         stretches = _merged_in(schedule, others, piece)
     core.state.put_ledger(name, stretches=stretches)
     core.trim_later(name)
@@ -53,11 +62,14 @@ def record(core: Core, name: str, new: Stretch) -> None:
         settle(core, job)
 
 
-def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, new: Stretch) -> None:
-    """Add to `older_owed` the slots that get lost when one slot is cut out of an owed stretch.
+def _keep_count_of_old_schedule(
+    core: Core, name: str, schedule: Schedule | None, new: Stretch
+) -> None:
+    """Keep the number of owed slots right when one is rerun after an edit to the schedule.
 
-    What is left of the stretch is counted by today's schedule, which may have fewer slots than the
-    one that it was recorded under.
+    Say that a job owes 24 hourly slots, and is then made daily. A rerun of one cuts that stretch,
+    and what remains is counted by the daily schedule, so most of the 23 would vanish. They are
+    added to `older_owed` instead.
     """
     ledger = core.state.of(name).ledger_or_empty
     old = find(ledger.stretches, new.first)
@@ -66,30 +78,30 @@ def _count_unplaceable(core: Core, name: str, schedule: Schedule | None, new: St
         return
     is_rescheduled = any(core.state.of(head).since >= old.first for head in core.graph.roots(name))
     still_owed = old.size - 1
-    still_placed = sum(rest.size for rest in _without(schedule, old, new))
-    lost = still_owed - still_placed
-    if is_rescheduled and lost > 0:
+    by_new_schedule = sum(rest.size for rest in _without(schedule, old, new))
+    vanished = still_owed - by_new_schedule
+    if is_rescheduled and vanished > 0:
         through = max(ledger.older_through, old.last - 1)
-        core.state.put_ledger(name, older_owed=ledger.older_owed + lost, older_through=through)
+        core.state.put_ledger(name, older_owed=ledger.older_owed + vanished, older_through=through)
 
 
 def settle(core: Core, job: Job) -> float:
-    """Settle the owed slots that a later success has made needless.
+    """Settle the owed slots that a later success has made needless. Return when to look again.
 
-    Return when to look again, since `catch-up=all` keeps them owed for a while.
+    Under `catch-up=all` such a slot stays owed until it is too old to catch up. The time returned
+    is when the first of those will be, or NEVER if there are none.
     """
     job_state = core.state.of(job.name)
-    ledger = job_state.ledger_or_empty
-    if not ledger.owed_count:
+    if not job_state.ledger_or_empty.owed_count:
         return NEVER
-    # A slot that was done before the clock was put back settles nothing.
+    # A success that is dated in the future came before the clock was put back, and settles nothing.
     latest_done = 0 if core.is_ahead(job_state.done_through) else core.done_through(job.name)
-    window = core.catch_up_window(job)  # only a slot that is older than this can be settled
-    _settle_before(core, job, min(latest_done, core.now - window))
+    stays_owed_for = core.catch_up_window(job)  # minus infinity without `catch-up=all`
+    _settle_before(core, job, min(latest_done, core.now - stays_owed_for))
     still_owed = core.state.of(job.name).ledger_or_empty.owed
     first_owed = min((each.first for each in still_owed), default=NEVER)
-    is_only_too_recent = first_owed < latest_done
-    return first_owed + window + 1 if is_only_too_recent else NEVER
+    has_later_success = first_owed < latest_done
+    return first_owed + stays_owed_for + 1 if has_later_success else NEVER
 
 
 def let_go(core: Core, job: Job) -> None:
@@ -98,7 +110,10 @@ def let_go(core: Core, job: Job) -> None:
 
 
 def settle_those_ahead(core: Core, name: str) -> None:
-    """Settle the owed slots from before the clock was put back, once another slot is done."""
+    """Settle the owed slots that are dated in the future, because the clock was put back.
+
+    Call it when a slot is done. That slot really came after them, although its time is earlier.
+    """
     stretches = core.state.of(name).ledger_or_empty.stretches
     if any(each.is_owed and core.is_ahead(each.first) for each in stretches):
         settled = (_settled(each) if core.is_ahead(each.first) else each for each in stretches)
@@ -106,7 +121,10 @@ def settle_those_ahead(core: Core, name: str) -> None:
 
 
 def forget_after(core: Core, name: str, second: int) -> None:
-    """Forget the slots that a job is about to have again, since the clock was put back."""
+    """Drop from a job's ledger the scheduled slots after `second`, except those that are owed.
+
+    The clock has been put back to that second, so the job is about to have those slots again.
+    """
     job = core.jobs.get(name)
     schedule = core.schedule_of(job) if job and core.is_timed(job) else None
     kept: list[Stretch] = []
@@ -114,7 +132,7 @@ def forget_after(core: Core, name: str, second: int) -> None:
         comes_again = schedule is not None and is_scheduled(each.first) and each.last > second
         if each.is_owed or not comes_again:
             kept.append(each)
-        elif each.first <= second:
+        elif each.first <= second:  # keep the part that is still in the past
             kept.append(_part(schedule, each, each.first, second))
     core.state.put_ledger(name, stretches=tuple(kept))
 
@@ -128,10 +146,11 @@ def trim_ledgers(core: Core) -> None:
         name, _ = core.ledgers_to_trim.popitem()
         ledger = core.state.of(name).ledger_or_empty
         owed = ledger.owed
-        overflow = owed[:-MAX_OWED_STRETCHES]
-        wanted = _still_wanted(core, name, [each for each in ledger.stretches if not each.is_owed])
+        latest_owed = owed[-MAX_OWED_STRETCHES:]
+        overflow = owed[:-MAX_OWED_STRETCHES]  # these are kept only as a count
+        not_owed = [each for each in ledger.stretches if not each.is_owed]
         # Stretches can hold dicts, which cannot be hashed, so the set has their identities.
-        kept = {id(each) for each in (*owed[-MAX_OWED_STRETCHES:], *wanted)}
+        kept = {id(each) for each in (*latest_owed, *_still_wanted(core, name, not_owed))}
         if len(kept) < len(ledger.stretches):
             core.state.put_ledger(
                 name,
@@ -157,7 +176,11 @@ def _keeps_every_outcome(core: Core, name: str) -> bool:
 
 
 def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
-    """Return the latest of these stretches, and the earlier ones that some step may yet read."""
+    """Return which of a job's stretches that are not owed are worth keeping in its ledger.
+
+    Outside a pipeline or a replay, none is. Otherwise the latest few are, and any earlier ones that
+    are open or that a follower may yet ask about.
+    """
     if not _keeps_every_outcome(core, name):
         return []
     has_undecided_followers = core.state.of(name).ledger_or_empty.unfollowed
@@ -173,16 +196,20 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
 
 
 def _awaited_slots(core: Core, name: str) -> list[Span]:
-    """Return the slots for which a run, a replay or a follower may yet ask what this job did."""
+    """Return the slots of which somebody may yet ask what this job did, so they are not trimmed.
+
+    They are the slots that any job or replay has open, those that a replay involving this job has
+    still to reach, and those that a follower is waiting on or could rerun.
+    """
     awaited = [Span(slot, slot) for slot in core.index.open_jobs]
     for origin, replay in core.replays():
         awaited += [Span(slot, slot) for slot in replay.going]
         if name in core.graph.involved_in_rerun(origin):
-            awaited += replay.spans  # what has ended since it began is not in its history
+            awaited += replay.spans  # its own history lacks what has ended since it began
     for follower in core.graph.followers(name):
-        owes_all = core.graph.catches_up_all(follower)
+        reruns_every_slot = core.graph.catches_up_all(follower)
         for each in core.state.of(follower).ledger_or_empty.stretches:
-            if each.standing is Standing.OPEN or (each.is_owed and owes_all):
+            if each.standing is Standing.OPEN or (each.is_owed and reruns_every_slot):
                 awaited.append(Span(each.first, each.last))
             elif each.is_owed:  # only its latest slot would be rerun
                 awaited.append(Span(each.last, each.last))
@@ -204,9 +231,9 @@ def _settle_before(core: Core, job: Job, before: float) -> None:
             stretches.append(_settled(each))
         else:
             schedule = core.schedule_of(job)
-            edge = math.ceil(before)
-            stretches.append(_settled(_part(schedule, each, each.first, edge - 1)))
-            stretches.append(_part(schedule, each, edge, each.last))
+            owed_from = math.ceil(before)
+            stretches.append(_settled(_part(schedule, each, each.first, owed_from - 1)))
+            stretches.append(_part(schedule, each, owed_from, each.last))
     core.state.put_ledger(job.name, stretches=tuple(stretches))
     core.trim_later(job.name)
 
@@ -236,24 +263,35 @@ def _without(schedule: Schedule | None, stretch: Stretch, cut: Stretch) -> Itera
         yield _part(schedule, stretch, cut.last + 1, stretch.last)
 
 
-def _without_failures(
+def _cut_from_all(
+    schedule: Schedule | None, stretches: Sequence[Stretch], cut: Stretch
+) -> list[Stretch]:
+    """Return what is left of these stretches without the slots of `cut`."""
+    return [rest for each in stretches for rest in _without(schedule, each, cut)]
+
+
+def _sparing_failures(
     schedule: Schedule | None, new: Stretch, known: Sequence[Stretch]
 ) -> list[Stretch]:
-    """Return the pieces of a new stretch that are to be recorded.
+    """Return the pieces of a new stretch that may replace what is known.
 
-    Slots that did not run never replace the record of one that ran and failed, which stays owed.
+    If its slots did not run, those that ran before and failed are cut out of it. Otherwise a skip
+    would wipe out a failure that is still owed.
     """
+    if new.has_started:
+        return [new]
     pieces = [new]
     for each in known:
-        if each.is_owed and each.has_failed and not new.has_started:
-            pieces = [rest for piece in pieces for rest in _without(schedule, piece, each)]
+        if each.is_owed and each.has_failed:
+            pieces = _cut_from_all(schedule, pieces, each)
     return pieces
 
 
 def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float) -> Stretch:
-    """Return a stretch's slots between two times, one of which is an end of the stretch.
+    """Return the front or the back of a stretch: its slots from `start` to `end`.
 
-    That end is a slot, even if the schedule has changed since and no longer has it.
+    One of the two must be the stretch's own first or last slot. That slot is kept even if the
+    schedule has changed and no longer has it. The others are found by the schedule.
     """
     schedule = schedule or Schedule()  # which has no slots
     if start == stretch.first:
@@ -298,6 +336,6 @@ def _fared_alike(one: Stretch, other: Stretch) -> bool:
         and (one.standing, one.outcome) == (other.standing, other.outcome)
         and (one.has_started, one.values) == (other.has_started, other.values)
         and (one.why, one.blamed) == (other.why, other.blamed)
-        # Followers copy the words of a `HELD_UP`, so those must be the same too.
+        # Followers copy the whole reason of a slot that was held up, so its words must match too.
         and (one.why is not Why.HELD_UP or one.reason == other.reason)
     )

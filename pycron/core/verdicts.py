@@ -28,35 +28,53 @@ class Verdict(Enum):
 
 
 def decide(core: Core, job: Job, at: float) -> Verdict | Reason:
-    """Return what a follower does about a slot. A reason means that it is passed over for that."""
+    """Return what a follower does about a slot: a verdict, or the reason for which it skips it."""
     own = standings.at(core, job.name, at)
     replays_above = replays.going_above(core, job.name, at)
-    # A run that is taken back from a silent node reopens its slot too, but waits for no step.
-    is_running_it = job.name in core.index.open_jobs.get(at, ())
-    was_waiting = own is not None and own.standing is Standing.OPEN and not is_running_it
     is_still_a_follower = core.graph.parents(job.name) and job.options.enabled
-    if not is_still_a_follower:
+    if not is_still_a_follower:  # after an edit
+        was_waiting = _is_waiting_for_steps(core, job, at, own)
         return stoppage.why_abandoned(job) if was_waiting else Verdict.KEEP
-    is_asked_for = any(each.cause in REPLAYS for each in replays_above)
-    if own is None and not is_asked_for and core.predates_following(job, at):
-        return Verdict.KEEP  # it did not follow anything when that slot came
-    if own is None and _was_added_since(core, job, replays_above):
-        return Verdict.KEEP  # it may have done the slot, and nothing here would know
+    if own is None and _joined_pipeline_later(core, job, at, replays_above):
+        return Verdict.KEEP
     if _is_still_to_come(core, job, at, own, replays_above):
         return Verdict.WAIT
 
-    one_sided = stoppage.why_one_sided(core, job, at)
-    if one_sided:
-        return _pass_over_or_keep(own, one_sided)
+    cannot_be_joined = stoppage.why_one_sided(core, job, at)
+    if cannot_be_joined:
+        return _pass_over_or_keep(own, cannot_be_joined)
     if not is_after_on_met(core.graph, job.name, partial(standings.at, core, slot=at)):
         return _pass_over_or_keep(own, _why_not_due(core, job, at, own))
     return _decide_due_slot(core, job, at, own, replays_above)
 
 
+def _is_waiting_for_steps(core: Core, job: Job, at: float, own: Stretch | None) -> bool:
+    """Return whether a job has the slot on record as open, but has no run for it yet."""
+    has_open_run = job.name in core.index.open_jobs.get(at, ())
+    return own is not None and own.standing is Standing.OPEN and not has_open_run
+
+
+def _joined_pipeline_later(
+    core: Core, job: Job, at: float, replays_above: Sequence[Replay]
+) -> bool:
+    """Return whether a job became a follower too late to take this slot.
+
+    It may have done the slot by its own schedule, which nothing here would know, and must not do it
+    twice. Only a rerun or backfill that was begun since can give it such a slot.
+    """
+    is_asked_for = any(each.cause in REPLAYS for each in replays_above)
+    if not is_asked_for and core.predates_following(job, at):
+        return True
+    return _was_added_during(core, job, replays_above)
+
+
 def _decide_due_slot(
     core: Core, job: Job, at: float, own: Stretch | None, replays_above: Sequence[Replay]
 ) -> Verdict | Reason:
-    """Return what a follower does about a slot that the steps above ended as `after-on` asks."""
+    """Return what a follower does about a slot for which its `after-on` condition is met.
+
+    It runs, unless it has dealt with the slot already, or is left out of a rerun above it.
+    """
     if not _may_start(own, replays_above):
         return Verdict.KEEP
     if replays_above and all(each.is_alone for each in replays_above):
@@ -65,7 +83,7 @@ def _decide_due_slot(
     if reason is None:
         return Verdict.RUN
     has_run_before = own is not None and own.has_started
-    return Verdict.KEEP if has_run_before else reason
+    return Verdict.KEEP if has_run_before else reason  # a skip must not replace a real result
 
 
 def _pass_over_or_keep(own: Stretch | None, reason: Reason | None) -> Verdict | Reason:
@@ -73,12 +91,17 @@ def _pass_over_or_keep(own: Stretch | None, reason: Reason | None) -> Verdict | 
     return reason if reason and _changes_the_record(own, reason) else Verdict.KEEP
 
 
-def _was_added_since(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
-    """Return whether an edit put a job below these replays after they had read their history."""
+def _was_added_during(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
+    """Return whether an edit put a job below these replays when they were already under way.
+
+    They read the history of the jobs below them as they began, and so have none for this one.
+    """
+    if not replays_above:
+        return False
     edited_at = core.state.of(job.name).since
     were_under_way = all(0 < int(each.started_at) <= edited_at for each in replays_above)
-    is_known = any(history.job == job.name for each in replays_above for history in each.history)
-    return bool(replays_above) and were_under_way and not is_known
+    has_history = any(history.job == job.name for each in replays_above for history in each.history)
+    return were_under_way and not has_history
 
 
 def _why_not_rerun(
@@ -97,14 +120,17 @@ def _why_not_rerun(
 def _is_still_to_come(
     core: Core, job: Job, at: float, own: Stretch | None, replays_above: Sequence[Replay]
 ) -> bool:
-    """Return whether this job or a step above it has the slot open, or is about to."""
+    """Return whether it is too early to decide a follower's slot.
+
+    It is while the job or a step above it has a run for the slot queued or running. A join also
+    waits for a branch that has yet to reach the slot, by a replay or else by its schedule.
+    """
     above = pieces.steps_that_matter(core, job)
-    if any(name == job.name or name in above for name in core.index.open_jobs.get(at, ())):
+    with_open_run = core.index.open_jobs.get(at, ())
+    if any(name == job.name or name in above for name in with_open_run):
         return True
     if not (core.graph.is_join(job.name) and is_scheduled(at)):
         return False
-    # A join also waits for a branch that has not opened the slot yet: its replay, or else its
-    # head's schedule, has still to get there.
     if replays_above:
         is_done = own is not None and own.standing is Standing.DONE
         return not is_done and replays.awaits_another(core, at, above)
@@ -112,17 +138,18 @@ def _is_still_to_come(
 
 
 def _why_not_due(core: Core, job: Job, at: float, own: Stretch | None) -> Reason | None:
-    """Return why the steps above stopped a slot, or None if there is nothing to record.
+    """Return why a follower skips a slot whose `after-on` is unmet, or None to record nothing.
 
-    If the follower would not have run it anyway, that is the reason, so that it owes nothing.
+    The steps above usually give the reason. But if the follower's own pause or calendar would have
+    stopped it anyway, that is given instead, so that it does not owe the slot.
     """
     reason = stoppage.why_not_due(core, job, at)
     if not _is_undecided(own):
         return reason
-    if reason is None:
+    if reason is None:  # no step above has the slot on record
         if own is None:
             return None
-        reason = stoppage.why_abandoned(job)  # it was waiting for steps that no longer have it
+        reason = stoppage.why_abandoned(job)  # it was waiting for steps that an edit has replaced
     # An overlap excuses this job, but a join below it could still owe the slot.
     could_be_owed = not is_excuse(reason) or reason.why is Why.OVERLAP_ABOVE
     if could_be_owed:
@@ -145,9 +172,10 @@ def _may_start(own: Stretch | None, replays_above: Sequence[Replay]) -> bool:
 
 
 def _changes_the_record(own: Stretch | None, reason: Reason) -> bool:
-    """Return whether a reason for not running replaces what is known of the slot.
+    """Return whether a new reason for not running should replace a follower's record of a slot.
 
-    Once decided, only an owed slot that never ran changes: to an excuse, or to blame another job.
+    It does if the slot is undecided. After that, only an owed slot that never ran may change: if it
+    is now excused, or if another job is now to blame.
     """
     if own is None or _is_undecided(own):
         return True

@@ -34,7 +34,7 @@ def review(core: Core) -> None:
     for name in _to_review(core):
         job = core.jobs.get(name)
         if job and core.state.of(name).is_loaded:
-            _revive_delay(core, job)
+            _restore_delay_timer(core, job)
             look_at = _review_job(core, job)
         elif name == TASKS:
             look_at = _review_tasks(core)
@@ -45,8 +45,11 @@ def review(core: Core) -> None:
     index.unreviewed.clear()  # last, since the review's own changes mark jobs again
 
 
-def _revive_delay(core: Core, job: Job) -> None:
-    """Give an idle `@delay` job its next slot, if its run ended on a node that does not know it."""
+def _restore_delay_timer(core: Core, job: Job) -> None:
+    """Set the timer of an `@delay` job that has neither a timer nor a run, and so would stop.
+
+    The timer is normally set as a run ends. A node whose crontab lacks the job cannot do that.
+    """
     if isinstance(job.schedule, Delay) and job.options.enabled:
         job_state = core.state.of(job.name)
         if job_state.due is None and not core.index.has_runs(job.name):
@@ -54,21 +57,27 @@ def _revive_delay(core: Core, job: Job) -> None:
 
 
 def _to_review(core: Core) -> list[str]:
-    """List the jobs that have changed, and those that they hold up, from the top down."""
-    changed = core.index.take_unreviewed(core.now)
-    if core.index.listed:  # the jobs whose undone slots are shown under another's concern
+    """Return the jobs that have changed or whose timer has come, from the top of a pipeline down.
+
+    Held-up jobs in the same pipelines are added, since a change above may free them or make them
+    late. The order lets each job see the new concerns of those above it.
+    """
+    names = core.index.take_unreviewed(core.now)
+    held_up = core.index.listed
+    if held_up:
         pipeline_of = core.graph.pipeline_of
-        pipelines = {pipeline_of(name) for name in changed if core.graph.has_dependants(name)}
+        pipelines = {pipeline_of(name) for name in names if core.graph.has_dependants(name)}
         if pipelines:
-            held_up = [name for name in core.index.listed if pipeline_of(name) in pipelines]
-            changed = list(dict.fromkeys([*changed, *held_up]))
-    return sorted(changed, key=core.graph.rank)
+            affected = [name for name in held_up if pipeline_of(name) in pipelines]
+            names = list(dict.fromkeys([*names, *affected]))
+    return sorted(names, key=core.graph.rank)
 
 
 def note_replacement(core: Core, run: Run) -> None:
-    """Keep the time at which an unbroken series of replaced runs began.
+    """Note since when a job's runs have all been replaced, or clear that if this one was not.
 
-    Runs that replace each other, and never get to their end, are timed as one.
+    Under `overlap=replace`, a job that hangs is cut off by its next run, so no one run is ever
+    slow. The unbroken series is therefore timed as one run.
     """
     since = core.state.of(run.job).watch_or_empty.replaced_since
     if run.reason and run.reason.why is Why.REPLACED:
@@ -78,9 +87,10 @@ def note_replacement(core: Core, run: Run) -> None:
 
 
 def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
-    """Remember how long a normal run took. One that is too short to learn from counts as 0.
+    """Remember how long a normal run took, so that one too slow or too quick can be spotted later.
 
-    The share that ends a slot adds an entry. Any other share can only lengthen the last entry.
+    There is one entry for each slot, which the share that ends it adds. Any other share can only
+    lengthen the last entry. A short run counts as 0, and a job with only those stores nothing.
     """
     job_state = core.state.of(run.job)
     seconds = round(run.duration or 0, 1)
@@ -89,8 +99,9 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
     if not (seconds or job_state.watch_or_empty.durations):
         return
     durations = list(job_state.watch_or_empty.durations)
-    if not durations and job_state.successes:  # this is its first long run
-        durations = [0, seconds]  # a 0 stands for the short ones, so that it does not look steady
+    is_first_long_run = not durations and job_state.successes
+    if is_first_long_run:
+        durations = [0, seconds]  # the 0 shows that it has also had short runs
     elif ends_slot or not durations:
         durations.append(seconds)
     else:
@@ -102,7 +113,7 @@ def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
 def discount(core: Core, seconds: float) -> None:
     """Leave these seconds out of how long runs have been running or waiting.
 
-    No run could start or get on in that time, so it makes none late or slow.
+    They are a suspension of the machine or a step of the clock, and must make no job late or slow.
     """
     state = core.state
     for run in [run for run in state.runs.values() if run.state is RUNNING]:
@@ -113,9 +124,9 @@ def discount(core: Core, seconds: float) -> None:
 
 
 def shift(core: Core, seconds: float) -> None:
-    """Move the times that concerns are judged by, along with a step of the clock.
+    """Move the stored times that concerns are judged by, along with a step of the clock.
 
-    The step must make nothing look older or newer than it is.
+    Otherwise a step ahead would make jobs slow or stale at once, and send reminders early.
     """
     state = core.state
 
@@ -136,7 +147,11 @@ def shift(core: Core, seconds: float) -> None:
 
 
 def _review_job(core: Core, job: Job) -> float:
-    """Raise or clear all of a job's concerns. Return when to look again."""
+    """Raise or clear all of a job's concerns. Return when to look again.
+
+    This follows every start and end of a run, so a healthy job takes a shortcut: nothing if it is
+    idle, and only the check for `slow` if it is running.
+    """
     name = job.name
     job_state = core.state.of(name)
     runs = [run for run in core.index.runs_of(name) if not run.is_trial]
@@ -146,8 +161,9 @@ def _review_job(core: Core, job: Job) -> float:
     if not (runs or needs_full_review):
         return NEVER
     running = [run for run in runs if run.state is RUNNING]
-    is_all_running = len(running) == len(runs) and all(run.share is None for run in runs)
-    if is_all_running and not needs_full_review:  # a shortcut for the usual, healthy run
+    # A queued run may be late, and so may a slot that is split among shards or nodes.
+    cannot_be_late = len(running) == len(runs) and all(run.share is None for run in runs)
+    if cannot_be_late and not needs_full_review:
         return _judge_slow(core, job, running)
     return min(
         owed.judge(core, job),
@@ -162,7 +178,8 @@ def _review_tasks(core: Core) -> float:
     state = core.state
     look_at = NEVER
     for concern in state.of(TASKS).concerns:
-        if concern.entry and concern.entry.run.id not in core.index.timed_tasks:
+        has_task_ended = concern.entry and concern.entry.run.id not in core.index.timed_tasks
+        if has_task_ended:
             concerns.clear(core, TASKS, concern.kind, concern.subject)
     # A task's concern has the task's name as its subject.
     already_slow = {concern.subject for concern in state.of(TASKS).concerns}
@@ -209,11 +226,11 @@ def _judge_slow(core: Core, job: Job, running: Sequence[Run]) -> float:
 def _next_slow_check(
     core: Core, job: Job, job_state: JobState, run: Run
 ) -> tuple[float, Reason | None]:
-    """Return when a run may be slow, with a reason if it surely will be by then.
+    """Return when to check a run for being slow, and the reason to give if it is still going then.
 
-    Runs that keep replacing each other are timed as one.
+    With no reason, it is not slow yet at that time, which is only when to ask again.
     """
-    if job_state.watch and _keeps_being_replaced(job, job_state):
+    if job_state.watch and _keeps_being_replaced(job, job_state):  # time the series as one run
         series = run._replace(started_at=job_state.watch_or_empty.replaced_since)
         slow_at, reason = _slow_time(job, job_state, series)
         if reason:
@@ -221,7 +238,7 @@ def _next_slow_check(
         return slow_at, reason
     earliest = _began(run) + _LEAST_SLOW
     if job.options.slow_after == LEARNED and core.now < earliest:
-        return earliest, None  # most runs end before the limit is worth working out
+        return earliest, None  # most runs end sooner, so the real limit is not worked out yet
     return _slow_time(job, job_state, run)
 
 
@@ -249,13 +266,21 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
     if job_state.successes >= SUCCESSES_TO_LEARN_FROM:
         limit = max(_LEAST_SLOW, _TIMES_LONGER * max(job_state.watch_or_empty.durations, default=0))
         return began + limit, Why.LONGER_THAN_USUAL(run=run.id, limit=rough_duration(limit))
+    return _slow_time_of_new_job(job, job_state, run)
+
+
+def _slow_time_of_new_job(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason]:
+    """Return when a run becomes slow, and why, if its job has too few successes to learn from.
+
+    It has until the job's next slot, and at least an hour. With no next slot, it has a day.
+    """
+    began = _began(run)
     schedule = aligned_to_delay_end(job.schedule, job_state.hold)
-    following = schedule.next_after(int(began))
-    if following and following == run.scheduled_at:  # the clock was put back over its own slot
-        following = schedule.next_after(following)
-    # With too few runs to learn from, it has until its next slot but at least an hour, or a day.
-    slow_at = max(began + HOUR, following) if following else began + DAY
-    why = Why.PAST_NEXT_SLOT if following else Why.STILL_GOING
+    next_slot = schedule.next_after(int(began))
+    if next_slot and next_slot == run.scheduled_at:  # the clock was put back over its own slot
+        next_slot = schedule.next_after(next_slot)
+    slow_at = max(began + HOUR, next_slot) if next_slot else began + DAY
+    why = Why.PAST_NEXT_SLOT if next_slot else Why.STILL_GOING
     return slow_at, why(run=run.id, limit=rough_duration(slow_at - began))
 
 
