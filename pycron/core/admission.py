@@ -10,7 +10,7 @@ nodes, and there are none on a lone machine.
 from collections.abc import Mapping, Sequence
 
 from pycron.core import endings, needs, outcomes
-from pycron.core.core import Core
+from pycron.core.core import Core, Node
 from pycron.model.job import Job
 from pycron.model.ledger import Values, find, is_scheduled
 from pycron.model.left_out import why_left_out
@@ -50,6 +50,7 @@ def open_slot(
     is_automatic = cause is not Cause.MANUAL and cause not in _EXTRAS
     if options.needs and is_automatic:
         needs.give_up_earlier(core, job, at)
+    # In a cluster, this checksum tells a node with an older crontab whether it has the same job.
     digest = core.digest_of(job) if core.view.peers else None
     slot = Slot(
         state.next_id, job.name, at, cause, digest=digest, inputs=inputs, variables=variables
@@ -68,13 +69,14 @@ def open_slot(
     if options.jitter and is_automatic and cause is not Cause.CATCH_UP:
         delay += options.jitter * _jitter_fraction(core, job, at)
     runs = _first_runs(core, job, slot)
-    if unmet_need:  # `needs.reconsider_waiting` releases them
+    # Runs that must wait meet the overlap policy only when the wait is over, in `admit_delayed`.
+    if unmet_need:  # they wait with no timer, until the needed job ends
         runs = [run._replace(not_before=FOREVER, waited=unmet_need) for run in runs]
     elif delay:
         runs = [run._replace(not_before=core.now + delay, waited=Why.START_DELAY()) for run in runs]
     elif core.index.has_runs(job.name):
         return _queue_beside_others(core, job, slot, runs)
-    _store(core, slot, runs)  # runs that must wait meet the overlap policy in `admit_delayed`
+    _store(core, slot, runs)
     return slot
 
 
@@ -132,7 +134,11 @@ def time_off_schedule(core: Core, job: Job) -> float:
 
 
 def takes_turns(core: Core, run: Run) -> bool:
-    """Return whether a run queues behind its job's others, whatever `overlap` says."""
+    """Return whether a run waits for its job's other runs to end, whatever `overlap` says.
+
+    These are runs that must be neither skipped nor replaced: catch-ups, extra runs, and those of a
+    follower under `catch-up=all`.
+    """
     if run.cause is Cause.AFTER:
         return core.graph.catches_up_all(run.job)
     return run.cause is Cause.CATCH_UP or run.cause in _EXTRAS
@@ -163,11 +169,11 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
     In a cluster, each is given an owner: the node that it is pinned to, or is offered to first.
     """
     options = job.options
+    nodes = core.nodes_for(job)
     cause = slot.cause
-    nodes = [node.token for node in core.nodes_for(job)]
     no_node_has_its_tags = bool(core.view.peers) and not nodes
     if no_node_has_its_tags and cause is Cause.SCHEDULE and options.catch_up is CatchUp.ALL:
-        cause = Cause.CATCH_UP  # so that they take turns once a node can run them
+        cause = Cause.CATCH_UP  # such runs pile up, and go one by one when a node can take them
     first = Run(
         id=slot.id,
         slot=slot.id,
@@ -177,23 +183,28 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
         priority=options.priority,
         lock=options.lock,
     )
-    if cause is Cause.REBOOT:
+    if cause is Cause.REBOOT:  # it is this scheduler that has started, so the run stays here
         pin = Pin.NODE if core.view.peers else Pin.BOOT
         return [first._replace(pin=pin, owner=core.node.token)]
     if options.nodes is Nodes.ALL and nodes:
         return [
-            first._replace(id=run_id, pin=Pin.NODE, owner=token)
-            for run_id, token in enumerate(nodes, slot.id)
+            first._replace(id=run_id, pin=Pin.NODE, owner=node.token)
+            for run_id, node in enumerate(nodes, start=slot.id)
         ]
     runs = [first]
     if options.shards > 1:
         runs = [first._replace(id=slot.id + shard, shard=shard) for shard in range(options.shards)]
-    if nodes:
-        at = slot.scheduled_at
-        # A node with an older crontab may lack the job, and would leave the run lying.
-        takers = [node.token for node in core.nodes_for(job) if node.is_current] or nodes
-        runs = [run._replace(owner=core.next_in_turn(takers, run.id, at)) for run in runs]
-    return runs
+    return _offered_in_turn(core, runs, nodes) if nodes else runs
+
+
+def _offered_in_turn(core: Core, runs: Sequence[Run], nodes: Sequence[Node]) -> list[Run]:
+    """Return the runs, each with the node that is offered it first as its owner.
+
+    Nodes with the newest crontab are preferred. Another may lack the job, and leave the run lying.
+    """
+    up_to_date = [node for node in nodes if node.is_current]
+    tokens = [node.token for node in up_to_date or nodes]
+    return [run._replace(owner=core.next_in_turn(tokens, run.id, run.scheduled_at)) for run in runs]
 
 
 def _apply_overlap_policy(core: Core, job: Job, run: Run) -> None:
@@ -215,7 +226,12 @@ def _active_beside(core: Core, run: Run) -> list[Run]:
 def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
     """Return why a run may not queue beside its job's other runs, or None if it may.
 
-    The job's `overlap` option decides, but for the special cases that come first.
+    The job's `overlap` option decides, except in these cases, of which the first that fits wins:
+    - An extra run always queues.
+    - A follower under `catch-up=all` queues up to a limit.
+    - Behind a running extra run, others queue as if overlap were allowed, so it costs no slot.
+    - While no node has the job's tags, only one run may wait, or up to a limit of catch-ups.
+    - A catch-up run queues.
     """
     if run.cause in _EXTRAS:
         return None
@@ -228,7 +244,7 @@ def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
 
     siblings = core.index.siblings(run)
     is_extra_running = any(other.state is RUNNING and other.cause in _EXTRAS for other in siblings)
-    if is_extra_running:  # the active runs wait only for that, which must cost no slot its run
+    if is_extra_running:
         return _overlap_refusal(Overlap.ALLOW, run, active)
 
     is_catch_up = run.cause is Cause.CATCH_UP
@@ -250,9 +266,9 @@ def _overlap_refusal(overlap: Overlap, run: Run, active: Sequence[Run]) -> Reaso
         case Overlap.QUEUE:
             waiting = next((other for other in active if other.state is QUEUED), None)
             return Why.ALREADY_QUEUED(run=waiting.id) if waiting else None
-        case Overlap.REPLACE:
+        case Overlap.REPLACE:  # it refuses only a retry that would replace a later slot's run
             newer = next((other for other in active if other.scheduled_at > run.scheduled_at), None)
-            is_retry = run.attempt > 1  # which must not replace the run of a later slot
+            is_retry = run.attempt > 1
             return Why.LATER_SLOT(run=newer.id) if newer and is_retry else None
         case Overlap.ALLOW:
             # Catch-up runs go one at a time, so they do not count towards the limit.

@@ -23,8 +23,9 @@ _FIRST_SETTING = 7 * DAY  # a longer step ahead may be the first setting of a ne
 def follow_clock_back(core: Core, seconds: float) -> None:
     """Rewind the jobs after the clock went back, so that they have those slots again.
 
-    A job with fixed times is rewound only for a step of over three hours, and others for one of
-    over a minute.
+    As in cron, a job with fixed times, such as `30 2 * * *`, must not run twice for a modest step.
+    It is rewound only for one of over three hours. Other jobs are rewound for one of over a minute,
+    or they would stand still until the clock had caught up.
     """
     if seconds > CLOCK_CORRECTION:
         core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
@@ -44,7 +45,7 @@ def follow_clock_back(core: Core, seconds: float) -> None:
 def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) -> None:
     """Make a job's slots after the present unclaimed again, and set its timer for the first."""
     second = int(core.now)
-    delay_end = job_state.hold - round(seconds) if job_state.hold else 0
+    delay_end = job_state.hold - round(seconds) if job_state.hold else 0  # it keeps its length
     rewound = job_state._replace(mark=second, since=min(job_state.since, second), hold=delay_end)
     # The timer of an `@delay` job is a length of time, which `shift_delays` looks after.
     if job and job.options.enabled and not isinstance(job.schedule, Delay):
@@ -54,7 +55,11 @@ def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) ->
 
 
 def _forget_the_future(core: Core) -> None:
-    """Date no job after the present, and drop from the ledgers the slots that will come again."""
+    """Clear from the jobs' states what now lies in the future, after the clock went back.
+
+    A job that was created then counts as created now, so that its coming slots can be owed. The
+    ledgers of rewound pipelines drop the slots that will come again.
+    """
     second = int(core.now)
     for name, job_state in list(core.state.job_states.items()):
         if job_state.created > second:

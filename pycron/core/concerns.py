@@ -40,7 +40,7 @@ def raise_or_update(core: Core, concern: Concern, tail: bytes = b"") -> None:
     known = _known(core, concern.family, concern.key)
     is_real_one_open = known is not None and known.is_open and not known.is_guard
     if is_real_one_open and concern.is_guard:
-        return  # a guard's no does not make up for a real failure
+        return  # that the command declined to run must not replace a real failure
     if known:
         concern = _merged(core, known, concern)
     is_news = not is_real_one_open and not concern.is_guard
@@ -109,7 +109,10 @@ def withdraw(core: Core, concern: Concern) -> None:
 
 
 def close_all(core: Core, job: str) -> None:
-    """Drop all the concerns of a job that has been removed, and send no recovery."""
+    """Drop all the concerns of a job that has been removed.
+
+    Their end is logged, but no recovery is sent, since nothing has been mended.
+    """
     job_state = core.state.of(job)
     for concern in job_state.concerns:
         if concern.is_open and not concern.is_guard:
@@ -137,7 +140,7 @@ def alert(core: Core, message: Alert) -> bool:
     """
     job = message.job
     if job:
-        # `MAILED` has the events that cron's own mail would say nothing of.
+        # A MAILTO is a target only for events, such as `late`, that cron's own mail leaves out.
         is_mailed = message.event in MAILED and job.variables.get("MAILTO")
         has_target = job.options.notify or job.options.notify_command or is_mailed
         if not (has_target and message.event in job.options.notify_on):
@@ -162,13 +165,14 @@ def _put(core: Core, concern: Concern) -> None:
 def _merged(core: Core, known: Concern, fresh: Concern) -> Concern:
     """Return a newly raised concern, with what carries over from the stored one of its kind.
 
-    An open guard hands on its acknowledgement, and to another guard its start. Otherwise nothing
-    carries over to or from a guard.
+    A real concern that is still open goes on, and one that has closed counts towards flapping. A
+    guard concern has no such history to hand on or take over. If it is open, only its
+    acknowledgement carries over, and its start too if the new one is also a guard's.
     """
     if known.is_guard and known.is_open:
         since = known.since if fresh.is_guard else fresh.since
         return fresh._replace(acked_until=known.acked_until, since=since)
-    if known.is_guard or fresh.is_guard:  # `known` is closed
+    if known.is_guard or fresh.is_guard:
         return fresh
     if known.is_open:
         return _updated(core, known, fresh)
@@ -177,8 +181,9 @@ def _merged(core: Core, known: Concern, fresh: Concern) -> Concern:
 
 def _updated(core: Core, known: Concern, fresh: Concern) -> Concern:
     """Return an open concern with the latest facts. It keeps its start and its alerts so far."""
-    if known.cleared_at is not None:  # it is flapping, and its cause has just come back
-        known = known._replace(returns=(core.now,))
+    has_flapped_back = known.cleared_at is not None  # only a flapping one stays open once cleared
+    if has_flapped_back:
+        known = known._replace(returns=(core.now,))  # its hour of steadiness counts from now
     return known._replace(
         cleared_at=None,
         reason=fresh.reason,
@@ -215,18 +220,27 @@ def _steady_at(concern: Concern) -> float:
 
 
 def _close(core: Core, concern: Concern) -> None:
-    """Log that a concern is over. Send a recovery for the scheduler's own, and drop a task's."""
+    """Log that a concern is over.
+
+    The scheduler's own concern gets its recovery here. A job's comes from `recover`, once all its
+    concerns are over. A task's is dropped at once, since it cannot come back and flap.
+    """
+    is_schedulers_own = concern.job is None
     if not concern.is_guard:
-        what = f"over: {concern.reason}" if concern.job is None else f"no longer {concern.kind}"
+        what = f"over: {concern.reason}" if is_schedulers_own else f"no longer {concern.kind}"
         core.note(Topic.CLEARED, what, concern.job)
-    if concern.job is None and concern.alerted_at is not None:
-        alert(core, Alert(AlertEvent.RECOVERY, None, None, concern=concern))
-    elif concern.family == TASKS and concern.job:
-        _forget(core, concern)  # a task never comes back
+    if is_schedulers_own and concern.alerted_at is not None:
+        alert(core, Alert(AlertEvent.RECOVERY, entry=None, job=None, concern=concern))
+    elif concern.is_of_task:
+        _forget(core, concern)
 
 
 def _forget(core: Core, concern: Concern) -> None:
-    """Remove a concern from the state. A flapping one is only now closed and recovered from."""
+    """Remove a concern from the state.
+
+    A flapping one was kept open until now. So it is also closed, and its job gets a recovery if its
+    last run succeeded.
+    """
     job_state = core.state.of(concern.family)
     others = tuple(each for each in job_state.concerns if each.key != concern.key)
     core.state.put_watch(concern.family, concerns=others)
@@ -234,7 +248,7 @@ def _forget(core: Core, concern: Concern) -> None:
         _close(core, concern)
         job = core.jobs.get(concern.family)
         if job and job_state.recent.endswith(LETTERS[SUCCEEDED]):
-            recover(core, job, None, 0)
+            recover(core, job, entry=None, streak=0)
 
 
 def _alerted_and_open(concerns: Iterable[Concern]) -> Iterable[Concern]:
@@ -242,7 +256,11 @@ def _alerted_and_open(concerns: Iterable[Concern]) -> Iterable[Concern]:
 
 
 def _is_quiet(core: Core, concern: Concern, job: Job | None) -> bool:
-    """Return whether a concern must not alert: a guard's, acknowledged, paused or disabled."""
+    """Return whether a concern must not alert.
+
+    A guard's never does, nor one that is acknowledged. A paused or disabled job's are quiet too,
+    except `stale`, which is what notices a pause that has been forgotten.
+    """
     if concern.is_guard or concern.acked_until > core.now:
         return True
     if job is None or concern.kind is Trouble.STALE or concern.family == TASKS:
@@ -267,8 +285,7 @@ def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
         return NEVER
     if concern.alerted_at is None:
         return _first_alert_time(core, concern, job)
-    is_of_a_task = concern.job and concern.family == TASKS
-    if concern.cleared_at is not None or is_of_a_task:
+    if concern.cleared_at is not None or concern.is_of_task:  # neither gets reminders
         return NEVER
     if concern.is_flapping:
         return concern.alerted_at + DAY
@@ -307,8 +324,8 @@ def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     if _alert_time(core, concern, job) > core.now:
         return concern
     is_unwanted = job and concern.kind.event not in job.options.notify_on
-    # An unwanted failure is still marked as alerted, so that `notify-on=recovery` works alone.
-    # `alert` drops its message.
+    # A failure goes on even if unwanted. `alert` drops its message, but it is marked as alerted,
+    # so that a job with only `notify-on=recovery` still gets its recovery.
     if is_unwanted and concern.kind is not Trouble.FAILING:
         return concern
     is_reminder = concern.alerted_at is not None

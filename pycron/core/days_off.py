@@ -23,7 +23,10 @@ _SUCCESS = "0"  # the exit status that a ping reports
 
 
 def ping(core: Core, job: Job, slot: Slot, reason: Reason) -> None:
-    """Ping the monitor with a success, and the reason, if a slot was skipped as it had no work."""
+    """Send the job's monitor a success for a slot that was skipped because it had no work.
+
+    Otherwise the monitor would raise an alarm on each day off. The ping's text gives the reason.
+    """
     if not job.options.has_ping or slot.cause not in (Cause.SCHEDULE, Cause.AFTER):
         return
     if not _is_up_to_date(core, job):
@@ -45,15 +48,20 @@ def ping_of_move(core: Core, head: Job, at: int) -> None:
         job = core.jobs[name]
         expects_a_ping = job.options.has_ping and job.options.enabled
         runs_at = job.calendar.run_time(at)
-        is_to_come_or_done = runs_at > core.now or core.state.of(name).done_through == at
-        if expects_a_ping and is_to_come_or_done and _is_up_to_date(core, job):
+        is_put_off = runs_at > core.now
+        was_done_early = core.state.of(name).done_through == at
+        if expects_a_ping and (is_put_off or was_done_early) and _is_up_to_date(core, job):
             text = f"moved to {job.zone.iso(runs_at)}"
             unrecorded_slot = Slot(id=0, job=name, scheduled_at=at)
             core.actions.append(Ping(job, _SUCCESS, unrecorded_slot, text.encode()))
 
 
 def _is_up_to_date(core: Core, job: Job) -> bool:
-    """Return whether a job is expected to run, and has no work that is undone."""
+    """Return whether a job's monitor may be told that all is well, although nothing ran.
+
+    It may not if the job owes work, has a run open or is paused, since the ping could hide a real
+    problem. Nor if the job runs only after a failure, as no regular ping is expected of it.
+    """
     runs_only_on_failure = core.graph.after_on(job.name) is AfterOn.FAILURE
     is_behind = core.state.of(job.name).ledger_or_empty.owed_count or core.index.has_runs(job.name)
     return not (runs_only_on_failure or is_behind or core.is_paused(job.name))
@@ -65,23 +73,24 @@ def is_monitored(core: Core, job: Job) -> bool:
 
 
 def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
-    """Return words for why a slot had no work, or None if its work was left undone.
+    """Return words for why a skipped slot had no work, or None if its work was left undone.
 
     A calendar's day off counts, and so does a step above that had a day off or nothing to do.
     """
     if reason.why in _BY_A_CALENDAR:
-        return str(reason) if _is_latest(core, job, at) and _resumes(job, at) else None
+        is_just_a_day_off = _is_latest(core, job, at) and _resumes(job, at)
+        return str(reason) if is_just_a_day_off else None
     is_excused_by_step_above = reason.why is Why.STOPPED_BY
     if not is_excused_by_step_above:
         return None
     step = str(reason.details["job"])
     above = standings.at(core, step, at)
-    if above and above.standing is Standing.DONE:
+    if above and above.standing is Standing.DONE:  # yet it did not succeed, so it gave a skip code
         return f"{step} had nothing to do"
     if above and above.reason and above.why in _BY_A_CALENDAR:
         will_run_again = step in core.jobs and _resumes(core.jobs[step], at)
         if will_run_again and not core.is_paused(step):
-            return _why_no_work(core, job, at, above.reason)
+            return _why_no_work(core, job, at, above.reason)  # as if the day off were its own
     return None
 
 

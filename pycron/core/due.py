@@ -51,7 +51,7 @@ def claim_due(core: Core, gap: Gap) -> None:
     for due, name in core.index.due.pop_due(core.now):
         job = core.jobs.get(name)
         job_state = core.state.job_states.get(name)
-        if job and job_state and job_state.due == due:
+        if job and job_state and job_state.due == due:  # otherwise the timer is out of date
             claim(core, job, job_state, gap)
 
 
@@ -60,27 +60,37 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
 
     `gap` says why the scheduler may be behind, and how late a slot may still run.
     """
-    state = core.state
-    second = int(core.now)
     due = job_state.due or 0
     if job_state.left_out:
-        job_state = record_left_out(core, job, second)
+        job_state = record_left_out(core, job, int(core.now))
     if isinstance(job.schedule, Delay):
         _claim_delay_job(core, job, job_state, due)
         return
 
-    schedule = moves.unclaimed_schedule(job, job_state)
-    calendar = job.calendar
-    first = job_state.moved_slot or int(due)  # the earliest unclaimed slot
-    runs_at = calendar.run_time(first)
-    is_own_time_of_moved_slot = job_state.moved_slot and calendar.run_time(due) != due
+    # The job's monitor expects a ping at a moved slot's own time, so the timer may be for that.
+    is_own_time_of_moved_slot = job_state.moved_slot and job.calendar.run_time(due) != due
     if is_own_time_of_moved_slot:
         days_off.ping_of_move(core, job, int(due))
+    first_unclaimed = job_state.moved_slot or int(due)
+    _claim_from(core, job, job_state, first_unclaimed, gap)
+
+
+def _claim_from(core: Core, job: Job, job_state: JobState, first: int, gap: Gap) -> None:
+    """Claim a scheduled job's due slots, beginning with `first`.
+
+    Normally that slot is on time, and is the only one claimed. If it is overdue, all the slots up
+    to now are claimed together, and are skipped, run late or missed.
+    """
+    state = core.state
+    second = int(core.now)
+    calendar = job.calendar
+    runs_at = calendar.run_time(first)
     if runs_at > second:  # a calendar has moved it to a later time
         state.put_job(moves.awaiting(core, job, job_state, first))
         return
 
-    # If Redis has lost commits, another node may have run the slots up to then.
+    schedule = moves.unclaimed_schedule(job, job_state)
+    # If Redis has lost writes, another node may have run the slots up to then. None runs again.
     unknown_through = min(core.unknown_through, second)
     may_have_run = runs_at <= unknown_through and core.pause_end(job.name) <= runs_at
     is_overdue = second - runs_at > gap.max_lag
@@ -94,7 +104,7 @@ def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
         if first_wanted is not None:
             _run_late_or_miss(core, job, schedule, first_wanted, gap)
     else:
-        # One slot at a time: if the next is due too, it is back on the timetable at once.
+        # If the next slot is due too, the timer that this sets will fire at once.
         state.put_job(moves.advanced(core, job, job_state, schedule, first))
         if runs_at < job_state.hold:
             pass_over(core, job, first, first, SKIPPED, Why.INITIAL_DELAY())
@@ -108,17 +118,21 @@ def _open_on_time(core: Core, job: Job, slot: int, gap: Gap) -> None:
     if left_out:
         _sleep_through(core, job, slot, left_out)
     elif gap is RESTART and _has_slot_about_to_start(core, job):
-        # They would not have overlapped but for the restart, so they take turns.
+        # Two slots fell due during the restart. A catch-up waits its turn, and is not an overlap.
         admission.open_slot(core, job, slot, Cause.CATCH_UP)
     else:
         admission.open_slot(core, job, slot, Cause.SCHEDULE)
 
 
 def _has_slot_about_to_start(core: Core, job: Job) -> bool:
-    """Return whether this decision has already queued a run of a job that forbids overlap."""
-    opened = (run for run in core.index.runs_of(job.name) if run.id in core.state.changed_runs)
-    is_new = any(run.state is QUEUED and not core.state.is_stored(run.id) for run in opened)
-    return is_new and job.options.overlap is not Overlap.ALLOW
+    """Return whether a job that forbids overlap has a run that was queued only a moment ago.
+
+    That is one from the decision in hand, which has had no chance to start.
+    """
+    state = core.state
+    changed = (run for run in core.index.runs_of(job.name) if run.id in state.changed_runs)
+    has_new_run = any(run.state is QUEUED and not state.is_stored(run.id) for run in changed)
+    return has_new_run and job.options.overlap is not Overlap.ALLOW
 
 
 def _claim_delay_job(core: Core, job: Job, job_state: JobState, due: float) -> None:
@@ -140,30 +154,40 @@ def _claim_delay_job(core: Core, job: Job, job_state: JobState, due: float) -> N
 
 
 def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> None:
-    """Skip a slot that a calendar leaves out, and put off the timer for up to a day of them.
+    """Skip a slot that a calendar leaves out, and set the timer past the left-out ones after it.
 
-    `record_left_out` records those later ones once they have gone by. None is recorded ahead of its
-    time, since the calendar may still be edited.
+    So a frequent job does not wake for each slot of a holiday. It sleeps for up to a day, and
+    `record_left_out` then records what it slept through. Nothing is recorded ahead of its time,
+    since the calendar may still be edited.
     """
     reason = why_left_out(interval)
     pass_over(core, job, first, first, SKIPPED, reason)
     job_state = core.state.of(job.name)
-    last = min(interval.last, int(first) + DAY - 1)
-    # A job that follows several others, and a monitor, must hear of each slot as it comes.
-    is_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
-    may_sleep = not (is_awaited or job.calendar.moves or job_state.early_slot)
-    is_next_slot_left_out = job_state.due is not None and job_state.due <= last
-    if is_next_slot_left_out and may_sleep:
+    sleep_until = min(interval.last, int(first) + DAY - 1)
+    is_next_slot_left_out = job_state.due is not None and job_state.due <= sleep_until
+    if is_next_slot_left_out and _may_sleep(core, job, job_state):
         schedule = aligned_to_delay_end(job.schedule, job_state.hold)
-        due = last + 1 if isinstance(schedule, Delay) else schedule.next_after(last)
+        due = sleep_until + 1 if isinstance(schedule, Delay) else schedule.next_after(sleep_until)
         if due is not None:
             core.state.put_job(job_state._replace(due=due, left_out=reason))
 
 
-def record_left_out(core: Core, job: Job, through: int) -> JobState:
-    """Record the left-out slots that a job slept through, and return its new state.
+def _may_sleep(core: Core, job: Job, job_state: JobState) -> bool:
+    """Return whether a job's left-out slots may be recorded later, rather than one by one.
 
-    The job becomes due at its next slot after `through`.
+    They may not if an outside monitor, or a job below it that follows several others, must hear of
+    each as it comes. Nor if its calendar moves slots, since the timer is then needed for those.
+    """
+    is_each_slot_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
+    has_moves = job.calendar.moves or job_state.early_slot
+    return not (is_each_slot_awaited or has_moves)
+
+
+def record_left_out(core: Core, job: Job, through: int) -> JobState:
+    """Wake a job that sleeps through left-out slots, and record those up to `through` as skipped.
+
+    Return its new state, in which it is due at the next slot after those. An `@delay` job is due
+    after one more delay at the latest.
     """
     before = core.state.of(job.name)
     schedule = aligned_to_delay_end(job.schedule, before.hold)
@@ -171,7 +195,7 @@ def record_left_out(core: Core, job: Job, through: int) -> JobState:
     if before.due is not None and isinstance(schedule, Delay):
         after = after._replace(due=min(before.due, core.now + schedule.seconds))
     elif before.due is not None:
-        slept_through = min(through, int(before.due) - 1)  # the slot that it wakes for is not in it
+        slept_through = min(through, int(before.due) - 1)  # the slot at `due` is still to be run
         mark = max(before.mark, slept_through)
         after = after._replace(mark=mark, due=schedule.next_after(mark))
     core.state.put_job(after)
@@ -222,7 +246,8 @@ def _skip_delayed_and_paused(
     """
     job_state = core.state.of(job.name)
     remaining: int | None = first
-    if gap is not DOWNTIME:  # a restart begins the delay again, and late runs wait that out
+    # After downtime the initial delay begins anew. Late runs then wait it out, and are not skipped.
+    if gap is not DOWNTIME:
         remaining = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
     # The job's own pause comes first, and then that of everything, since their reasons differ.
     for until in (job_state.paused_until, core.pause_end(job.name)):
@@ -235,7 +260,10 @@ def _skip_delayed_and_paused(
 def _skip_until(
     core: Core, job: Job, schedule: Schedule, first: int, until: float, reason: Reason
 ) -> int | None:
-    """Skip the due slots that run before `until`. Return the next slot that is due, or None."""
+    """Record as skipped the due slots, from `first` on, that would have run before `until`.
+
+    Return the first due slot that is left, or None if there is none.
+    """
     last_second = min(int(core.now), math.ceil(until) - 1)
     end = job.calendar.due_through(last_second)
     if end < first:
@@ -249,7 +277,7 @@ def _skip_until(
 def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap: Gap) -> None:
     """Run late the overdue slots that the job's policy allows, and record the rest as missed.
 
-    The work does not grow with the number of slots.
+    Missed slots in a row become one record, so a long outage takes no longer than a short one.
     """
     second = int(core.now)
     cause = Cause.SCHEDULE if job.options.catch_up is CatchUp.NONE else Cause.CATCH_UP
@@ -283,13 +311,13 @@ def _to_run_late(job: Job, schedule: Schedule, first: int, second: int, gap: Gap
     The oldest comes first.
     """
     options = job.options
-    oldest_time = job.calendar.run_time(first)  # a moved slot is as old as its new time
+    cutoff = job.calendar.run_time(first)  # slots that should have run before this are too old
     if options.catch_up is CatchUp.NONE:
         grace = gap.fixed_grace if schedule.is_fixed_time else gap.wildcard_grace
-        oldest_time = max(oldest_time, second - grace)
+        cutoff = max(cutoff, second - grace)
     if options.catch_up_within:
-        oldest_time = max(oldest_time, math.ceil(second - options.catch_up_within))
-    too_old_through = job.calendar.due_through(oldest_time - 1)
+        cutoff = max(cutoff, math.ceil(second - options.catch_up_within))
+    too_old_through = job.calendar.due_through(cutoff - 1)
     earliest = max(first, too_old_through + 1)
     latest = job.calendar.due_through(second)
 

@@ -53,7 +53,11 @@ NO_OUTPUT = FinalOutput()
 def share_ended(
     core: Core, job: Job, run: Run, output: FinalOutput, *, before: Slot, slot: Slot
 ) -> None:
-    """Act on the last attempt of a share, which has changed its slot from `before` to `slot`."""
+    """Update a job's concerns, and send its alerts and pings, for a run that will not be retried.
+
+    `before` and `slot` are its slot without and with this run's result. The first failed share
+    alerts at once, but a success counts only when the whole slot has ended.
+    """
     entry = Entry(run, slot.task)
     may_have_been_replaced = job.options.overlap is Overlap.REPLACE and run.started_at is not None
     if may_have_been_replaced and not run.is_task:
@@ -61,7 +65,6 @@ def share_ended(
     if run.state is SUCCEEDED:
         _share_succeeded(core, job, entry, output, ends_slot=slot.outcome is SUCCEEDED)
     elif slot.worst_so_far in FAILURES and before.worst_so_far not in FAILURES:
-        # One failed share fails the slot, so the alert does not wait for the others.
         _failed(core, job, entry, output.tail)
         _ping(core, job, slot, run, output.printed_tail)
     elif run.state is MISSED and before.worst_so_far is not MISSED:
@@ -83,7 +86,8 @@ def _had_nothing_to_do(core: Core, job: Job, entry: Entry) -> None:
     if _is_recent_work(core, job, entry.run):
         core.state.put_job(job_state._replace(done_at=core.now))
         concerns.clear(core, job.name, Trouble.STALE)
-    if job_state.streak or job_state.alerted_at is not None:
+    was_in_trouble = job_state.streak or job_state.alerted_at is not None
+    if was_in_trouble:
         core.state.put_job(core.state.of(job.name)._replace(streak=0))
         concerns.clear_guard(core, job.name)
         owed.judge(core, job)  # clears `failing` and `late`, if nothing is owed any more
@@ -96,10 +100,10 @@ def _is_recent_work(core: Core, job: Job, run: Run) -> bool:
 
 
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
-    """Count a failed slot, and raise `failing` if it is owed.
+    """Act on a failed slot: normally, add to the job's streak and raise its `failing` concern.
 
-    A task or a removed job has no concerns, so its failure is only alerted. So is the first failure
-    of a backfill whose slots are not owed, since somebody asked for them and may have walked away.
+    A task or a removed job has no concerns, so its failure is only alerted. A slot that is not owed
+    raises nothing either. But if a backfill ran it, whoever asked for that is still alerted, once.
     """
     run = entry.run
     job_state = core.state.of(run.family)
@@ -107,7 +111,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
         _alert(core, AlertEvent.FAILURE, job, entry, streak=1, tail=tail)
         streak = job_state.streak + 1 if run.is_task else job_state.streak
         core.state.put_job(job_state._replace(streak=streak))
-    elif _still_matters(core, job, run):
+    elif _is_owed(core, job, run):
         core.state.put_job(job_state._replace(streak=job_state.streak + 1))
         _raise_failing(core, job, entry, tail, begins_streak=not job_state.streak)
     elif run.cause is Cause.BACKFILL and not run.failed_at_guard:
@@ -115,7 +119,11 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 
 
 def _alert_once_for_backfill(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
-    """Alert of a failure, unless the backfill that brought its slot has alerted already."""
+    """Alert of a failure in a backfill, unless that backfill has sent an alert already.
+
+    A long backfill could otherwise send one for each of its slots. The backfill is stored with the
+    job at which it began, which is this one or a step above it in its pipeline.
+    """
     for origin in (job.name, *core.graph.above(job.name)):
         job_state = core.state.of(origin)
         replays = job_state.replays or NO_REPLAYS
@@ -130,7 +138,11 @@ def _alert_once_for_backfill(core: Core, job: Job, entry: Entry, tail: bytes) ->
 
 
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:
-    """Raise or update a job's `failing` concern, which is about its latest slot that failed."""
+    """Raise or update a job's `failing` concern, which is about its latest slot that failed.
+
+    So a failed rerun of an older slot leaves it as it is. A real failure, however old, does replace
+    the note that a guard declined to run.
+    """
     run = entry.run
     is_guard = run.failed_at_guard  # such a concern is listed, but never alerts
     reason = Why.REFUSED(run=run.id, cause=str(run.reason)) if is_guard else _why_failing(run)
@@ -147,7 +159,7 @@ def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_st
     concerns.raise_or_update(core, failing, tail)
 
 
-def _still_matters(core: Core, job: Job, run: Run) -> bool:
+def _is_owed(core: Core, job: Job, run: Run) -> bool:
     """Return whether a failed slot is owed.
 
     It is not if it is from before the job existed, or if a later slot is done and `catch-up=all`
@@ -155,8 +167,10 @@ def _still_matters(core: Core, job: Job, run: Run) -> bool:
     """
     if job.name in core.jobs and core.predates(job, run.scheduled_at):
         return False
-    is_recent = job.name in core.jobs and run.scheduled_at >= core.now - core.catch_up_window(job)
-    return is_recent or not _is_outdated(core, run)
+    is_to_be_caught_up = (
+        job.name in core.jobs and run.scheduled_at >= core.now - core.catch_up_window(job)
+    )
+    return is_to_be_caught_up or not _is_outdated(core, run)
 
 
 def _is_outdated(core: Core, run: Run) -> bool:
@@ -176,9 +190,10 @@ def alert_missed(core: Core, job: Job, entry: Entry) -> None:
 
 
 def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
-    """Send the monitor a slot's exit status, if it was told of the slot's start.
+    """Tell the job's outside monitor how a slot ended, if it was told that the slot had started.
 
-    A share that never started is no failure to a monitor.
+    The ping is "0" if all is well, and otherwise the exit status of the run `last`. A share that
+    was skipped or missed is no failure to a monitor.
     """
     if not slot.is_pinged:
         return
@@ -222,7 +237,11 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 
 
 def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
-    """Note a job's success, and clear the concerns that it ends. Return whether a recovery went."""
+    """Note a job's success, and clear the concerns that it ends.
+
+    Return whether that sent a recovery alert. The success of a slot that is older than the job's
+    latest result says nothing of its health now. It can only pay off that one owed slot.
+    """
     run = entry.run
     at = run.scheduled_at
     job_state = core.state.of(job.name)
@@ -238,7 +257,7 @@ def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
             if _is_cleared_by(core, run, concern) and not stays_stale:
                 concerns.clear(core, job.name, concern.kind)
     elif not core.graph.catches_up_all(job.name):
-        return False  # an older slot's success mends something only if every slot matters
+        return False  # without `catch-up=all`, only the latest slot matters
     if job_state.concerns and job.name in core.jobs:
         owed.judge(core, job)
     return not run.warning and concerns.recover(core, job, entry, job_state.streak, tail)
@@ -252,7 +271,11 @@ def _is_latest_result(core: Core, success: Run) -> bool:
 
 
 def _is_cleared_by(core: Core, success: Run, concern: Concern) -> bool:
-    """Return whether a success clears a concern."""
+    """Return whether a successful run shows that a concern's cause has gone.
+
+    A concern about a particular run stays if that run is for a later slot, or is a suspect share of
+    this very slot.
+    """
     if concern.kind in (Trouble.LATE, Trouble.FAILING):
         return concern.is_guard  # the real ones are about owed slots, and `owed` clears them
     if concern.kind is Trouble.SLOW:  # it may now be about another run, which is still going

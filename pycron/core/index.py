@@ -24,27 +24,36 @@ class Index:
     def __init__(self, runs: dict[int, Run], job_states: dict[str, JobState]) -> None:
         self._runs = runs
         self._job_states = job_states
+
+        # What happens next: the runs that could start now, and the timers.
         self.ready = ReadyQueue(runs)
         self.due: Timetable[str] = Timetable()  # jobs, by their next slot
         self.delays: Timetable[int] = Timetable()  # queued runs, by when they may start
         self.pauses: Timetable[str] = Timetable()  # jobs, by when their pause ends
-        self.stopping: set[int] = set()  # the runs that have been asked to stop
+
+        # Ways to find open runs.
+        self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}  # then by share, and by id
         self.lock_holders: dict[str, int] = {}  # a run's id, by lock
-        self.open_runs: dict[int, int] = {}  # how many, by slot
-        self.running: Counter[str | None] = Counter()  # by owner
-        self.running_tasks: Counter[str | None] = Counter()  # by owner
-        self.waiting_tasks: dict[str, int] = {}  # how many first attempts are queued, by lock
-        self.retrying_tasks: dict[str, int] = {}  # how many retries are queued, by lock
-        self.open_jobs: dict[float, dict[str, int]] = {}  # how many runs, by slot's time and job
-        # Each of these three is a set of jobs.
-        self.replaying: dict[str, None] = {}  # with a rerun, backfill or catch-up under way
-        self.unfollowed: dict[str, None] = {}  # with ended slots whose followers are undecided
-        self.listed: dict[str, None] = {}  # with undone slots shown under another job's concern
-        self.timed_tasks: set[int] = set()  # running, with a `slow-after`
-        self.unreviewed: dict[str, None] = {}  # the jobs that have changed, in order
-        self.reviews: Timetable[str] = Timetable()  # jobs, by when they are to be reviewed
-        self._review_at: dict[str, float] = {}  # which of each job's entries there still holds
-        self._by_job: dict[str, dict[Share, dict[int, Run]]] = {}
+        self.stopping: set[int] = set()  # the runs that have been asked to stop
+        self.timed_tasks: set[int] = set()  # the running tasks that have a `slow-after`
+
+        # Counts of open runs.
+        self.open_runs: dict[int, int] = {}  # by their slot's id
+        self.open_jobs: dict[float, dict[str, int]] = {}  # by their slot's time, and then by job
+        self.running: Counter[str | None] = Counter()  # by the node that owns them
+        self.running_tasks: Counter[str | None] = Counter()  # likewise
+        self.waiting_tasks: dict[str, int] = {}  # queued first attempts, by lock
+        self.retrying_tasks: dict[str, int] = {}  # queued retries, by lock
+
+        # Three sets of jobs, which are those that have:
+        self.replaying: dict[str, None] = {}  # a rerun, backfill or catch-up under way
+        self.unfollowed: dict[str, None] = {}  # ended slots whose followers are undecided
+        self.listed: dict[str, None] = {}  # undone slots shown under another job's concern
+
+        # Which jobs are to be reviewed.
+        self.unreviewed: dict[str, None] = {}  # now, since they have changed
+        self.reviews: Timetable[str] = Timetable()  # at some time; it may have outdated entries
+        self._review_at: dict[str, float] = {}  # the time that really holds for each of those
 
     def has_runs(self, job: str) -> bool:
         """Return whether a job has a run that is queued or running."""
@@ -88,13 +97,15 @@ class Index:
             _set_member(self.replaying, job, bool(job_state.replays_under_way))
             _set_member(self.unfollowed, job, bool(job_state.ledger_or_empty.unfollowed))
             _set_member(self.listed, job, bool(job_state.ledger_or_empty.listed_under))
-        if job != TASKS or job_state.watch:  # `watch` holds its concerns, if it has any
+        # The shared state changes with every task, but needs a review only if it has concerns.
+        if job != TASKS or job_state.watch:
             self.unreviewed[job] = None
         due = job_state.due
         if due is not None and (before is None or before.due != due):
             self.due.add(due, job)
+            # Old timers pile up on a node that leaves the due slots to others in its cluster.
             if self.due.is_bloated(len(self._job_states)):
-                self.rebuild_due()  # a node that does not claim never pops its old entries
+                self.rebuild_due()
         if before is None or before.paused_until != job_state.paused_until:
             self._pause_changed(before, job_state)
 
@@ -105,6 +116,7 @@ class Index:
         self.ready.wake_all(A_PAUSE)
         is_pause_of_everything = job_state.job == TASKS
         if is_pause_of_everything and paused_until != was_paused_until:
+            # A pause silences a job's concerns, so every job must be looked at again.
             self.unreviewed.update(dict.fromkeys(self._job_states))
         if paused_until and paused_until < FOREVER:
             self.pauses.add(paused_until, job_state.job)
@@ -115,9 +127,10 @@ class Index:
             marked.pop(job, None)
 
     def rebuild_timers(self) -> None:
-        """Rebuild the timers and the ready queue from the state.
+        """Rebuild the timers and the ready queue from the state, and mark every job for review.
 
-        Entries may have been taken out while a job was not loaded, or by a failed decision.
+        A timer is used up when it fires, even if its job was not loaded or the decision then
+        failed. So call this after a load, and after a decision has been undone.
         """
         self.rebuild_due()
         self.ready.rebuild()
@@ -139,11 +152,14 @@ class Index:
                 self.due.add(job_state.due, job_state.job)
 
     def replace_run(self, before: Run | None, run: Run | None) -> None:
-        """Update the index for a change to a run. None stands for a run that is not open."""
-        if before and run and before.job != run.job:  # an edit has renamed its job
+        """Store a run's new form in place of `before`, and update all that depends on it.
+
+        `before` is None for a new run, and `run` is None for one that has ended.
+        """
+        if before and run and before.job != run.job:  # renamed, so remove it and add it afresh
             self.replace_run(before, None)
             before = None
-        # Unless its owner or state has changed, the run stays counted as it was.
+        # Only a change of owner or state moves a run from one count to another.
         counts_alike = before and run and before.owner == run.owner and before.state is run.state
         if before and not counts_alike:
             self._count(before, -1)
@@ -151,12 +167,14 @@ class Index:
                 self._forget(before)
         if run is None:
             return
+
         if run.id not in self._runs:
             _add(self.open_runs, run.slot, 1)
         self._runs[run.id] = run
         self._by_job.setdefault(run.job, {}).setdefault(run.share, {})[run.id] = run
         if not counts_alike:
             self._count(run, +1)
+
         if run.waited and not run.is_task:  # a run that has to wait may make its job late
             self.unreviewed[run.job] = None
         if run.stop_requested:
@@ -184,13 +202,15 @@ class Index:
     def _count(self, run: Run, change: int) -> None:
         """Add a run to the counts and lock holders, or with a `change` of -1 take it out.
 
-        Either way its job is marked for review.
+        Either way its job is marked for review. Taking out a running one wakes those it blocked.
         """
-        if not (run.is_task or run.is_trial):
+        can_hold_up_followers = not (run.is_task or run.is_trial)
+        if can_hold_up_followers:
             jobs = self.open_jobs.setdefault(run.scheduled_at, {})
             _add(jobs, run.job, change)
             if not jobs:
                 del self.open_jobs[run.scheduled_at]
+
         if not run.is_task:
             self.unreviewed[run.job] = None
         elif run.slow_after and run.state is RUNNING:
@@ -199,6 +219,7 @@ class Index:
             else:
                 self.timed_tasks.discard(run.id)
             self.unreviewed[TASKS] = None
+
         if run.state is RUNNING:
             self.running[run.owner] += change
             if run.is_task:
@@ -207,7 +228,7 @@ class Index:
                 self._wake_those_behind(run)
             elif run.lock:
                 self.lock_holders[run.lock] = run.id
-        elif run.is_task:
+        elif run.is_task:  # which is queued
             tally = self.waiting_tasks if run.attempt == 1 else self.retrying_tasks
             _add(tally, run.lock or "", change)
 

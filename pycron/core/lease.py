@@ -31,19 +31,20 @@ class LeaseGuard:
         return lease_end - _KILL_MARGIN - max(self._graces.values())
 
     def due(self, now: float, lease_end: float) -> tuple[list[int], list[int]]:
-        """Return the runs to stop now, and those of them that must also be killed.
+        """Return two lists: the runs to stop now, and those of them to kill outright.
 
-        A run is returned when only its grace is left, and again for its KILL when no time is.
+        A run is stopped, with TERM, when the lease has only its grace left. If it is still there
+        when no time is left, it is in both lists.
         """
         seconds_left = lease_end - _KILL_MARGIN - now
-        to_signal = [run for run, grace in self._graces.items() if seconds_left <= grace]
+        to_stop = [run for run, grace in self._graces.items() if seconds_left <= grace]
         if seconds_left > 0:
-            for run in to_signal:
-                self._graces[run] = 0
-            return to_signal, []
-        for run in to_signal:
+            for run in to_stop:
+                self._graces[run] = 0  # so that it is next due when no time is left
+            return to_stop, []
+        for run in to_stop:
             del self._graces[run]
-        return to_signal, to_signal
+        return to_stop, to_stop
 
 
 def is_too_late_to_start(now: float, lease_end: float) -> bool:

@@ -24,7 +24,8 @@ from pycron.schedule.triggers import Delay, aligned_to_delay_end
 def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     """Create, reschedule, resume or retire each job's state to match the loaded jobs.
 
-    New schedules begin after the second `floor`.
+    New schedules begin after the second `floor`. The calendars may have been edited too, so their
+    moves are taken out of the timers first, and applied afresh at the end.
     """
     is_in_cluster = bool(core.view.peers)
     if not is_in_cluster:
@@ -34,14 +35,22 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
     old_timers = _take_back_moves(core, floor)
     for job in core.jobs.values():
         _update_timing(core, job, floor, after_downtime)
-        job_state = core.state.of(job.name)
-        # Its traits are hashes by which a later load will know it, should an edit rename it.
-        if job_state.traits != job.traits or job_state.renamed_to:
-            core.state.put_job(job_state._replace(traits=job.traits, renamed_to=None))
+        _store_traits(core, job)
     _retire_the_rest(core)
     for job in core.jobs.values():
-        if job.calendar.moves or core.state.of(job.name).early_slot or job.name in old_timers:
+        has_moves = job.calendar.moves or core.state.of(job.name).early_slot
+        if has_moves or job.name in old_timers:
             _apply_moves(core, job, old_timers.get(job.name), after_downtime)
+
+
+def _store_traits(core: Core, job: Job) -> None:
+    """Store the hashes by which a later load will recognise a job, should an edit rename it.
+
+    The name is in use, so it no longer points to a job that was once renamed from it.
+    """
+    job_state = core.state.of(job.name)
+    if job_state.traits != job.traits or job_state.renamed_to:
+        core.state.put_job(job_state._replace(traits=job.traits, renamed_to=None))
 
 
 def _update_timing(core: Core, job: Job, floor: int, after_downtime: bool) -> None:
@@ -53,7 +62,7 @@ def _update_timing(core: Core, job: Job, floor: int, after_downtime: bool) -> No
     if job_state.signature != _signature(job):
         _reschedule(core, job, job_state, floor, after_downtime)
         return
-    if job_state.left_out:  # its calendar may have been edited
+    if job_state.left_out:  # it sleeps through days off, which an edit may have changed: wake it
         job_state = due.record_left_out(core, job, min(floor, int(core.now)))
     if after_downtime:
         _resume(core, job, job_state)
@@ -83,7 +92,7 @@ def _reschedule(core: Core, job: Job, old: JobState, floor: int, after_downtime:
     if _was_disabled(old) and core.graph.followers(job.name):
         # A disabled job records no slots, so the joins below it must be told why it has none.
         core.state.put_ledger(job.name, disabled_through=since)
-    # A follower claims nothing by the clock, and must keep the slots that are on their way.
+    # A follower takes only slots after its mark. Moving that would lose those now running above it.
     mark = old.mark if core.graph.parents(job.name) else max(since, old.mark)
     first, delay_end = _first_slot_and_delay_end(core, job, mark)
     new = core.state.of(job.name)._replace(
@@ -107,14 +116,18 @@ def _take_back_moves(core: Core, floor: int) -> dict[str, float | None]:
         timers[old.job] = old.due
         own_time = old._replace(due=old.next_slot, moved_slot=0)
         core.state.put_job(own_time)
-        awaits_its_new_time = 0 < old.moved_slot <= min(floor, core.now)
-        if job and awaits_its_new_time and old.signature != _signature(job):
+        is_past_its_own_time = 0 < old.moved_slot <= min(floor, core.now)
+        if job and is_past_its_own_time and old.signature != _signature(job):
             _abandon_move(core, job, old)
     return timers
 
 
 def _abandon_move(core: Core, job: Job, old: JobState) -> None:
-    """Give up a slot that was waiting for its new time, since the job's timing has changed."""
+    """Give up a slot that a calendar had put off, since the job's timing was edited meanwhile.
+
+    The slot belongs to the old schedule. It is recorded as missed, or as skipped if the job is now
+    disabled.
+    """
     slot = old.moved_slot
     waits_until = max(slot, int(old.due or 0))  # the job had no other slot before then
     following = aligned_to_delay_end(job.schedule, old.hold).next_after(waits_until)
@@ -138,7 +151,7 @@ def _apply_moves(core: Core, job: Job, was_due: float | None, after_downtime: bo
     core.state.put_job(job_state)
     is_overdue = (job_state.due or FOREVER) <= core.now
     was_overdue = (was_due or FOREVER) <= core.now
-    if is_overdue and not was_overdue:
+    if is_overdue and not was_overdue:  # the edit has moved the slot to a time that has passed
         due.claim(core, job, job_state, due.CALENDAR_EDIT)
     elif is_overdue and after_downtime:
         due.claim(core, job, job_state, due.DOWNTIME)
@@ -167,34 +180,48 @@ def _forget_the_long_removed(core: Core) -> None:
 
 
 def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) -> int:
-    """Record the slots that a job's old schedule left unclaimed.
+    """Close a rescheduled job's old schedule, and return the second after which the new one begins.
 
-    Return the second after which the new schedule begins.
+    Slots that had fallen due by the old one are recorded, but not run.
     """
     old = core.state.of(job.name)
     if not old.is_loaded or old.due is None or old.due > floor:
-        return floor
-    if old.due > core.now:  # the floor came from a node whose clock is ahead of this one's
+        return floor  # nothing had fallen due
+    if old.due > core.now:
+        # `floor` came from a node whose clock is ahead. Here the slot is yet to come, so the new
+        # schedule begins just before it.
         return math.ceil(old.due) - 1
-    # Only the old schedule's next slot is known, so the rest are counted by the new one.
-    first = int(old.due)
     until = min(floor, int(core.now))
-    last = job.schedule.latest(first, until) or old.due
-    count = 1 + job.schedule.count(first, until)
-    left_out = job.calendar.at(first)
-    is_rest_left_out = not job.calendar.applied_to(job.schedule).count(first, until)
-    if left_out and is_rest_left_out:
-        due.pass_over(core, job, old.due, last, SKIPPED, why_left_out(left_out), count)
-    elif last < core.pause_end(job.name):
-        due.pass_over(core, job, old.due, last, SKIPPED, why_skipped(old, last), count)
-    else:
-        why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
-        due.pass_over(core, job, old.due, last, MISSED, why(), count)
+    _record_unclaimed(core, job, old.due, until, after_downtime)
     return until
 
 
+def _record_unclaimed(core: Core, job: Job, first: float, until: int, after_downtime: bool) -> None:
+    """Record the slots of a job's old schedule from `first` to `until`, as one line of history.
+
+    They are skipped if a calendar or a pause covers them all, and otherwise missed. The old
+    schedule is not stored, so those after `first` are counted by the new one.
+    """
+    start = int(first)
+    last = job.schedule.latest(start, until) or first
+    count = 1 + job.schedule.count(start, until)
+    left_out = job.calendar.at(start)
+    is_rest_left_out = not job.calendar.applied_to(job.schedule).count(start, until)
+    if left_out and is_rest_left_out:
+        due.pass_over(core, job, first, last, SKIPPED, why_left_out(left_out), count)
+    elif last < core.pause_end(job.name):
+        paused = why_skipped(core.state.of(job.name), last)
+        due.pass_over(core, job, first, last, SKIPPED, paused, count)
+    else:
+        why = Why.DOWN_AND_RESCHEDULED if after_downtime else Why.RESCHEDULED
+        due.pass_over(core, job, first, last, MISSED, why(), count)
+
+
 def _notice_clock_back(core: Core) -> None:
-    """Treat slots claimed in the future as a clock that went back during downtime."""
+    """Detect that the clock was put back while no scheduler ran, and adjust the jobs for it.
+
+    The sign is a job whose slots have been claimed up to a time that is still in the future.
+    """
     behind = max((each.mark for each in core.state.job_states.values()), default=0) - core.now
     if behind > clock_steps.SMALL_STEP_BACK:
         clock_steps.follow_clock_back(core, behind)
@@ -227,7 +254,7 @@ def _first_slot_and_delay_end(
     first: float | None = None
     if not isinstance(job.schedule, Delay):
         first = aligned_to_delay_end(job.schedule, delay_end).next_after(mark)
-    elif not core.index.has_runs(job.name):
+    elif not core.index.has_runs(job.name):  # with a run open, its ending will set the timer
         remaining = min((was_due or 0) - core.now, job.schedule.seconds)
         first = core.now + max(delay or 0, remaining)
     if not job.options.enabled:
@@ -240,10 +267,13 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
     if not isinstance(job.schedule, Delay) and (job_state.due or FOREVER) <= core.now:
         due.claim(core, job, job_state, due.DOWNTIME)
     job_state = core.state.of(job.name)
-    # The mark must not pass a slot that a calendar has put off, and that has yet to run.
-    passed = min(int(core.now), job.calendar.due_through(int(core.now)))
+    mark = job_state.mark
     has_initial_delay = job_state.hold and not core.graph.parents(job.name)
-    mark = max(job_state.mark, passed) if has_initial_delay else job_state.mark
+    if has_initial_delay:
+        # The new delay shifts an `@every` job's slots, so move the mark up to now, or some would
+        # fall in the past. It stops short of a slot that a calendar has put off and has yet to run.
+        passed = min(int(core.now), job.calendar.due_through(int(core.now)))
+        mark = max(mark, passed)
     first, delay_end = _first_slot_and_delay_end(core, job, mark, job_state.due)
     if first != job_state.due or delay_end != job_state.hold:
         core.state.put_job(job_state._replace(mark=mark, due=first, hold=delay_end))

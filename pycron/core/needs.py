@@ -51,9 +51,10 @@ def unmet(core: Core, job: Job, at: float) -> list[str]:
 
 
 def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
-    """Return the slots that a job skipped for a need, and that should go on now that it is met.
+    """Return the slots that a job skipped for an unmet need, and that can be run now after all.
 
-    Without `catch-up=all` that is only the latest, and only if no later slot will soon do its work.
+    Under `catch-up=all` that is each one whose needs are now met. Otherwise it is only the latest,
+    and not even that if a later slot is open or near, since that will do the same work.
     """
     owed = core.state.of(job.name).ledger_or_empty.owed
     skipped = [each for each in owed if each.why in UNMET_NEEDS]
@@ -73,7 +74,11 @@ def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
 
 
 def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
-    """Return the leading slots of a stretch whose needs are met, or None if there are none."""
+    """Return the leading slots of a stretch whose needs are now met, or None if there are none.
+
+    A needed job is done up to some time, so if a slot's needs are met, so are those of earlier
+    ones.
+    """
     if not why_unmet(core, job, skipped.last):
         return skipped
     if why_unmet(core, job, skipped.first):
@@ -105,7 +110,10 @@ def reconsider_waiting(core: Core, job: Job) -> None:
 
 
 def give_up_earlier(core: Core, job: Job, at: float) -> None:
-    """Skip a job's runs from before `at` that still wait for a need, as a new slot has come."""
+    """Skip a job's earlier runs that still wait for a need, now that its slot `at` has come.
+
+    Otherwise waiting runs would pile up for as long as the needed job is stuck.
+    """
     for run in _waiting(core, job):
         if run.waited and run.scheduled_at < at:
             name = str(run.waited.details["job"])
@@ -120,35 +128,47 @@ def _waiting(core: Core, job: Job) -> list[Run]:
 
 
 def _why_not_done(core: Core, name: str, at: float) -> Reason | None:
-    """Return None if a needed job has done its latest slot up to `at`, or else a reason.
+    """Return why a needed job has not done its latest slot up to `at`, or None if it has.
 
-    The reason is `NEEDS` while that slot is still open or to come.
+    The reason is `NEEDS`, which means wait, while that slot is still open or to come. Any other
+    reason means that waiting is of no use.
     """
     if name not in core.jobs:
         return Why.NEED_IDLE(job=name, idle="is not loaded")
-    at = core.jobs[name].calendar.due_through(at)  # a moved slot counts from the time that it runs
-    known = core.state.of(name)
+    needed = core.jobs[name]
+    job_state = core.state.of(name)
+    at = needed.calendar.due_through(at)  # a moved slot counts from the time that it runs
     runs = core.index.runs_of(name)
     open_slots = [run.scheduled_at for run in runs if run.scheduled_at <= at and not run.is_trial]
-    last_due: float | None = core.latest_slot(core.jobs[name], at)
-    if not last_due:  # no schedule tells, so take its last ended slot, unless that is after `at`
-        last_due = 0 if known.ended_through > at else known.ended_through
-    latest = max([last_due, *open_slots])
-    if known.done_through and known.done_through >= latest:
+    required_slot = max([_last_due(core, needed, at), *open_slots])
+    if job_state.done_through and job_state.done_through >= required_slot:
         return None
-    if not latest:
+    if not required_slot:
         return _why_idle(core, name) or Why.NEED_IDLE(job=name, idle="has had no slot yet")
-    is_open = any(slot >= latest for slot in open_slots)
-    is_to_come = known.ended_through < latest and not core.graph.disabled_above(name)
+    is_open = required_slot in open_slots
+    is_to_come = job_state.ended_through < required_slot and not core.graph.disabled_above(name)
     if is_open or is_to_come:
         return Why.NEEDS(job=name)
     return _why_idle(core, name) or Why.NEED_UNMET(job=name)
 
 
+def _last_due(core: Core, job: Job, at: float) -> float:
+    """Return a job's latest slot up to `at`, or 0 if none is known.
+
+    If its schedule gives none, as for a job that is only triggered, its last ended slot counts.
+    """
+    by_schedule = core.latest_slot(job, at)
+    if by_schedule:
+        return by_schedule
+    last_ended = core.state.of(job.name).ended_through
+    return last_ended if last_ended <= at else 0
+
+
 def _why_idle(core: Core, name: str) -> Reason | None:
     """Return a reason if a needed job, or one that it follows, is disabled or paused.
 
-    Such a job is not even trying, so it sends no alert of its own.
+    Such a job sends no alert of its own. This reason, unlike `NEED_UNMET`, has the job that needs
+    it raise the alert.
     """
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")

@@ -112,7 +112,7 @@ def _rerun(core: Core, order: Rerun) -> Reran:
     """Begin to rerun one slot of the job, or the slots that it owes."""
     job = _loaded_job(core, order.job)
     replay = reruns.plan(core, job, order)
-    first_run = core.state.next_id
+    first_run = core.state.next_id  # the id that its first run is about to get
     first_slot = replay.spans[0].first
     replay = replays.begin(core, job, replay)
     replays.open_next(core, job, replay)  # at once, so that the reply can name its runs
@@ -150,7 +150,7 @@ def _backfill(core: Core, order: StartBackfill) -> BackfillStarted:
 def _pause_or_resume(core: Core, order: Pause) -> Paused:
     """Pause a job or everything until the order's time, or resume if it has none."""
     name = _state_name(core, order.job)
-    what = "" if order.job else " everything"
+    what = "" if order.job else " everything"  # a job's event shows its name already
     if order.until is None:
         _note(core, order, Topic.RESUME, f"resumed{what}", name)
         if order.job is None:
@@ -163,7 +163,10 @@ def _pause_or_resume(core: Core, order: Pause) -> Paused:
 
 
 def _resume_everything(core: Core) -> Paused:
-    """Lift the pause of everything if there is one, and otherwise each job's own."""
+    """Lift the pause of everything if there is one, and otherwise each job's own.
+
+    Jobs that were paused one by one thus outlast a pause of everything, and the reply names them.
+    """
     if not core.is_paused(TASKS):
         for job in core.jobs:
             pauses.resume(core, job)

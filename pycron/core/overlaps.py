@@ -24,14 +24,15 @@ _LATER_RUN = "a later run of its job"
 
 
 def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
-    """Return the claim with the first rival of each kind among these runs added.
+    """Return the claim, with any of these runs that may have overlapped its run added as rivals.
 
-    They are kept in the claim because they may have ended by the time that the node is back.
+    The first of each kind is enough: one retry, one holder of the lock, one later run. The claim
+    keeps them because they may have ended, and left the state, by the time that it is judged.
     """
     by_kind = {_relation(claim.run, rival): rival for rival in claim.rivals}
     for other in runs:
-        was_over = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
-        if not other.started_at or was_over:
+        ended_before_it_began = (other.ended_at or NEVER) <= (claim.run.started_at or 0)
+        if not other.started_at or ended_before_it_began:
             continue
         kind = _relation(claim.run, other)
         if kind:
@@ -65,15 +66,19 @@ def mark_if_overlapped(core: Core, claim: Reclaim) -> Run:
 
 
 def _first_overlapped(core: Core, claim: Reclaim) -> Run | None:
-    """Return the first rival that started before the run ended and was not allowed to."""
+    """Return the first rival that ran beside the claimed run and should not have, or None.
+
+    The rivals are those that the claim has kept, and those that are open now. Under `overlap=allow`
+    a later run of the job does no harm, but a retry or a second holder of the lock still does.
+    """
     run = claim.run
-    live = core.index.siblings(run)
+    open_now = core.index.siblings(run)
     holder_id = core.index.lock_holders.get(run.lock or "")
     if holder_id in core.state.runs:
-        live.append(core.state.runs[holder_id])
+        open_now.append(core.state.runs[holder_id])
     job = core.jobs.get(run.job)
     may_overlap = job is None or job.options.overlap is Overlap.ALLOW
-    for rival in with_rivals(claim, live).rivals:
+    for rival in with_rivals(claim, open_now).rivals:
         started_before_the_end = claim.ended is None or (rival.started_at or 0) < claim.ended.at
         was_allowed = may_overlap and _relation(run, rival) == _LATER_RUN
         if started_before_the_end and not was_allowed:

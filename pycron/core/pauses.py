@@ -27,17 +27,19 @@ def resume(core: Core, name: str) -> None:
         pause(core, name, EXEMPT)
         _hurry_delay(core, name)
     elif has_own_pause(core.state.of(name), core.now):
-        # Let it run out now rather than remove it, so that overdue slots still count as paused.
+        # Make it end now, for `end_expired` to remove. Slots that fell due during the pause, and
+        # have not been dealt with yet, are then still skipped as paused.
         pause(core, name, core.now)
 
 
 def end_expired(core: Core) -> None:
     """Remove the pauses whose time is up.
 
-    Call it after the due slots have been claimed, or those of a stall would count as missed.
+    Call it after the due slots have been dealt with. Otherwise any that fell within the pause,
+    while the scheduler was stalled, would count as missed and not as paused.
     """
     for until, name in core.index.pauses.pop_due(core.now):
-        if core.state.of(name).paused_until == until:
+        if core.state.of(name).paused_until == until:  # otherwise the timer is out of date
             pause(core, name, None)
             resumed = core.jobs if name == TASKS else [name]
             for each in resumed:
@@ -45,9 +47,10 @@ def end_expired(core: Core) -> None:
 
 
 def _hurry_delay(core: Core, name: str) -> None:
-    """Make a resumed `@delay` job due now, if its last slot was skipped.
+    """Make an `@delay` job that has just been resumed due now, if its last slot was skipped.
 
-    It has already sat out a whole delay.
+    Each skip during the pause began a new delay. The job has waited at least one whole delay since
+    it last ran, so it need not finish this one.
     """
     job = core.jobs.get(name)
     job_state = core.state.of(name)

@@ -26,25 +26,31 @@ class Piece(NamedTuple):
 
 
 def split(core: Core, job: Job, whole: Piece) -> Iterator[Piece]:
-    """Split a span into pieces of this job's own slots, each of which one decision covers."""
+    """Cut a span of a parent's slots into the pieces of it that this follower can decide at once.
+
+    After an outage a span may hold thousands of slots, too many to decide one by one. It is cut
+    only where something changes, and slots that the follower does not have are left out.
+    """
     first, last, _ = whole
     if first == last:
         if is_own_slot(core, job, first):
             yield whole
         return
-    if not (is_scheduled(first) and core.is_timed(job)):  # there is no schedule to cut it by
+    has_schedule_to_cut_by = is_scheduled(first) and core.is_timed(job)
+    if not has_schedule_to_cut_by:
         yield whole
         return
     edges = _edges_within(core, job, Span(first, last))
-    if not edges and not core.graph.is_join(job.name):  # a join may have fewer of the slots
+    may_lack_some_slots = core.graph.is_join(job.name)
+    if not edges and not may_lack_some_slots:
         yield whole
         return
     schedule = core.schedule_of(job)
-    for start, end in pairwise([int(first), *edges, int(last) + 1]):
+    for start, end in pairwise([int(first), *edges, int(last) + 1]):  # `end` is not included
         first_slot = schedule.next_after(start - 1)
         if first_slot is not None and first_slot < end:
             last_slot = schedule.latest(first_slot, end - 1) or first_slot
-            yield Piece(first_slot, last_slot, 1 + schedule.count(first_slot, last_slot))
+            yield Piece(first_slot, last_slot, size=1 + schedule.count(first_slot, last_slot))
 
 
 def steps_that_matter(core: Core, job: Job) -> Collection[str]:
@@ -66,30 +72,36 @@ def first_unclaimed(core: Core, job: Job) -> float:
 
 
 def is_own_slot(core: Core, job: Job, at: float) -> bool:
-    """Return whether a follower has this slot of a step above it.
+    """Return whether a slot of a step above is also a slot of this follower.
 
-    Any follower does, but for a join, which has only the scheduled slots that all its heads share.
+    It always is, except that a join has only the scheduled slots that all its heads share. A join
+    of an hourly and a daily job has one a day.
     """
     if not (core.graph.is_join(job.name) and is_scheduled(at) and core.is_timed(job)):
         return True
-    own = standings.at(core, job.name, at)
-    # The schedules may have changed since, so the join's own record counts too. Only the ends of
-    # a stretch prove a slot, since its inside also spans the slots of a more frequent head.
-    is_on_record = own is not None and at in (own.first, own.last)
+    # A slot on the join's record is its own, even if the schedules have been edited since. Only
+    # the two ends of a stretch prove that: the hours between two daily slots are not its own.
+    stretch = standings.at(core, job.name, at)
+    is_on_record = stretch is not None and at in (stretch.first, stretch.last)
     return is_on_record or core.has_slot(job, at)
 
 
 def _edges_within(core: Core, job: Job, span: Span) -> list[int]:
-    """Return the seconds within a span at which anything that bears on this job changes."""
-    above = steps_that_matter(core, job)
+    """Return, in order, the seconds within a span at which a follower's decision could change.
+
+    Each is the first second of a new piece.
+    """
     job_state = core.state.of(job.name)
-    # The job's slots begin after it was created, and after the last that its own schedule ran.
-    edges = {job_state.created + 1, job_state.mark + 1, first_unclaimed(core, job)}
-    for name in (job.name, *above):
-        for each in core.state.of(name).ledger_or_empty.stretches:
-            edges.update((each.first, each.last + 1))
-    for interval in job.calendar.within(int(span.first), int(span.last)):
-        edges.update((interval.first, interval.last + 1))
+    edges = {
+        job_state.created + 1,  # it has no slots from before it existed
+        job_state.mark + 1,  # nor those that it had by its own schedule, before it was a follower
+        first_unclaimed(core, job),  # from there on, a join waits for a head
+    }
+    for name in (job.name, *steps_that_matter(core, job)):
+        for stretch in core.state.of(name).ledger_or_empty.stretches:
+            edges.update((stretch.first, stretch.last + 1))
+    for left_out in job.calendar.within(int(span.first), int(span.last)):
+        edges.update((left_out.first, left_out.last + 1))
     for at in core.index.open_jobs:  # a slot that any job has open is a piece by itself
         edges.update((at, at + 1))
     return sorted(int(at) for at in edges if span.first < at <= span.last and is_scheduled(at))

@@ -34,14 +34,18 @@ class ReadyQueue:
         self._runs = runs
         self._ready: list[_Entry] = []
         self._parked: dict[Obstacle, list[_Entry]] = {}
-        self._pushes = 0
+        self._pushes_since_rebuild = 0
 
     def push(self, run: Run) -> None:
-        """Add a run that has become ready, and now and then drop the stale entries."""
+        """Add a run that has become ready.
+
+        A run that is cancelled, or taken by another node, leaves its entry behind. So the queue is
+        rebuilt now and then, seldom enough that this costs little for each push.
+        """
         heappush(self._ready, _entry(run))
-        self._pushes += 1
-        if self._pushes > 2 * len(self._runs) + 1000:
-            self.rebuild()  # drops the entries of runs that were cancelled or taken elsewhere
+        self._pushes_since_rebuild += 1
+        if self._pushes_since_rebuild > 2 * len(self._runs) + 1000:
+            self.rebuild()
 
     def rebuild(self) -> None:
         """Refill the queue from the open runs, unparking all and dropping stale entries."""
@@ -49,7 +53,7 @@ class ReadyQueue:
         self._ready = [_entry(run) for run in ready]
         heapify(self._ready)
         self._parked.clear()
-        self._pushes = 0
+        self._pushes_since_rebuild = 0
 
     def wake_all(self, obstacle: Obstacle) -> None:
         """Put every run that is parked under an obstacle back in the queue."""
@@ -59,7 +63,8 @@ class ReadyQueue:
     def wake_first(self, obstacle: Obstacle) -> None:
         """Put the first run that is parked under an obstacle back in the queue.
 
-        When it is popped it wakes the second, and so on, until one meets the same obstacle again.
+        A freed lock serves only one run, so waking thousands would be a waste. The entry remembers
+        the obstacle, and `pop` wakes the next run unless this one is blocked by it again.
         """
         parked = self._parked.get(obstacle)
         if parked:
@@ -69,13 +74,17 @@ class ReadyQueue:
                 del self._parked[obstacle]
 
     def pop(self, obstacle_of: Callable[[Run], Obstacle | None]) -> Run | None:
-        """Remove and return the first run that has no obstacle, parking those that have one."""
+        """Remove and return the first run that has no obstacle, parking those that have one.
+
+        Entries of runs that are no longer ready are dropped on the way.
+        """
         while self._ready:
-            priority, age, run_id, woken_by = heappop(self._ready)
+            priority, age, run_id, woken_from = heappop(self._ready)
             run = self._runs.get(run_id)
             obstacle = obstacle_of(run) if run and is_ready(run) else None
-            if woken_by and obstacle != woken_by:  # it is past that, so the next may be too
-                self.wake_first(woken_by)
+            # If what it was parked under no longer blocks it, the next one there may be free too.
+            if woken_from and obstacle != woken_from:
+                self.wake_first(woken_from)
             if obstacle:
                 heappush(self._parked.setdefault(obstacle, []), (priority, age, run_id, ()))
             elif is_ready(run):

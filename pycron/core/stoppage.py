@@ -8,6 +8,8 @@ is a record of what became of some slots.
 `STOPPED_BY` means that the step had a good reason not to run, so the follower is excused.
 """
 
+from collections.abc import Mapping
+
 from pycron.core import standings
 from pycron.core.core import Core
 from pycron.model.history import FAILURE_VERBS
@@ -28,9 +30,12 @@ _VERBS = {**FAILURE_VERBS, KILLED: "was killed", MISSED: "missed this slot"}
 
 
 def why_one_sided(core: Core, job: Job, at: float) -> Reason | None:
-    """Return a reason if a triggered slot has reached a join from one side only."""
-    is_handler = job.options.after_on is AfterOn.FAILURE  # one failure is all that it needs
-    if is_scheduled(at) or is_handler or not core.graph.is_join(job.name):
+    """Return a reason if a triggered slot has reached a join by only some of its branches.
+
+    A trigger runs one job, so a branch that is not below that job never gets the slot.
+    """
+    needs_only_one_branch = job.options.after_on is AfterOn.FAILURE
+    if is_scheduled(at) or needs_only_one_branch or not core.graph.is_join(job.name):
         return None
     for parent in core.graph.parents(job.name):
         if not any(standings.at(core, step, at) for step in core.graph.upstream(parent)):
@@ -50,9 +55,25 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
         return None
     unsuccessful = {name: each for name, each in recorded.items() if not each.has_succeeded}
     first = next(iter(unsuccessful), None)  # a parent's name
-    if job.options.after_on is AfterOn.FAILURE:
+    if job.options.after_on is AfterOn.FAILURE:  # none has failed, or the follower would be due
         return _stopped_by(first, unsuccessful[first]) if first else Why.NOTHING_FAILED()
 
+    reason = _blame_or_excuse(core, job, at, unsuccessful)
+    if reason:
+        return reason
+    for name in parents:
+        if name not in recorded:
+            return _why_absent(core, job, name, at)
+    return _lost_to_overlap(core, job, at, first, unsuccessful[first]) if first else None
+
+
+def _blame_or_excuse(
+    core: Core, job: Job, at: float, unsuccessful: Mapping[str, Stretch]
+) -> Reason | None:
+    """Return a reason that names a parent which left its work undone or chose not to run.
+
+    Return None if there is no such parent. One that only lost the slot to an overlap is neither.
+    """
     undone = []
     chose_not_to_run = []
     for name, stretch in unsuccessful.items():
@@ -68,10 +89,7 @@ def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
         return _held_up_by(core, at, blamed, unsuccessful[blamed])
     if chose_not_to_run:
         return _stopped_by(chose_not_to_run[0], unsuccessful[chose_not_to_run[0]])
-    for name in parents:
-        if name not in recorded:
-            return _why_absent(core, job, name, at)
-    return _lost_to_overlap(core, job, at, first, unsuccessful[first]) if first else None
+    return None
 
 
 def why_unwanted(core: Core, job: Job, at: float) -> Reason | None:
@@ -100,17 +118,18 @@ def _verb(stretch: Stretch) -> str:
     return _VERBS.get(stretch.outcome, "was skipped") if stretch.outcome else "was skipped"
 
 
-def _held_up_by(core: Core, at: float, name: str, stretch: Stretch) -> Reason:
-    """Return the reason that blames this step, or the one further up that held it up in turn.
+def _held_up_by(core: Core, at: float, parent: str, stretch: Stretch) -> Reason:
+    """Return a `HELD_UP` that blames the step at the root of a parent's undone slot.
 
-    If that one has succeeded since, the reason is worked out again.
+    That is the parent itself, unless it was held up in turn. Then its reason is handed down, or is
+    worked out afresh if the step that it blames has succeeded since.
     """
-    reason = None
+    inherited = None
     if stretch.why is Why.HELD_UP:
-        blamed = standings.at(core, stretch.blamed or name, at)
-        is_mended = blamed is not None and blamed.has_succeeded and name in core.jobs
-        reason = why_not_due(core, core.jobs[name], at) if is_mended else stretch.reason
-    return reason or Why.HELD_UP(job=name, mishap=_verb(stretch))
+        blamed = standings.at(core, stretch.blamed or parent, at)
+        is_out_of_date = blamed is not None and blamed.has_succeeded and parent in core.jobs
+        inherited = why_not_due(core, core.jobs[parent], at) if is_out_of_date else stretch.reason
+    return inherited or Why.HELD_UP(job=parent, mishap=_verb(stretch))
 
 
 def _stopped_by(name: str, stretch: Stretch) -> Reason:
@@ -124,9 +143,10 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
 
 
 def _lost_to_overlap(core: Core, job: Job, at: float, name: str, stretch: Stretch) -> Reason:
-    """Return the reason for a slot that a step above skipped because it was still busy.
+    """Return a follower's reason for a slot that a step above skipped because it was still busy.
 
-    That is an excuse, but not for a join that has done no work lately, since it may never run.
+    It is normally an excuse. But if a join's branches keep skipping different slots, the join never
+    runs. So one that has done no work lately gets a reason that leaves the slot owed.
     """
     busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
     if core.graph.is_join(job.name) and not _is_at_work(core, job, at):
@@ -147,13 +167,15 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     """Return why a branch of a join has no record of a slot that another branch has.
 
-    The branch is disabled, or it never had the slot (`NOT_JOINED`), or its record has been dropped.
+    - `BRANCH_DISABLED`: a step of it is disabled, so the join's regular work is not getting done.
+    - `NOT_JOINED`: it never had the slot, which came from a trigger or from before an edit.
+    - `FORGOTTEN_ABOVE`: it should have had the slot, so its record must have been dropped.
     """
     is_by_the_clock = is_scheduled(at) and core.is_timed(join)
-    heads = (core.jobs[head].schedule for head in core.graph.roots(join.name))
-    is_automatic = is_by_the_clock or any(isinstance(each, Delay) for each in heads)
+    head_schedules = (core.jobs[head].schedule for head in core.graph.roots(join.name))
+    is_regular_work = is_by_the_clock or any(isinstance(each, Delay) for each in head_schedules)
     disabled = parent in core.jobs and _disabled_step(core, parent, at)
-    if disabled and is_automatic:
+    if disabled and is_regular_work:
         return Why.BRANCH_DISABLED(job=disabled)
     if parent not in core.jobs or not is_by_the_clock:
         return Why.NOT_JOINED(job=parent)

@@ -43,7 +43,10 @@ class Doubt(NamedTuple):
 
 
 def find_doubt(core: Core, job: Job, run: Run, evidence: Evidence) -> Doubt | None:
-    """Return the most telling sign that a success was false, with the lessons of them all."""
+    """Return the most telling sign that a run's success was false, or None if there is none.
+
+    It carries the lessons of all the signs found, so that one `ack --normal` accepts them all.
+    """
     watch = core.state.of(run.job).watch_or_empty
     signs = [  # each is a `Doubt` or something false, and the most telling comes first
         evidence.errors and _error_printed(core, job, evidence),
@@ -73,7 +76,10 @@ def _error_printed(core: Core, job: Job, evidence: Evidence) -> Doubt | None:
 
 
 def _still_in_doubt(core: Core, job: Job, cause: str) -> Doubt | None:
-    """Keep a doubt that came from a log, for as long as that log cannot be read."""
+    """Return a doubt if the job is suspect for an error in a log that now cannot be read.
+
+    Otherwise a run whose log could not be checked would clear the suspicion.
+    """
     suspect = concerns.current(core, job.name, Trouble.SUSPECT)
     reason = suspect and suspect.entry and suspect.entry.run.reason
     if suspect and reason and reason.why in (Why.ERROR_IN_LOG, Why.LOG_UNREAD):
@@ -91,8 +97,8 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
     known_errors = suspect.lesson.lines if suspect else ()
     for error in evidence.errors:
         shape = shape_of(error.text)
-        # In a shared log, a line may be another run's. It then counts only to keep up a doubt
-        # that the same line has already raised.
+        # A line in a shared log may be another run's. It cannot raise a doubt, but it keeps up
+        # one that the same error has raised already.
         counts = error.is_own or shape in known_errors
         is_normal = shape in watch.taught.lines or _checksum(error.text) in watch.accepted
         if counts and not is_normal and not has_fallback(error.text, *shell_of(job)):
@@ -108,8 +114,9 @@ def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
     """Return a doubt if a run took less than `min-duration`, or far less than its steady usual."""
     if seconds is None:
         return None
-    # Half of a taught duration is still normal. Times of under a second are mostly noise.
-    was_taught_as_normal = any(max(seconds, 1) >= each / 2 for each in watch.taught.durations)
+    # Once a quick run is taught as normal, so is any that takes at least half as long.
+    at_least_a_second = max(seconds, 1)  # differences below that are mostly noise
+    was_taught_as_normal = any(at_least_a_second >= each / 2 for each in watch.taught.durations)
     if was_taught_as_normal:
         return None
     least = job.options.min_duration
@@ -139,7 +146,10 @@ def _file_shrank(job: Job, watch: Watch, size: int) -> Doubt | None:
     last = watch.product
     if not last or last.path != job.options.produces or size * _SHRUNK >= last.size:
         return None
-    if any(each / _SHRUNK <= size <= each * _SHRUNK for each in watch.taught.sizes):
+    is_near_taught_size = any(
+        taught / _SHRUNK <= size <= taught * _SHRUNK for taught in watch.taught.sizes
+    )
+    if is_near_taught_size:
         return None
     reason = Why.FILE_SHRANK(file=last.path, size=rough_size(size), usual=rough_size(last.size))
     return _doubt(reason, Lesson(sizes=(size,)))
@@ -166,15 +176,21 @@ def teach(core: Core, name: str, lesson: Lesson) -> None:
 
 
 def forget(core: Core, name: str) -> None:
-    """Undo all teaching, and what has been learned from the runs that it let pass."""
+    """Undo every `ack --normal` of a job, so that the same signs make it suspect again.
+
+    Runs that passed only through that teaching have since become its idea of normal. So their
+    durations are dropped too, and the size of its file goes back to what it was before.
+    """
     watch = core.state.of(name).watch_or_empty
-    # Runs about as quick as a taught one passed only for that. With none taught, all are kept.
-    quick_limit = _STEADY * max(watch.taught.durations, default=-1)
+    durations = watch.durations
+    if watch.taught.durations:
+        about_as_quick = _STEADY * max(watch.taught.durations)
+        durations = tuple(each for each in durations if each > about_as_quick)
     core.state.put_watch(
         name,
         taught=NO_LESSON,
-        accepted=(),
-        durations=tuple(each for each in watch.durations if each > quick_limit),
+        accepted=(),  # where version 0.2 kept what it was taught
+        durations=durations,
         product=watch.untaught_product or watch.product,
         untaught_product=None,
     )

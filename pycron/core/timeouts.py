@@ -20,7 +20,8 @@ class Timeouts:
             return
         self._live[run] = (started + timeout, timeout)
         self._timetable.add(started + timeout, run)
-        if self._timetable.is_bloated(len(self._live)):  # by short runs with long timeouts
+        # An ended run's timer stays until its time, so short runs with long timeouts pile them up.
+        if self._timetable.is_bloated(len(self._live)):
             deadlines = ((deadline, run_id) for run_id, (deadline, _) in self._live.items())
             self._timetable = Timetable(deadlines)
 
