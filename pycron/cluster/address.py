@@ -50,9 +50,7 @@ def open_pool(url: str, **settings: Any) -> tuple[Any, Sentinels | None]:
     The URL's own options override `settings`.
     """
     try:
-        # Newer Pythons refuse brackets in a list of hosts.
-        has_host_list = "+sentinel" in url.partition(":")[0].lower()
-        parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D") if has_host_list else url)
+        parts = _split_url(url)
         _check_shape(parts)
         options = {
             "protocol": 2,
@@ -60,14 +58,14 @@ def open_pool(url: str, **settings: Any) -> tuple[Any, Sentinels | None]:
             "encoding_errors": "replace",
             "socket_connect_timeout": TIMEOUT,
             "max_connections": 2**31,
-            # After an error, only the log can say whether a commit took effect.
+            # Never send a command twice: one that ended in an error may still have taken effect.
             "retry": Retry(NoBackoff(), 0),
             **settings,
             **_options(parts),
         }
         sentinels = None
         if parts.scheme.endswith("+sentinel"):
-            service = unquote(parts.path.split("/")[1])
+            service = unquote(parts.path.split("/")[1])  # the path is /SERVICE[/DB]
             is_tls = parts.scheme == "rediss+sentinel"
             sentinels = Sentinels(_sentinel_hosts(parts), service, is_tls, options)
         pool = sentinels.pool if sentinels else redis.ConnectionPool(**options)
@@ -77,6 +75,17 @@ def open_pool(url: str, **settings: Any) -> tuple[Any, Sentinels | None]:
         hint = f"write {form}, with %-escapes in the password"
         raise UsageError("the Redis URL is not valid", hint) from None
     return pool, sentinels
+
+
+def _split_url(url: str) -> SplitResult:
+    """Split a URL into its parts. In one that lists Sentinels, brackets come back %-escaped.
+
+    Newer Pythons would refuse a list of IPv6 addresses, such as `[::1]:26379,[::2]:26379`.
+    """
+    scheme = url.partition(":")[0].lower()
+    if "+sentinel" in scheme:
+        url = url.replace("[", "%5B").replace("]", "%5D")
+    return urlsplit(url)
 
 
 def _check_shape(parts: SplitResult) -> None:
@@ -94,6 +103,7 @@ def _check_shape(parts: SplitResult) -> None:
     if re.fullmatch(path_pattern, parts.path):
         return
     # A password with an unescaped "/" or "?" spills into the path, with the "@" that follows it.
+    # Then the database is not to blame, and the general error says to escape the password.
     may_be_password = "@" in parts.path + parts.query
     if parts.scheme in ("redis", "rediss") and not may_be_password:
         hint = "end the URL with /0, or use redis+sentinel:// to name a service"
@@ -103,7 +113,8 @@ def _check_shape(parts: SplitResult) -> None:
 
 def _sentinel_hosts(parts: SplitResult) -> list[tuple[str, int]]:
     """Return the host and port of each Sentinel that the URL lists."""
-    listed = parts.netloc.rpartition("@")[2].replace("%5B", "[").replace("%5D", "]")
+    _login, _, listed = parts.netloc.rpartition("@")
+    listed = listed.replace("%5B", "[").replace("%5D", "]")  # as escaped by `_split_url`
     hosts = [urlsplit(f"//{each}") for each in listed.split(",")]
     if not all(each.hostname for each in hosts):
         raise ValueError
@@ -111,17 +122,17 @@ def _sentinel_hosts(parts: SplitResult) -> list[tuple[str, int]]:
 
 
 def _options(parts: SplitResult) -> dict[str, Any]:
-    """Return the connection settings that the URL gives, as redis-py takes them."""
+    """Return the URL's address, login and options as redis-py's keyword arguments, once checked."""
     _check_option_names(parts)
     try:
         options: dict[str, Any] = parse_url(_without_sentinels(parts))  # type: ignore[no-untyped-call]
     except ValueError as error:
-        bad_option = re.match(r"Invalid value for '(\w+)'", str(error))
+        bad_option = re.match(r"Invalid value for '(\w+)'", str(error))  # redis-py's wording
         if bad_option:
             raise UsageError(f"the Redis URL's option {bad_option[1]} has a bad value") from None
         raise
     _check_values(options)
-    if "socket_read_size" in options:
+    if "socket_read_size" in options:  # redis-py may have left it as text
         options["socket_read_size"] = int(options["socket_read_size"])
     return options | {"protocol": 2}  # the only value allowed, which a URL may give as text
 

@@ -6,7 +6,8 @@ the events and commit the result. The listener thread waits for other nodes' ent
 A node is one scheduler in the cluster, and its token identifies it. Its heartbeats renew its lease,
 without which others take it for dead. It claims a slot (a time at which a job is due) by committing
 it. An order is a user's command, such as `kill`. A rank says how recent a copy of the state is. A
-concern is a lasting problem that `pycron status` shows.
+concern is a lasting problem that `pycron status` shows. The journal is this machine's store of
+history, and also keeps a summary of the cluster, a `ClusterInfo`, for commands to show.
 """
 
 import threading
@@ -60,6 +61,10 @@ class RedisBackend:
         settings: Settings,
         wake: Callable[[], None],
     ) -> None:
+        """Set up from what was `recovered` from the journal. `exchange` starts the threads.
+
+        `wake` rouses the loop from another thread, when there are decisions for it.
+        """
         self._token = scheduler.core.node.token
         self._wake = wake
         connection = Connection(settings.redis or "", settings.cluster or "")
@@ -123,10 +128,13 @@ class RedisBackend:
         return {node.token: node.seen_at for node in self._info.nodes}
 
     def exchange(self, batch: list[Event]) -> list[Decision]:
-        """Hand these events to the worker, and return what it has decided so far. Never block."""
+        """Hand these events to the worker, and return what it has decided so far. Never block.
+
+        The first call starts the threads, since a node cannot join until it has been given jobs.
+        """
         if batch:
-            self._worker.submit(partial(self._guarded, partial(self._take_events, batch)))
-        if not self._has_begun:  # the first batch has the jobs, which joining needs
+            self._submit_guarded(partial(self._take_events, batch))
+        if not self._has_begun:
             self._worker.start()
             start_thread("redis log", self._listen)
             self._has_begun = True
@@ -145,18 +153,19 @@ class RedisBackend:
         self._worker.submit(partial(self._participant.share_note, note))
 
     def restate(self) -> None:
-        """Have the whole state read from Redis again, for a journal that has started afresh."""
+        """Have the whole state read from Redis and emitted again, to fill a new, empty journal."""
 
         def forget_what_was_stored() -> None:
-            self._stored_info = None
-            self._participant.replica.is_in_step = False
+            self._stored_info = None  # so that the next summary counts as news
+            self._participant.replica.is_in_step = False  # so that it reads a whole snapshot
 
         self._worker.submit(forget_what_was_stored)
 
     def freeze(self, timeout: float) -> bool:
-        """Commit all that is pending, and then stop the worker until `thaw`, as before a restart.
+        """Commit all that is pending, and then hold the worker still until `thaw`.
 
-        Return whether that was done in time.
+        A restart needs this, so that nothing more is decided while it hands its runs over. Return
+        False if that was not done within the timeout, as when Redis is away.
         """
         frozen = threading.Event()
         thawed = self._thawed = threading.Event()
@@ -186,9 +195,11 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
-        """Queue a decision for the loop, with the rank that the journal has once it is stored.
+        """Queue a decision for the loop, and wake it.
 
-        A heartbeat that brings no news does not wake the loop: readers ask for `last_beats`.
+        One with a new rank or summary is given the whole, up-to-date summary, for the journal. If
+        that is all it has, and nothing in it is news, it is dropped, so that an idle node does not
+        write to its journal at every heartbeat.
         """
         if decision.cluster or decision.rank:
             info = decision.cluster or self._info
@@ -196,10 +207,11 @@ class RedisBackend:
                 concerns=self._outage_watch.concerns, rank=decision.rank or info.rank
             )
             decision = decision._replace(cluster=self._info)
-            is_only_a_beat = decision == Decision(cluster=self._info)
+            has_only_summary = decision == Decision(cluster=self._info)
             without_times = _without_beat_times(self._info)
-            is_no_news = is_only_a_beat and without_times == self._stored_info
-            if is_no_news and time.monotonic() < self._store_by:
+            is_summary_unchanged = without_times == self._stored_info
+            was_stored_lately = time.monotonic() < self._store_by
+            if has_only_summary and is_summary_unchanged and was_stored_lately:
                 return
             self._stored_info = without_times
             self._store_by = time.monotonic() + _STORE_HEARTBEATS_EVERY
@@ -207,16 +219,20 @@ class RedisBackend:
         self._wake()
 
     def _emit_concerns(self, decision: Decision | None) -> None:
-        """Queue the outage watch's decision, if any, so that its concerns are stored too."""
+        """Queue the outage watch's decision, if any, with the summary that stores its concerns."""
         if decision:
             self._emit(decision._replace(cluster=self._info))  # `_emit` adds them to the summary
 
     def _take_events(self, batch: list[Event]) -> None:
-        """Hand events to the participant. In an outage, answer orders at once instead."""
+        """Queue events with the participant. In an outage, refuse orders, as their senders wait.
+
+        An `ack` that names no job is the exception. It quiets the scheduler's own concerns, and the
+        one about being cut off from the cluster is kept here and not in Redis.
+        """
         for event in batch:
             is_cut_off = self._outage or self._upgrade.waiting
-            if is_cut_off and isinstance(event, Ack) and event.job is None:
-                # An `ack` of no job is for the scheduler's own concern, which is not in Redis.
+            quiets_own_concerns = isinstance(event, Ack) and event.job is None
+            if is_cut_off and quiets_own_concerns:
                 self._emit_concerns(self._outage_watch.decide(event, read_clocks()))
             elif self._outage and isinstance(event, Order):
                 self._emit(Decision(actions=[Reply(event.ticket, Refusal(self._outage))]))
@@ -230,12 +246,21 @@ class RedisBackend:
             self._output_size += len(self._output[-1])
 
     def _work(self) -> float:
-        """Do what is due with Redis, and return the seconds until there is more to do."""
-        pause = self._guarded(self._sync if self._upgrade.is_done else self._await_upgrade)
+        """Take one turn of the worker's loop, and return the seconds until the next is due.
+
+        That is the node's usual work with Redis or, until it may join, a step of the upgrade. Then
+        the concern that this node cannot work is raised or cleared.
+        """
+        step = self._sync if self._upgrade.is_done else self._await_upgrade
+        pause = self._guarded(step)  # None if Redis could not be used
         trouble = self._outage or self._upgrade.fault
         if trouble or self._outage_watch.is_watching:
             self._emit_concerns(self._outage_watch.review(trouble, read_clocks()))
         return _RECONNECT_SECONDS if pause is None else pause
+
+    def _submit_guarded(self, step: Callable[[], None]) -> None:
+        """Have the worker call `step`, and treat any error from it as an outage."""
+        self._worker.submit(partial(self._guarded, step))
 
     def _guarded(self, step: Callable[[], T]) -> T | None:
         """Call `step` and return its result. If it raises, note an outage and return None."""
@@ -260,7 +285,7 @@ class RedisBackend:
             orders = self._participant.stand_by(read_clocks(), are_others_up=are_others_up)
             for order in orders:
                 self._emit(Decision(actions=[Reply(order.ticket, refusal)]))
-            self._note_answer()
+            self._note_redis_answered()
             if self._is_closing:
                 self._upgrade.leave()
                 self._finish()
@@ -275,23 +300,20 @@ class RedisBackend:
         self._closed.set()
 
     def _sync(self) -> float:
-        """Share output and commit pending events. Return the seconds until there is more to do."""
+        """Send Redis all that is due: jobs' output, a heartbeat and the pending events.
+
+        Leave the cluster afterwards if closing. Return the seconds until there is more to do.
+        """
         participant = self._participant
-        self._store.room.fit_log()
+        self._store.room.fit_log()  # first, since trimming the log may make room in a full Redis
         if self._outage:  # try whether Redis is back, and read what was missed
             participant.beat_soon()
             participant.replica.catch_up()
         # Output goes first, since the end of a run tells readers that all its output is there.
-        while self._output:
-            self._store.room.share_output(self._token, self._output[0])
-            self._output_size -= len(self._output.popleft())
-        while True:
-            pause = participant.step(read_clocks())
-            self._note_answer()
-            if pause is None:  # all is decided
-                break
-            if pause or self._worker.has_tasks:  # new events or log entries go before a retry
-                return pause
+        self._send_output()
+        pause = self._decide_pending()
+        if pause is not None:
+            return pause
         if self._is_closing and not participant.pending:
             participant.leave()
             self._finish()
@@ -300,26 +322,52 @@ class RedisBackend:
         until_beat = participant.beat_at - time.monotonic()
         return min(until_work, until_beat)
 
+    def _send_output(self) -> None:
+        """Add the waiting output to Redis's log. A piece whose sending raises stays queued."""
+        while self._output:
+            self._store.room.share_output(self._token, self._output[0])
+            self._output_size -= len(self._output.popleft())
+
+    def _decide_pending(self) -> float | None:
+        """Step the participant until all is decided, and then return None.
+
+        Stop early, and return the seconds to wait, if it asks for a pause or if the worker has new
+        events or log entries, which should be taken in before another try.
+        """
+        while True:
+            pause = self._participant.step(read_clocks())
+            self._note_redis_answered()
+            if pause is None or pause > 0 or self._worker.has_tasks:
+                return pause
+
     def _note_outage(self, message: str, *, is_refusal: bool = False) -> None:
-        """Note that Redis cannot be used. Log that when it begins, and if it becomes a refusal."""
+        """Note that Redis cannot be used. Log that when it begins, and if it becomes a refusal.
+
+        A refusal, such as of a password, is worth a second message since waiting will not end it.
+        """
+        is_new_outage = not self._outage
         is_first_refusal = is_refusal and not self._has_told_of_refusal
-        if not self._outage or is_first_refusal:
+        if is_new_outage or is_first_refusal:
             end = "that is put right" if is_refusal else "it is back"
             news = Announce(f"{message}; no slot is claimed until {end}", topic=Topic.REDIS_AWAY)
             self._emit(Decision(actions=[news]))
             self._has_told_of_refusal = is_refusal
-        if not self._outage:  # the core is told why the slots that pass meanwhile are overdue
+        if is_new_outage:  # the core is told why the slots that pass meanwhile are overdue
             self._participant.pending.insert(0, events.Outage())
         self._upgrade.interrupt()
         self._outage = message
         self.fault = message
 
-    def _note_answer(self) -> None:
-        """Note that Redis has answered. An outage is over once the core has heard of it."""
+    def _note_redis_answered(self) -> None:
+        """End any outage, now that Redis has answered. At the first answer, check its settings.
+
+        The outage lasts while its own event is pending, since an answer does not show that Redis
+        takes commits again.
+        """
         if self._outage and not self._is_outage_pending():
             self._outage = None
             self._emit(Decision(actions=[Announce("Redis is back", "info", Topic.REDIS_BACK)]))
-        if not self._has_checked_server:  # only at the first answer
+        if not self._has_checked_server:
             self._has_checked_server = True
             self._warn_of_eviction()
 
@@ -334,12 +382,17 @@ class RedisBackend:
             self._emit(Decision(actions=[Announce(risk)]))
 
     def _listen(self) -> None:
-        """Wait for new entries in Redis's log and pass them to the worker, until closed."""
+        """Wait for new entries in Redis's log and pass them to the worker, until closed.
+
+        This thread keeps its own position, since it reads on while the worker has yet to apply the
+        last entries. It stands back whenever the worker has to find its place in the log afresh.
+        """
         position = LOG_START
         epoch = 0.0  # changes whenever the shared state is restored
         while not self._closed.is_set():
             replica = self._participant.replica
-            if self._outage or not replica.is_in_step or epoch != replica.head.epoch:
+            was_restored = epoch != replica.head.epoch
+            if self._outage or not replica.is_in_step or was_restored:
                 # Forget the position: a new server's clock may be slower, and so its ids lower.
                 position = LOG_START
                 epoch = replica.head.epoch
@@ -353,17 +406,19 @@ class RedisBackend:
                 continue
             if entries:
                 position = entries[-1].id
-                absorb = partial(self._absorb_entries, after, entries)
-                self._worker.submit(partial(self._guarded, absorb))
+                self._submit_guarded(partial(self._absorb_entries, after, entries))
 
     def _absorb_entries(self, after: Position, entries: list[LogEntry]) -> None:
-        """Apply the entries that follow `after`, unless the replica has yet to read up to there."""
+        """Apply the log entries that follow `after`, unless that would skip some before them."""
         if after <= self._participant.replica.cursor:
             self._participant.absorb(entries)
 
 
 def _without_beat_times(info: ClusterInfo) -> ClusterInfo:
-    """Return the summary without the times of punctual heartbeats, which are no news."""
+    """Return the summary with `seen_at` blanked for each node whose heartbeat is on time.
+
+    Two summaries are then equal unless something else has changed, or a node has fallen behind.
+    """
     latest = max((node.seen_at for node in info.nodes), default=0)
     nodes = [
         node._replace(seen_at=0) if latest - node.seen_at <= LONGEST_NORMAL_SILENCE else node
@@ -373,10 +428,12 @@ def _without_beat_times(info: ClusterInfo) -> ClusterInfo:
 
 
 def _queued_tasks(state: State) -> list[Task]:
-    """Return the one-off tasks that have a queued run, as they were submitted."""
+    """Turn the queued runs of one-off tasks back into tasks, to bring along into a cluster."""
     tasks = []
     for run in state.runs.values():
-        spec = state.slots[run.slot].task if run.state is QUEUED else None  # a job's has none
+        if run.state is not QUEUED:
+            continue
+        spec = state.slots[run.slot].task  # the task's definition, or None for a job's run
         if spec:
             task = Task(
                 name=run.job,

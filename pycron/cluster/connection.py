@@ -86,20 +86,19 @@ class Connection:
         self._expired_at = time.monotonic()
 
     def _set_up_link(self, link: Any) -> None:
-        """Log in on a new socket, and raise an error if its server will not do for pycron."""
+        """Log in on a new socket, and raise an error unless its server is a suitable master.
+
+        redis-py calls this for each socket that it opens, in place of its own `on_connect`.
+        """
         self._opened_at[link] = self._checked_at[link] = time.monotonic()
         try:
-            link.on_connect()
+            link.on_connect()  # logs in, and selects the database
             requirements.check_server(requirements.parse_info(_ask(link, "INFO")))
         except (redis.ResponseError, SetupError) as error:
             link.disconnect()
-            if "DB index" in str(error):
-                raise SetupError(f"Redis has no database {link.db}; end the URL with /0") from None
-            # Redis quotes the command that it refuses. These two are what a new socket sends.
-            command = re.search(r"['`](info|select)", str(error).lower())
-            if command and is_forbidden(error):
-                rule = f"+{command[1]}"
-                raise SetupError(f"Redis's user lacks rights; add to its ACL: {rule}") from None
+            advice = _advice_for_new_link(error, database=link.db)
+            if advice:
+                raise SetupError(advice) from None
             raise
 
     def _follow_master(self, link: Any) -> None:
@@ -108,10 +107,11 @@ class Connection:
         A demoted master still answers reads, so no error would move a socket that only reads.
         """
         now = time.monotonic()
-        if now - self._checked_at[link] > _RECHECK_SECONDS and not self._is_expired(link):
+        is_check_due = now - self._checked_at[link] > _RECHECK_SECONDS
+        if is_check_due and not self._is_expired(link):
             self._checked_at[link] = now
             if self._sentinels:
-                self._sentinels.look_for_move((link.host, link.port), self._expire_links)
+                self._sentinels.look_for_move((link.host, link.port), on_move=self._expire_links)
             if "role:slave" in _ask(link, "INFO", "replication"):
                 self._expire_links()
         if self._is_expired(link):
@@ -124,10 +124,11 @@ class Connection:
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         """Run a Lua script by its digest, or by its text if Redis does not have it yet.
 
-        The script's first argument has the keys' lifetime, and then "cached" or "new", since a
-        script that Redis did not know is a sign of a new server.
+        One argument is put before the others: the keys' lifetime, and "cached" or "new" for whether
+        Redis had the script. "new" tells the script that the server may have restarted.
         """
-        text = f"{script}\n-- {self.cluster}"  # so that no other cluster can have made it known
+        # Each cluster has its own text, or one's use of a script would hide a restart from another.
+        text = f"{script}\n-- {self.cluster}"
         digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
         try:
             return self.call("EVALSHA", digest, len(keys), *keys, f"{LIFETIME} cached", *arguments)
@@ -141,7 +142,7 @@ class Connection:
         block = ("BLOCK", int(wait * 1000)) if wait else ()
         reply = self.call("XREAD", "COUNT", PAGE, *block, "STREAMS", log, f"{after[0]}-{after[1]}")
         entries = reply[0][1] if reply else []  # the reply is [[LOG, ENTRIES]], or nothing
-        # An entry's fields are ["kind", KIND, "by", AUTHOR, "body", BODY].
+        # An entry is its id and its fields, which are ["kind", KIND, "by", AUTHOR, "body", BODY].
         return [
             LogEntry(id=parse_position(at), kind=fields[1], author=fields[3], body=fields[5])
             for at, fields in entries
@@ -151,6 +152,16 @@ class Connection:
         self._pool.disconnect()
         if self._sentinels:
             self._sentinels.close()
+
+
+def _advice_for_new_link(error: Exception, database: object) -> str | None:
+    """Say how to mend the setup, if it explains why Redis refused a new socket's SELECT or INFO."""
+    if "DB index" in str(error):
+        return f"Redis has no database {database}; end the URL with /0"
+    quoted_command = re.search(r"['`](info|select)", str(error).lower())
+    if quoted_command and is_forbidden(error):
+        return f"Redis's user lacks rights; add to its ACL: +{quoted_command[1]}"
+    return None
 
 
 def _ask(link: Any, *command: Any) -> Any:

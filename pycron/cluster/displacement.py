@@ -21,8 +21,9 @@ def displacement(
 ) -> Fault | None:
     """Return a fault if the crontab in force has none of this node's jobs.
 
-    A deploy that renames every job looks the same until the old node stops, so the fault is
-    reported only once it has lasted for the jobs' shortest `late-after`.
+    That happens when two unrelated crontabs are given the same cluster's name, and then the older
+    one's jobs silently stop. A deploy that renames every job looks the same until the old node
+    stops, so the fault is reported only once it has lasted for the jobs' shortest `late-after`.
     """
     node = members.working.get(token)
     if node is None or not jobs:
@@ -39,5 +40,5 @@ def displacement(
         f"{listing(newer[:_MOST_NAMED])}, which has none of them; "
         "unless this is a deploy, give each crontab its own --cluster name"
     )
-    limits = (job.options.late_after for job in jobs.values() if job.options.enabled)
-    return Fault(text, min(limits, default=NEVER))
+    late_afters = (job.options.late_after for job in jobs.values() if job.options.enabled)
+    return Fault(text, delay=min(late_afters, default=NEVER))

@@ -35,23 +35,31 @@ class RedisAwayError(PycronError):
     """
 
     def __init__(self, cause: Exception, is_sentinel: bool = False) -> None:
-        # Redis repeats the arguments of a command that it lacks, and AUTH's is the password.
-        text = str(cause).partition(", with args beginning")[0]
-        text = text.partition(" script: ")[0][:200].rstrip(".")  # a script's digest helps nobody
+        """Classify an error from Redis or a Sentinel, and word it for the user, with any fix."""
+        text = _safe_text(cause)
         server = "Sentinel" if is_sentinel else "Redis"
         fix = _advice(cause, text, is_sentinel)
+        passing_state = _passing_state(cause)
         self.is_answer = isinstance(cause, redis.ResponseError)
-        state = _passing_state(cause)
-        is_turned_down = self.is_answer and not state
-        self.is_refusal = is_turned_down or bool(fix) or isinstance(cause, SetupError)
-        if isinstance(cause, SetupError | NotMasterError):
-            super().__init__(str(cause))
+        is_command_refused = self.is_answer and not passing_state
+        self.is_refusal = is_command_refused or bool(fix) or isinstance(cause, SetupError)
+        if isinstance(cause, SetupError | NotMasterError):  # our own, and so worded already
+            message = str(cause)
         elif fix:
-            super().__init__(f"{server} refused the connection: {text}; {fix}")
-        elif is_turned_down:
-            super().__init__(f"{server} refused a command: {text}")
+            message = f"{server} refused the connection: {text}; {fix}"
+        elif is_command_refused:
+            message = f"{server} refused a command: {text}"
         else:
-            super().__init__(f"{server} {state or 'is unreachable'}: {text}")
+            message = f"{server} {passing_state or 'is unreachable'}: {text}"
+        super().__init__(message)
+
+
+def _safe_text(error: Exception) -> str:
+    """Return an error's text, shortened, and without any password or script's digest."""
+    # Redis repeats the arguments of a command that it lacks, and AUTH's is the password.
+    text, _, _arguments = str(error).partition(", with args beginning")
+    text, _, _digest = text.partition(" script: ")
+    return text[:200].rstrip(".")
 
 
 def _passing_state(error: Exception) -> str | None:
@@ -68,7 +76,10 @@ def is_forbidden(error: BaseException | None) -> bool:
 
 
 def is_wrong_server(error: Exception) -> bool:
-    """Return whether this error suggests that the master may now be another server."""
+    """Return whether this error suggests that the master may now be another server.
+
+    That is so if no answer came, or if the answer is one that a demoted or cut-off master gives.
+    """
     is_answer = isinstance(error, redis.ResponseError)
     if not is_answer or isinstance(error, redis.exceptions.ReadOnlyError):
         return True

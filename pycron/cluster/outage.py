@@ -23,7 +23,7 @@ class OutageWatch:
     """Raises and clears the concern that this node can claim no slot."""
 
     def __init__(self, node: Node, stored: Sequence[Concern]) -> None:
-        """Begin with the concerns that the journal has `stored`."""
+        """Make the private core, with the concerns that the journal has `stored` from last time."""
         self._scheduler = Scheduler(node)
         self._scheduler.state.put_watch(TASKS, concerns=tuple(stored))
         self._scheduler.state.commit()
@@ -34,15 +34,23 @@ class OutageWatch:
         return self._scheduler.state.of(TASKS).concerns
 
     def review(self, outage: str | None, now: Now) -> Decision | None:
-        """Note why the node cannot work, or that it can. Call it at least once a second."""
+        """Tell the core why the node cannot work, or with None that it can. Return any decision.
+
+        The concern is raised once an outage has lasted a minute. The private core has no timer of
+        its own, so call this at least once a second while `is_watching`.
+        """
         text = f"node {self._scheduler.core.node.name} can claim no slot: {outage}"
-        faults = {"redis": Fault(text, _CONCERN_AFTER)} if outage else {}
+        faults = {"redis": Fault(text, delay=_CONCERN_AFTER)} if outage else {}
         decision = self.decide(Faults(faults), now)
         self.is_watching = bool(outage or self.concerns)
         return decision
 
     def decide(self, event: Event, now: Now) -> Decision | None:
-        """Apply an event, and return a decision only if it has actions or changes the concerns."""
+        """Give the private core an event, and return its decision, or None if nothing came of it.
+
+        Of its records only the notes, which are logged events, are passed on. Its job states would
+        overwrite the cluster's in the journal.
+        """
         state = self._scheduler.state
         before = self.concerns
         actions = self._scheduler.handle([event], now)

@@ -1,8 +1,8 @@
 """A cluster's queue of one-off tasks: a sorted set for those that are due, and one for the rest.
 
 A member of either set is an encoded task, which begins with the task's lock and a tab. The `ready`
-set is sorted by that text, and the `delayed` one by due time. Tasks that were submitted together
-are a batch, and are named NAME.1, NAME.2 and so on.
+set is sorted by that text, and the `delayed` one by due time. Tasks with the same lock run one at a
+time. Tasks that were submitted together are a batch, and are named NAME.1, NAME.2 and so on.
 """
 
 import json
@@ -41,20 +41,27 @@ class RedisQueue:
         self._search_order = (delayed, ready)
 
     def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
-        """Add all of these tasks, or none and raise an error. `is_logged` tells the nodes too."""
+        """Add all of these tasks, or add none and raise an error if there is no room for them.
+
+        With `is_logged`, they also go in Redis's log if they fit, so that the nodes keep a copy.
+        """
         ready, delayed = _zadd_arguments(new, now)
         self._room.make_room_for_tasks(len(ready) + len(delayed))  # the bytes of their JSON
         log_limit = self._room.log_limit if is_logged else 0  # nothing fits in a log of 0 bytes
-        if not self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit):
+        were_added = self._run(scripts.SUBMIT, ready, delayed, tasks.MAX_WAITING, log_limit)
+        if not were_added:
             raise QueueFullError
 
     def peek(self, limit: int, now: float) -> Peek:
-        """Make the due tasks ready, and return the first `limit` ready ones of each lock."""
+        """Move the due tasks to `ready`, and return the first `limit` ready ones of each lock.
+
+        The limit is for each lock, so that a long line for one cannot hide the tasks of another.
+        """
         next_due = self._run(scripts.PROMOTE, now)
         found: list[Task] = []
         locks_with_more = set()
         start = "-"  # before every member
-        while True:
+        while True:  # once for each lock, whose tasks are neighbours in the set
             page = self._call("ZRANGEBYLEX", self._ready, start, "+", "LIMIT", 0, limit)
             if not page:
                 break
@@ -88,13 +95,11 @@ class RedisQueue:
 
     def search(self, text: str, limit: int) -> list[Task]:
         """Return up to `limit` tasks whose name or command has this text, in no order."""
-        # Redis narrows them down by one word, since only letters and digits are stored as typed.
-        word = max(re.findall("[a-z0-9]+", text.lower()), key=len, default="")
-        in_any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
-        pages = (page for key in self._keys for page in self._pages(key, f"*{in_any_case}*"))
+        pattern = _rough_pattern(text)
+        pages = (page for key in self._keys for page in self._pages(key, pattern))
         candidates = (decode_task(member) for page in pages for member in page)
         found = (task for task in candidates if tasks.mentions(task.name, task.spec, text))
-        return list(dict.fromkeys(islice(found, limit)))
+        return list(dict.fromkeys(islice(found, limit)))  # a scan may give a task twice
 
     def pages(self) -> Iterator[list[Task]]:
         """Yield every waiting task, a page at a time. One may come twice."""
@@ -114,39 +119,56 @@ class RedisQueue:
         `unsettled_at` is when the loss was noticed. Nothing is added once a node has restored the
         state since then, as the tasks may have run.
         """
-        left = iter(lost)
+        remaining = iter(lost)
         while True:
-            page = list(islice(left, _PAGE))
+            page = list(islice(remaining, _PAGE))
             if not page:
                 return
-            self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", *_zadd_arguments(page, now))
+            ready, delayed = _zadd_arguments(page, now)
+            self._run(scripts.PUT_BACK, f"{unsettled_at:.3f}", ready, delayed)
 
     def _pages(self, key: str, pattern: str) -> Iterator[list[str]]:
         """Yield a set's members that match a glob pattern, a page at a time."""
         cursor = None
-        while cursor != "0":
+        while cursor != "0":  # a scan begins and ends at cursor 0
             cursor, found = self._call("ZSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", _PAGE)
             if found:
                 yield found[::2]  # each member is followed by its score
 
     def _find_by_name(self, name: str, *, with_batch: bool) -> Iterator[tuple[str, list[str]]]:
-        """Yield (key, members) pages of the task with this name, or also of the batch with it."""
+        """Find the task with this name or, `with_batch`, also those named NAME.1, NAME.2 and so on.
+
+        Yield the matching members a page at a time, each with the key of the set that has them.
+        """
         if not re.fullmatch(r"task-[\w.-]+", name):  # no task's name, and not safe in a pattern
             return
-        # A member's JSON begins with the name, which a quote ends, or in a batch a dot and a line.
+        # A member ends with a tab and its JSON: {"name":"task-x",... or {"name":"task-x.1",...
         after_name = '[".]' if with_batch else '"'
         for key in self._search_order:
             for members in self._pages(key, f'*\t{{"name":"{name}{after_name}*'):
                 yield key, members
 
 
+def _rough_pattern(text: str) -> str:
+    """Return a glob that every stored task with this text matches, to spare fetching the rest.
+
+    It has only the longest word, since punctuation may be stored escaped: "db -x" is `*[dD][bB]*`.
+    """
+    word = max(re.findall("[a-z0-9]+", text.lower()), key=len, default="")
+    in_any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
+    return f"*{in_any_case}*"
+
+
 def _zadd_arguments(new: Iterable[Task], now: float) -> tuple[str, str]:
-    """Return two JSON lists of alternating scores and members: the due tasks, and the rest."""
+    """Return ZADD's arguments for the `ready` set and for the `delayed` one, as two JSON lists.
+
+    Scores and members alternate. A due task's score is 0, so that Redis sorts those by their text.
+    """
     ready: list[str] = []
     delayed: list[str] = []
     for task in new:
         if task.due > now:
-            delayed += str(task.due), encode_task(task)
+            delayed += [str(task.due), encode_task(task)]
         else:
-            ready += "0", encode_task(task)
+            ready += ["0", encode_task(task)]
     return json.dumps(ready), json.dumps(delayed)

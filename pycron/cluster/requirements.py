@@ -54,7 +54,8 @@ def check_server(info: Mapping[str, str]) -> None:
 def check_rights(call: Callable[..., Any], key: str) -> None:
     """Try every command that pycron uses, and raise one error that names all the missing rights.
 
-    That includes commands that only a rare event would need. `key` is a scratch key.
+    A gap in the user's ACL then shows at the start, and not when a rare event first needs that
+    command. `call` sends a command, and `key` is a scratch key.
     """
     missing = []
     for command, arguments in COMMANDS.items():
@@ -64,8 +65,8 @@ def check_rights(call: Callable[..., Any], key: str) -> None:
             if command == "INFO":  # every new socket sends it, so all the rest would fail too
                 raise
             if is_forbidden(error.__cause__):
-                is_key = "permissions to access" in error.message
-                missing.append(KEY_PATTERN if is_key else f"+{command.lower()}")
+                is_key_forbidden = "permissions to access" in error.message
+                missing.append(KEY_PATTERN if is_key_forbidden else f"+{command.lower()}")
             elif not error.is_answer:  # other answers are expected, as many probes are malformed
                 raise
     if missing:
@@ -74,7 +75,10 @@ def check_rights(call: Callable[..., Any], key: str) -> None:
 
 
 def check_scripts(call: Callable[..., Any], key: str) -> None:
-    """Raise an error if Redis refuses what the scripts do. Being full is no refusal."""
+    """Run a trial script, and raise an error if Redis forbids in scripts what pycron's must do.
+
+    Some hosts do. An answer that only tells of a passing state, such as being full, is let pass.
+    """
     try:
         call("EVAL", _TRIAL_SCRIPT, 1, key)
     except RedisAwayError as error:

@@ -14,6 +14,7 @@ from pycron.cluster.members import LEASE
 from pycron.cluster.requirements import parse_info
 from pycron.errors import PycronError
 
+_LOG_SHARE = 0.25  # of the spare memory
 _MAX_LOG_BYTES = 32 << 20
 _MIN_LOG_BYTES = 128 << 10  # nodes follow each other through the log, so some always stays
 _LOG_BYTES_IF_UNKNOWN = 4 << 20
@@ -60,29 +61,30 @@ class Room:
         if time.monotonic() < self._measure_at:
             return
         memory = self._measure()
-        self._cap_log(memory.spare / 4 if memory else _LOG_BYTES_IF_UNKNOWN)
+        self._cap_log(memory.spare * _LOG_SHARE if memory else _LOG_BYTES_IF_UNKNOWN)
         self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
     def share_output(self, author: str, body: str) -> None:
-        """Log the output if it fits. Other nodes show a gap where it does not.
+        """Add jobs' output to the log if it fits. Other nodes show a gap where it does not.
 
-        It never displaces the last lease's entries, which a live node may have yet to read.
+        Only entries older than a lease are dropped to make room: a live node has read those.
         """
-        if len(body) < self.log_limit:  # or merely sending it would take Redis's memory
+        if len(body) < self.log_limit:  # a larger one cannot fit, and sending it takes memory too
             self._run(scripts.SHARE_OUTPUT, author, body, self.log_limit, LEASE)
 
     def make_room_for_tasks(self, size: int) -> None:
         """Shrink the log to make way for tasks of this many bytes, or raise `NoRoomError`."""
         memory = self._measure()
-        if not memory:
+        if not memory:  # there is no telling, so let Redis itself refuse them if it must
             self._cap_log(_LOG_BYTES_IF_UNKNOWN)
             return
         needed = _COPIES_OF_A_TASK * size
+        # Tasks must not fill Redis, or the nodes could not commit the runs that drain the queue.
         kept_for_commits = min(memory.total / 8, _MAX_LOG_BYTES)
         available = memory.spare - kept_for_commits
         if needed > available:
             raise NoRoomError(needed, max(0, int(available)))
-        self._cap_log((memory.spare - needed) / 4)
+        self._cap_log((memory.spare - needed) * _LOG_SHARE)
 
     def _cap_log(self, size: float) -> None:
         """Set the log's limit to this many bytes, within fixed bounds, and trim the log to it."""
@@ -90,7 +92,10 @@ class Room:
         self._run(scripts.TRIM, self.log_limit)
 
     def _measure(self) -> _Memory | None:
-        """Return Redis's total and spare memory, or None if a hosted server does not say."""
+        """Return Redis's memory limit, and how much would be free without the log.
+
+        Return None if the server does not say, as a hosted one may not.
+        """
         info = parse_info(self._call("INFO", "memory"))
         if "maxmemory" not in info:
             return None
@@ -99,6 +104,7 @@ class Room:
         used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
         log_bytes = int(self._call("HGET", self._state_key, "log_bytes") or 0)
         spare = total - max(0, used - log_bytes)
-        if info.get("maxmemory_policy", "").startswith("allkeys"):
-            spare = max(spare, total / 4)  # a cache is always full, and makes room by itself
+        evicts_any_key = info.get("maxmemory_policy", "").startswith("allkeys")
+        if evicts_any_key:  # such a Redis is a cache, which looks full but makes room by itself
+            spare = max(spare, total / 4)
         return _Memory(total, spare)

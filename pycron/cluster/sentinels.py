@@ -73,6 +73,11 @@ class Sentinels:
     def __init__(
         self, hosts: Sequence[tuple[str, int]], service: str, is_tls: bool, options: dict[str, Any]
     ) -> None:
+        """Make a client for each Sentinel, and a pool for the master. Nothing is connected yet.
+
+        `options` are redis-py's for the master, and may also have the Sentinels' login.
+        """
+        # The class that redis-py picks for a `rediss` URL knows nothing of Sentinels.
         options = {name: value for name, value in options.items() if name != "connection_class"}
         # The Sentinels have their own login and timeouts, and share the master's TLS settings.
         sentinel_options = {
@@ -81,9 +86,9 @@ class Sentinels:
             "socket_timeout": _TIMEOUT,
             "socket_connect_timeout": _TIMEOUT,
         }
-        shared = ("ssl_", "retry", "protocol", "decode_responses")
+        shared_prefixes = ("ssl_", "retry", "protocol", "decode_responses")
         sentinel_options |= {
-            name: value for name, value in options.items() if name.startswith(shared)
+            name: value for name, value in options.items() if name.startswith(shared_prefixes)
         }
         self._clients: list[Any] = [
             redis.Redis(*host, ssl=is_tls, **sentinel_options) for host in hosts
@@ -99,17 +104,29 @@ class Sentinels:
     def discover_master(self, service: str) -> tuple[str, int]:
         """Return the master's address, as the best informed Sentinel has it.
 
-        All are asked at once, since one that is cut off from the rest goes on naming the old one.
+        All are asked, since one that is cut off from the rest goes on naming the old master.
         """
+        answers, errors = self._ask_all(service)
+        if answers:
+            return max(answers).address
+        refusal = next((each for each in errors if each.is_refusal), None)
+        if not refusal:
+            raise errors[0]
+        # A refusal says what to mend. It is final only if all refuse, as another may yet answer.
+        refusal.is_refusal = all(each.is_refusal for each in errors)
+        raise refusal
+
+    def _ask_all(self, service: str) -> tuple[list[_Answer], list[RedisAwayError]]:
+        """Ask every Sentinel at once, and return the answers and the errors that come in time."""
         replies: queue.SimpleQueue[_Answer | RedisAwayError] = queue.SimpleQueue()
         for client in self._clients:
             ask = partial(_ask, client, service, replies.put)
             try:
                 start_thread("sentinel", ask)
-            except RuntimeError:  # a job that has used up the processes must not hide the master
+            except RuntimeError:  # no thread can be started, as when a job has used them all up
                 ask()
         answers: list[_Answer] = []
-        troubles: list[RedisAwayError] = []
+        errors: list[RedisAwayError] = []
         with contextlib.suppress(queue.Empty):
             for _ in self._clients:
                 # Wait for the first answer, and then only briefly for each further one.
@@ -117,14 +134,8 @@ class Sentinels:
                 if isinstance(reply, _Answer):
                     answers.append(reply)
                 else:
-                    troubles.append(reply)
-        if answers:
-            return max(answers).address
-        # Report a refusal first, but as final only if all refuse: one that is away may yet answer.
-        refusal = next((each for each in troubles if each.is_refusal), None)
-        if refusal:
-            refusal.is_refusal = all(each.is_refusal for each in troubles)
-        raise refusal or troubles[0]
+                    errors.append(reply)
+        return answers, errors
 
     def look_for_move(self, address: tuple[str, int], on_move: Callable[[], None]) -> None:
         """Ask the Sentinels in the background, and call `on_move` if they name another master.
@@ -158,7 +169,10 @@ def _ask(client: Any, service: str, reply: Callable[[_Answer | RedisAwayError], 
 
 
 def _query_master(client: Any, service: str) -> _Answer:
-    """Return what one Sentinel says of the service's master."""
+    """Return what one Sentinel says of the service's master.
+
+    One command gives the address. Another gives the details by which answers are ranked.
+    """
     details = {}
     with contextlib.suppress(redis.ResponseError):  # an ACL may allow only the next command
         flat = client.execute_command("SENTINEL", "MASTER", service)

@@ -80,19 +80,20 @@ class Store:
     def beat(self, token: str = "", member: Member | None = None, refresh: bool = False) -> Pulse:
         """Renew a node's lease, and return the time and every node's last heartbeat.
 
-        With no `member`, give the lease up. With no `token`, only look. `refresh` also keeps the
-        keys from expiring.
+        A node counts as alive for a lease after each heartbeat, in which `member` describes it.
+        With no `member`, its heartbeat is deleted, as when it leaves. With no `token` either,
+        nothing is written. `refresh` also keeps the cluster's keys from expiring.
         """
         report = named.dumps(member) if member else ""
-        now, heartbeats, version, ready, delayed, first_due, unsettled_at = self._run(
+        now, heartbeats, version, due_tasks, delayed_tasks, first_due, unsettled_at = self._run(
             scripts.BEAT, token, report, int(refresh)
         )
         return Pulse(
             time=float(now),
             nodes=records.decode_heartbeats(as_dict(heartbeats)),
             version=version,
-            waiting_tasks=ready + delayed,
-            next_task=0 if ready else float(first_due or "inf"),  # 0 means at once
+            waiting_tasks=due_tasks + delayed_tasks,
+            next_task=0 if due_tasks else float(first_due or "inf"),  # 0 means at once
             unsettled_at=float(unsettled_at or 0),
         )
 
@@ -112,7 +113,8 @@ class Store:
     def first_seen(self, crontab: int, *, renew: bool) -> float:
         """Return when the crontab with this digest joined the cluster, by Redis's clock.
 
-        That becomes now if it is new to the cluster, or if `renew` is set.
+        That becomes now if it is new to the cluster, or if `renew` is set. The nodes compare these
+        times, since the cluster runs the newest crontab.
         """
         key = self._key(f"seen:{crontab}")
         seconds, microseconds = self._call("TIME")

@@ -53,7 +53,11 @@ class Changes(Part):
         self._worker = Worker("changes")
 
     def launched(self, run: Run, job: Job, prepared: Prepared) -> None:
-        """Record pycron's version and a hash of each variable, to compare with later runs."""
+        """Record what a job's run was launched with: pycron's version and a hash of each variable.
+
+        If a later run fails, its alert can then say which of them has changed. One-off tasks and
+        trial runs are left out, since they are not part of a job's series of runs.
+        """
         if not self._hasher or run.is_task or run.is_trial:
             return
         self._running[run.id] = job, prepared
@@ -108,7 +112,10 @@ class Changes(Part):
         return next(iter(self._searches.values()))
 
     def _ensure_search(self, job: str) -> _Search | None:
-        """Return the job's search, starting one if need be. That takes a journal that works."""
+        """Return the job's search, and start one if it has none. Return None if that cannot be.
+
+        A search begins by asking the journal, on its own thread, for the job's `Breakage`.
+        """
         has_state_directory = self._hasher is not None
         has_working_journal = has_state_directory and not self._journal.fault
         if job not in self._searches and has_working_journal:
@@ -122,7 +129,10 @@ class Changes(Part):
         return self._searches.get(job)
 
     def _on_breakage_read(self, search: _Search, breakage: Breakage | None) -> None:
-        """Have a thread check the job's files, if it is known how the bad run was launched."""
+        """Go on with a search: have a thread see which files were modified since the good run.
+
+        That takes the bad run's command and environment. Without those, finish with what is known.
+        """
         if not breakage or breakage.bad.run not in search.bad_launches:
             self._finish(search, breakage)
             return

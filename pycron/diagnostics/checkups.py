@@ -57,11 +57,17 @@ class _Round:
         self.helper: Helper | None = None
 
     def add(self, findings: list[Finding]) -> None:
-        """Add the findings that are new, up to a limit. Errors are the last to be left out."""
-        # A warning or a note is given once for each file, but an error for every job that has it.
+        """Add these findings, less any warning or note that the same file has had already.
+
+        An error is kept for every job that has it.
+        """
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
-        self.findings = sorted(self.findings + new, key=Finding.rank)
+        self.findings = sorted(self.findings + new, key=Finding.rank)  # errors first
+        self._trim()
+
+    def _trim(self) -> None:
+        """Drop the last findings, and count them, until the rest would fit in a reply."""
         while self._is_over_limit():
             keep = min(MOST_FINDINGS, len(self.findings) - 1)  # at least one goes each time
             self.left_out += len(self.findings) - keep
@@ -100,7 +106,10 @@ class Checkups(EverySecond):
         self._not_before = time.monotonic() + 1  # so as not to delay the first runs
 
     def answer(self, request: Checkup, respond: Callable[[Findings], None]) -> None:
-        """Check every job and the set-up, and then call `respond`."""
+        """Start a round for `pycron doctor`, which checks the set-up and every job.
+
+        `respond` is called when the round is over. Checks that need no helper are made at once.
+        """
         jobs = self._jobs()
         checkup = _Round(jobs, already_checked={}, on_done=partial(_reply, respond))
         checkup.checks_setup = True
@@ -126,7 +135,8 @@ class Checkups(EverySecond):
         jobs = self._jobs()
         may_start = not self._rounds and time.monotonic() >= self._not_before
         if may_start and jobs is not self._checked:
-            self._rounds.append(_Round(jobs, self._checked, self._log_findings))
+            checkup = _Round(jobs, already_checked=self._checked, on_done=self._log_findings)
+            self._rounds.append(checkup)
             self._checked = jobs
         for checkup in [each for each in self._rounds if not each.helper]:
             self._advance(checkup)
@@ -134,23 +144,25 @@ class Checkups(EverySecond):
     def _advance(self, checkup: _Round) -> None:
         """Start checking a round's next batch, or finish the round if there is none.
 
-        If no job of the batch needs a check, the batch after it waits for the next tick.
+        If no job of the batch needs a check, the batch after it waits for the next tick, so that
+        a huge crontab does not hold up the scheduler's loop.
         """
         batch = list(islice(checkup.remaining_jobs, _JOBS_PER_BATCH))
         if not (batch or checkup.checks_setup):
             self._finish(checkup)
             return
-        due = [
+        to_check = [
             job for job in batch if self._needs_check(job, checkup.already_checked.get(job.name))
         ]
-        if due or checkup.checks_setup:
+        if to_check or checkup.checks_setup:
             try:
-                self._start_helper(checkup, due)
+                self._start_helper(checkup, to_check)
             except (OSError, PycronError) as error:
                 self._finish(checkup, str(error))
 
     def _needs_check(self, job: Job, old: Job | None) -> bool:
         """Tell whether a job runs here, and is new or has changed since it was checked as `old`."""
+        # A job runs only on a node that has all of its tags.
         runs_here = job.options.enabled and self._tags.issuperset(job.options.tags)
         if not runs_here:
             return False
@@ -161,7 +173,10 @@ class Checkups(EverySecond):
         return not was_checked or essentials(old) != essentials(job)
 
     def _start_helper(self, checkup: _Round, jobs: list[Job]) -> None:
-        """Start the process that checks these jobs. It reads a request, and then the jobs."""
+        """Start the helper process that checks these jobs, and in a first batch also the set-up.
+
+        Its input is a line of JSON with the settings, and then the jobs. It prints its findings.
+        """
         settings = self._settings
         checks_redis = checkup.checks_setup and settings.redis
         request = {

@@ -32,7 +32,7 @@ class Failures:
         self.latest: str | None = None
 
     def report(self, error: Exception) -> None:
-        """Keep an error as the latest, and record it but only once a minute for each place."""
+        """Keep an unexpected error as `latest`, and log it, once a minute for each line of code."""
         place = _where_raised(error)
         self.latest = without_secrets(f"a part of the scheduler has failed: {error!r} at {place}")
         if self._log.may_repeat(place):
@@ -91,14 +91,18 @@ class FaultReport(Part):
 
 
 def faults_of_files(loaded: Loaded) -> dict[str, Fault]:
-    """Return a fault for each file in trouble: its first error, or why it is not read."""
+    """Return a fault for each file of jobs that has an error or was skipped, up to a limit.
+
+    `pycron status` then goes on showing that some jobs are not loaded as they are written.
+    """
     faults: dict[str, Fault] = {}
     for error in loaded.errors:
         first_line, _, _ = str(error).partition("\n")
+        # Make "FILE:LINE: error: TEXT" into "FILE:LINE: TEXT", and escape any invalid UTF-8.
         text = valid(first_line.replace(": error: ", ": ", 1))
         # An error with no line is about the whole file, which a deploy may be replacing.
         delay = 0 if error.line else SWAP_SECONDS
-        faults.setdefault(valid(error.file), Fault(text, delay))
+        faults.setdefault(valid(error.file), Fault(text, delay))  # only a file's first error
     for skipped in loaded.skipped:
         if not skipped.is_harmless:
             text = valid(f"{skipped.path} is skipped: {skipped.reason}")

@@ -20,9 +20,12 @@ _TIMEOUT = 0.5
 
 
 def modified_files(job: Job, prepared: Prepared, since: float) -> list[str] | None:
-    """Describe each change in a sentence, or return None if the file system does not answer."""
+    """Return a sentence, for a failure's alert, about each of a job's files changed since a time.
+
+    Return None if the file system does not answer.
+    """
     try:
-        # The command serves as the key by which a call that is still hung is not made again.
+        # The command is only a key: while one call with it hangs, later ones fail at once.
         return with_timeout(job.command, partial(_describe_files, job, prepared, since), _TIMEOUT)
     except OSError:
         return None
@@ -32,10 +35,11 @@ def _describe_files(job: Job, prepared: Prepared, since: float) -> list[str]:
     """Return a sentence such as "the program /srv/run was modified" for each changed file."""
     process = prepared.process
     secrets = prepared.secrets()
+    # The variables and the folder that the command's shell starts with, to expand its words.
     scope = starting_scope(process, process.directory or ".", secrets)
     kind_by_path = dict.fromkeys(_program_paths(job, scope), "the program")
     kind_by_path |= dict.fromkeys(env_file_paths(job.options), "the env-file")
-    # Root looks on a user's behalf, and must tell them nothing of files that are not theirs.
+    # For a user's own crontab, a scheduler that is root must not reveal other users' files.
     is_users_own_crontab = bool(job.origin.private_to)
     only_owner = process.identity.uid if process.identity and is_users_own_crontab else None
     sentences = []
@@ -73,9 +77,12 @@ def _has_changed(path: str, since: float, only_owner: int | None) -> bool:
 
 
 def _program_paths(job: Job, scope: Scope) -> Iterator[str]:
-    """Yield the path of each program. One that is sought on PATH and not found has none."""
+    """Yield the path of each program that the job's command may run.
+
+    For a bare name, that is its first match on PATH, if it has one.
+    """
     for program in possible_programs(job.program or job.command, scope):
-        paths = program.paths()
+        paths = program.paths()  # the places where the shell would look, in order
         if program.is_searched_for:
             paths = [path for path in paths if os.path.isfile(path)]
         if paths:

@@ -94,11 +94,15 @@ class ProgramFiles:
         return isinstance(file, _File) and file.changed_at < at
 
     def _find(self, program: Program, rights: Rights) -> tuple[Verdict, str | None]:
-        """Try each place where a program may be. Return the verdict, and any runnable path."""
+        """Look for a program as a shell would. Return the verdict, and its path if it can be run.
+
+        The first place with a runnable file wins. If there is none, the verdict is UNKNOWN if any
+        place could not be checked, and otherwise says what is wrong.
+        """
         verdicts = []
         for path in program.paths():
             file = self._cached_stat(path)
-            if isinstance(file, Verdict):
+            if isinstance(file, Verdict):  # MISSING or UNKNOWN
                 verdicts.append(file)
             elif not stat.S_ISREG(file.status.st_mode):
                 verdicts.append(Verdict.NOT_A_FILE)
@@ -126,7 +130,11 @@ class ProgramFiles:
         return self._cache[path]
 
     def _stat_with_timeout(self, path: str) -> _File:
-        """Return the file at a path. Raise TimeoutError if that hangs, or is likely to."""
+        """Return the file at a path, or raise TimeoutError if its `stat` hangs.
+
+        Each hung call ties up a thread, so none is made under a path that hangs already, or while
+        too many do.
+        """
         hung = list(self._unanswered)
         is_within_hung_path = any(f"{path}/".startswith(f"{each}/") for each in hung)
         if is_within_hung_path or len(hung) >= _MOST_HUNG:

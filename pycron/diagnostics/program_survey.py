@@ -70,42 +70,44 @@ class Survey:
         self._files.forget()
 
     def record_success(self, job: Job, run: Run, old: ProgramRecord | None) -> ProgramRecord | None:
-        """Return the job's new record after a run has succeeded, or None if no program counts.
+        """Return a record of the programs to watch after a job has succeeded, or None if none.
 
-        A program counts if it was there before the run was due, so that neither the command nor an
-        earlier step of a pipeline can have made it. One that counted in the `old` record need only
-        still be there, since a deploy may have just replaced it.
+        A program is watched only if it was there before the run was due. A newer one may have been
+        made by the job itself, and may rightly be gone between runs. One that is in the `old`
+        record need only still be there, since a deploy may have just replaced it.
         """
         needs = self._read_requirements(job)
         if not needs or needs.definition != run.definition:  # unreadable, or edited since the run
             return old
-        counted_before = old.positions if old and old.definition == needs.definition else ()
+        watched_before = old.positions if old and old.definition == needs.definition else ()
         before_due = run.scheduled_at - _CTIME_ERROR
         positions = []
         for position, program, _ in needs.programs:
-            if position in counted_before:
-                counts = not self._files.judge(program, needs.rights).cannot_run
+            if position in watched_before:
+                should_watch = not self._files.judge(program, needs.rights).cannot_run
             else:
-                counts = self._files.was_there(program, needs.rights, before_due)
-            if counts:
+                should_watch = self._files.was_there(program, needs.rights, at=before_due)
+            if should_watch:
                 positions.append(position)
         return ProgramRecord(needs.definition, _interned(tuple(positions))) if positions else None
 
     def check(self, job: Job, record: ProgramRecord) -> Mapping[str, ProgramStatus] | None:
-        """Return, by position, each recorded program that was not found to be runnable.
+        """Return, by position, each recorded program that cannot be run or could not be checked.
 
         Return None if the job has been edited since the record was made.
         """
-        needs = self._requirements.get(job.name)  # the cache is tried first
-        statuses = self._judge(needs, record) if needs else {}
-        has_lost_program = any(each.verdict.cannot_run for each in statuses.values())
-        if not needs or has_lost_program:
-            # The cache may be stale, since an env-file may now point to another place.
-            needs = self._read_requirements(job) or needs
-            statuses = self._judge(needs, record) if needs else _all_unknown(record)
-        definition = needs.definition if needs else definition_of(job).digest
-        was_edited = definition != record.definition
-        return None if was_edited else statuses
+        cached = self._requirements.get(job.name)
+        if cached:
+            statuses = self._judge(cached, record)
+            if not any(each.verdict.cannot_run for each in statuses.values()):
+                return statuses if cached.definition == record.definition else None
+        # Before blaming a program, read the job afresh: an env-file may now point to another place.
+        needs = self._read_requirements(job) or cached
+        if not needs:
+            was_edited = definition_of(job).digest != record.definition
+            return None if was_edited else _all_unknown(record)
+        statuses = self._judge(needs, record)
+        return statuses if needs.definition == record.definition else None
 
     def _judge(self, needs: _Requirements, record: ProgramRecord) -> dict[str, ProgramStatus]:
         """Judge each recorded program, and return those that are not runnable, by position."""
@@ -118,8 +120,11 @@ class Survey:
         return statuses
 
     def _read_requirements(self, job: Job) -> _Requirements | None:
-        """Work out and cache what a job needs. Return None if its process cannot be prepared."""
-        sleep_briefly(_SLEEP_SECONDS)
+        """Work out and cache which programs a job needs, by preparing its process as for a run.
+
+        Return None if that fails, as for a missing env-file.
+        """
+        sleep_briefly(_SLEEP_SECONDS)  # lets the scheduler's loop run between jobs
         with contextlib.suppress(PycronError, OSError, ValueError):  # its next run reports that
             prepared = self._environments.prepare_command(job, job.program or job.command)
             programs = self._programs_of(job, prepared)
@@ -133,6 +138,7 @@ class Survey:
         """Return the programs that a job needs, apart from those whose place cannot be told."""
         process = prepared.process
         secrets = prepared.secrets()
+        # The command is expanded as its shell would, with the job's own folder and variables.
         directory = os.path.join(self._directory or os.getcwd(), process.directory or "")
         scope = starting_scope(process, os.path.normpath(directory), secrets)
         command = _command_of(job, shell=process.argv[0])
@@ -151,7 +157,7 @@ def _command_of(job: Job, shell: str) -> str | tuple[str, ...]:
         return (job.options.python,) if job.options.python else ()
     if job.program:  # a list of arguments, which is run with no shell
         return job.program
-    return job.command if is_bourne_shell(shell) else ()
+    return job.command if is_bourne_shell(shell) else ()  # no other shell's syntax can be read
 
 
 def _name_of(program: Program) -> str | None:

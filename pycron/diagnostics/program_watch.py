@@ -74,7 +74,7 @@ class ProgramWatch(Part):
     def begin(self, stored: Mapping[str, ProgramRecord], now: Now) -> None:
         """Take over the last scheduler's records. Its faults hold until a check says otherwise."""
         self._records = dict(stored)
-        # A lost program needs no time, but its job must be listed in order to be checked again.
+        # Have the jobs with lost programs rechecked. Times matter only for those not yet lost.
         self._missing_since = {name: {} for name, record in stored.items() if record.losses}
         self._check_all_at = now.monotonic + FIRST_CHECK_DELAY
         self._take_new_jobs()
@@ -85,7 +85,10 @@ class ProgramWatch(Part):
             self._store(name, record)
 
     def ended(self, report: Report) -> None:
-        """Queue a job's success on this node to be recorded, unless another was recorded lately."""
+        """After a job's run has succeeded on this node, queue its programs to be recorded.
+
+        That reads files, so for a frequent job it is done only once in `RECORD_INTERVAL`.
+        """
         run = report.entry.run
         has_succeeded_here = run.state is SUCCEEDED and run.owner == self._node.token
         if not has_succeeded_here or run.is_task or run.is_trial:
@@ -157,7 +160,10 @@ class ProgramWatch(Part):
         self._update_faults()
 
     def _follow_renames(self) -> None:
-        """Give the record of a job that has gone to one that differs from it only in its name."""
+        """Copy each renamed job's record to its new name, so that its programs stay watched.
+
+        A rename is a job that has gone and a job with no record that have the same definition.
+        """
         gone_by_definition = {
             each.definition: name for name, each in self._records.items() if name not in self._jobs
         }
@@ -201,7 +207,11 @@ class ProgramWatch(Part):
         checked: Mapping[str, Statuses | None],
         began: Now,
     ) -> None:
-        """Apply what the thread found. In `checked`, None means that the job has been edited."""
+        """Store what a round's thread has found, plan the next recheck, and update the faults.
+
+        `recorded` has the new records of the jobs that succeeded, and `checked` the result of each
+        check, which is None if the job has been edited since its record was made.
+        """
         self._is_surveying = False
         for name, record in recorded.items():
             has_losses = record and record.losses
@@ -220,35 +230,36 @@ class ProgramWatch(Part):
         self._update_faults()
 
     def _update_losses(self, name: str, statuses: Statuses, now: Now) -> None:
-        """Apply one check of a job. A program is lost once it has been missing for long enough.
+        """Update which of a job's programs are missing, and which are lost, after one check.
 
-        A program that is not in `statuses` can be run again. One that could not be checked stays as
-        it was.
+        A program that cannot be run is missing at first, and lost if that lasts until a recheck.
+        Only losses are reported. One that could not be checked stays as it was.
         """
         record = self._records[name]
-        lost = {loss.position: loss for loss in record.losses if loss.position in statuses}
         earlier = self._missing_since.pop(name, {})
+        # Programs that are not in `statuses` can be run again, and so drop out of both.
         missing = {position: since for position, since in earlier.items() if position in statuses}
-        # `missing` has the programs that were not found, and `lost` those that are reported.
+        lost = {loss.position: loss for loss in record.losses if loss.position in statuses}
         for position, (verdict, program) in statuses.items():
             if not verdict.cannot_run:
                 continue
             if position in lost:
                 lost[position] = lost[position]._replace(program=program, problem=verdict.value)
-            elif self._is_failing(name):  # `status` shows the job already, so once is enough
+            elif self._is_failing(name):  # that is reported already, and needs no second alert
                 missing.pop(position, None)
             else:
                 since = missing.setdefault(position, now.monotonic)
                 if since + RECHECK_INTERVAL <= now.monotonic:
-                    lost[position] = Loss(position, program, verdict.value, now.wall)
-        if missing or lost:
+                    lost[position] = Loss(position, program, problem=verdict.value, since=now.wall)
+        if missing or lost:  # so that the job is checked again soon
             self._missing_since[name] = missing
         self._set_record(name, record._replace(losses=tuple(lost.values())))
 
     def _is_failing(self, name: str) -> bool:
         """Tell whether a job is reported as failing, and not only because its guard said no.
 
-        A guard is a test at the start of a command, such as `test -f ready &&`.
+        A guard is a test at the start of a command, such as `test -f ready &&`. Its failure says
+        nothing of the programs after it.
         """
         concerns = self._state_of(name).concerns
         return any(

@@ -40,6 +40,10 @@ class Link:
         has_target: bool,
         announce: Callable[[Announcement], None],
     ) -> None:
+        """Set up this machine's reports. Nothing is sent until the first `beat`.
+
+        `announce` sends an alert, and `has_target` says that there is somewhere for one to go.
+        """
         self._settings = settings
         self._name = read_text(node.name)
         self._id = id_of(self._name, node.token)
@@ -68,16 +72,21 @@ class Link:
         self.role = role
         if self._roster and self._roster.epoch != role.epoch:  # Redis has lost its data
             self._store.restore(self._roster)
-        needs_roster = role.is_keeper or self._speaker.has_pending_alerts
-        if not needs_roster:
-            self._roster = None
-            return self.interval
+        # A former speaker still needs the roster, to record the alerts that it had sent.
+        if role.is_keeper or self._speaker.has_pending_alerts:
+            return self._refresh_roster(role)
+        self._roster = None
+        return self.interval
+
+    def _refresh_roster(self, role: Role) -> float:
+        """Take a new copy of the roster and, as the speaker, act on it. Return the next wait."""
         roster = self._store.roster()
         if roster.epoch != role.epoch:
             # Redis lost its data during this beat. Keep the old copy for the next beat to put back.
             return _SHORTEST_WAIT
         self._roster = self._speaker.record_deliveries(roster)
-        if role.is_speaker and role.is_roster_complete:  # other keepers have put back any loss
+        # After a loss, the speaker waits until the other keepers have put their copies back.
+        if role.is_speaker and role.is_roster_complete:
             return self._act_as_speaker(self._roster)
         return self.interval
 
@@ -90,7 +99,10 @@ class Link:
             self._publish(is_stopped=True)
 
     def _read_jobs(self) -> None:
-        """Read the jobs from the journal. The more CPU that takes, the later it is done again."""
+        """Read the jobs from the journal for the next report, and set when that may be repeated.
+
+        With thousands of jobs it is costly, so the pause grows with the CPU time that it took.
+        """
         began = time.thread_time()
         with contextlib.suppress(PycronError):  # `read_concerns` reports an unreadable journal
             self._jobs = read_jobs(self._settings.state_dir)
@@ -98,7 +110,10 @@ class Link:
         self._may_read_jobs_at = time.monotonic() + min(pause, self.interval)
 
     def _publish(self, *, is_stopped: bool) -> Role:
-        """Send the report, and the list of jobs if Redis lacks it. Return Redis's answer."""
+        """Send this machine's report, and return the role that Redis gives it.
+
+        The full list of jobs is large, so it goes along only if it has changed or Redis lacks it.
+        """
         settings = self._settings
         jobs = self._jobs
         report = Report(
@@ -138,9 +153,16 @@ class Link:
             silent_in=silent_in,
             rank=self._speaker_rank(is_stopped),
             is_stopped=is_stopped,
-            # Redis notices a loss by this. Only a machine that can put the roster back gives it.
-            heard_at=self.role.heard_at if self.role and self._roster else 0,
+            heard_at=self._last_beat_to_verify(),
         )
+
+    def _last_beat_to_verify(self) -> float:
+        """Return when Redis took this machine's last beat, or 0 to have nothing checked.
+
+        If Redis no longer has that beat, it has lost data, and begins a new epoch. Only a machine
+        with a copy of the roster asks, since only it could put the data back.
+        """
+        return self.role.heard_at if self.role and self._roster else 0
 
     def _speaker_rank(self, is_stopped: bool) -> SpeakerRank:
         """Return how fit this machine is to be the speaker. A target is where alerts are sent."""
@@ -161,6 +183,6 @@ class Link:
         self._roster = roster._replace(entries=[machine.entry for machine in machines])
         if self._has_target:
             self._speaker.review_machines(roster, machines)
-        waits = (each.silent_at - roster.now for each in roster.entries)
-        soonest = min((wait for wait in waits if wait > 0), default=self.interval)
+        until_silent = (each.silent_at - roster.now for each in roster.entries)
+        soonest = min((wait for wait in until_silent if wait > 0), default=self.interval)
         return min(self.interval, soonest + _SHORTEST_WAIT)

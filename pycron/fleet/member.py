@@ -60,16 +60,20 @@ class Member(Part):
     def faults(self, here: str) -> dict[str, Fault]:
         """Return a fault if Redis is away, or if another machine has this one's name.
 
-        `here` is added to the fault's key, to name the node in a cluster.
+        The nodes of a cluster share their faults, so `here` is added to each key to tell whose it
+        is. It is empty outside a cluster.
         """
         faults = {}
         role = self._link.role
         if self._outage:
             text = f"{self._name} cannot report to its fleet: {self._outage}"
-            faults[f"fleet{here}"] = Fault(text, self._silent_after, _alert_delay(role))
+            faults[f"fleet{here}"] = Fault(
+                text, delay=self._silent_after, alert_delay=_alert_delay(role)
+            )
         elif role and role.namesakes:
             # The delay lets a new scheduler overlap with the one that it replaces.
-            faults[f"name{here}"] = Fault(describe_name_clash(self._name), 2 * self._silent_after)
+            text = describe_name_clash(self._name)
+            faults[f"name{here}"] = Fault(text, delay=2 * self._silent_after)
         return faults
 
     def deadline(self, now: Now) -> float:
@@ -82,7 +86,7 @@ class Member(Part):
         self._worker.submit(partial(self._beat, self._recorder.journal.written))
 
     def close(self, deadline: float) -> None:
-        """Report a clean stop, if Redis answers at once."""
+        """Tell the fleet of a clean stop, so as not to be taken for silent. Wait only briefly."""
         give_up_at = min(deadline, time.monotonic() + _LAST_REPORT_TIMEOUT)
         self._recorder.journal.flush(_JOURNAL_TIMEOUT)  # the report is read from the journal
         done = threading.Event()
@@ -119,27 +123,29 @@ class Member(Part):
         self._poller.post(partial(self._announce, announcement))
 
     def _announce(self, announcement: Announcement) -> None:
-        """Log and send an alert about another machine, and track whether it is delivered."""
-
-        def on_try(is_delivered: bool) -> None:
-            is_first_failure = not is_delivered and not announcement.has_failed
-            if is_delivered:
-                announcement.is_delivered = True
-            else:
-                announcement.has_failed = True
-            if is_delivered or is_first_failure:
-                # Redis must hear at once, to record the alert or to let another machine send it.
-                self._next_beat_at = 0
-
+        """Log and send an alert that another machine is silent, or that it is back."""
         concern = announcement.alert.concern
         assert concern
         if announcement.alert.event is AlertEvent.RECOVERY:
             self._recorder.note("info", f"{concern.subject} is no longer silent")
         else:
             self._recorder.note("warning", f"{concern.subject} is silent: {concern.reason}")
-        has_targets = self._alerts.alert(announcement.alert, on_try)
-        if not has_targets:  # as for a recovery that `notify-on` leaves out
-            on_try(is_delivered=True)
+        has_targets = self._alerts.alert(announcement.alert, partial(self._on_try, announcement))
+        if not has_targets:  # as for a recovery that `notify-on` leaves out: nothing is left to do
+            self._on_try(announcement, is_delivered=True)
+
+    def _on_try(self, announcement: Announcement, is_delivered: bool) -> None:
+        """Note how a try at sending an alert went, and beat at once if Redis must hear of it.
+
+        A delivery is recorded there. The first failure lets another machine become the speaker.
+        """
+        is_first_failure = not is_delivered and not announcement.has_failed
+        if is_delivered:
+            announcement.is_delivered = True
+        else:
+            announcement.has_failed = True
+        if is_delivered or is_first_failure:
+            self._next_beat_at = 0
 
 
 def _alert_delay(role: Role | None) -> float:

@@ -66,7 +66,11 @@ class Silence(NamedTuple):
 
 
 def read_record(kind: type[R], fields: Any) -> R:
-    """Build a record from parsed JSON, or raise one of `BAD_RECORD_ERRORS`."""
+    """Build a NamedTuple of this kind from parsed JSON, or raise one of `BAD_RECORD_ERRORS`.
+
+    Another machine wrote it, so each value is checked by its field's type. Unknown fields are
+    ignored, and missing or null ones get their defaults.
+    """
     if not isinstance(fields, dict):
         raise TypeError
     values = {}
@@ -100,7 +104,8 @@ def _reader_for(hint: Any) -> Callable[[Any], Any]:
     """Return the function that checks and converts a JSON value of this type."""
     if get_origin(hint) in (Sequence, tuple):
         read_item = _reader_for(get_args(hint)[0])
-        most_items = MOST_CONCERNS + 1  # a last line may say how many were left out
+        # The longest honest list is of concerns, with a last line to say how many were left out.
+        most_items = MOST_CONCERNS + 1
         return lambda items: tuple(map(read_item, list(items)[:most_items]))
     is_record = hasattr(hint, "_fields")
     if is_record:

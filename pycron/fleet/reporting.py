@@ -30,9 +30,14 @@ class JobList(NamedTuple):
 
 
 def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
-    """Return what `status` would say is wrong. A journal that cannot be read is a concern."""
+    """Return what `pycron status` would say is wrong with the scheduler in this state directory.
+
+    That is its open concerns, which are lasting problems, and what `pycron health` finds. If its
+    journal cannot be read, that is the one concern.
+    """
     try:
         with Connection(folder) as connection:
+            # A scheduler that has stopped on purpose would fail the health check.
             problems = [] if is_stopped else check_scheduler_and_jobs(connection).problems
             concerns = open_concerns(connection)
     except PycronError as error:
@@ -56,7 +61,11 @@ def _within_limits(lines: Sequence[ConcernLine]) -> list[ConcernLine]:
 
 
 def read_jobs(folder: str | None) -> JobList:
-    """Read the jobs from the journal in this state directory."""
+    """Read the jobs from the journal in this state directory, in the forms that the fleet needs.
+
+    The digest tells cheaply whether two machines have the same jobs. The soonest are named in the
+    alert if this machine goes silent. The full list is for looking up one job across the fleet.
+    """
     with Connection(folder) as connection:
         lines = [_line_of(job) for job in list_jobs(connection)]
     names = "\n".join(sorted(line.name for line in lines))
@@ -70,18 +79,21 @@ def read_jobs(folder: str | None) -> JobList:
 
 
 def _line_of(job: JobView) -> JobLine:
-    """Sum up a job for the report. If it is overdue, its `next_at` is the time that has passed."""
-    # A scheduler that is stopping shows no next run, but the fleet must know when one is missed.
-    next_at = job._replace(is_all_stopping=False).next
-    due = job.stored.due
-    is_past_due = due is not None and due <= job.now
-    has_calendar = bool(job.calendar)  # which leaves some of its times out, or moves them
-    may_be_excused = job.is_paused or has_calendar
-    if is_past_due and not may_be_excused:
-        next_at = due
     return JobLine(
         name=job.name,
         result=job.last.state if job.last else None,
         succeeded_at=job.stored.last_success,
-        next_at=next_at,
+        next_at=_next_expected_run(job),
     )
+
+
+def _next_expected_run(job: JobView) -> float | None:
+    """Return when the fleet should expect a job's next run. For an overdue job, that is past."""
+    due = job.stored.due
+    is_past_due = due is not None and due <= job.now
+    # A pause or a calendar, such as of holidays, may rightly keep it from running at that time.
+    may_be_excused = job.is_paused or bool(job.calendar)
+    if is_past_due and not may_be_excused:
+        return due
+    # A scheduler that is stopping shows no next run, but the fleet must know when one is missed.
+    return job._replace(is_all_stopping=False).next

@@ -25,10 +25,10 @@ _SHARED_FIELDS = Silence._fields[1:]  # all but `reason` are the same in a `Conc
 class Announcement:
     """Tracks an alert about one machine, until Redis has it on record as delivered."""
 
-    def __init__(self, alert: Alert, stored: Silence | None, silence: Silence | None) -> None:
+    def __init__(self, alert: Alert, stored: Silence | None, to_store: Silence | None) -> None:
         self.alert = alert
         self.stored = stored  # what Redis had when this was decided
-        self.silence = silence  # what Redis is to have once the alert is delivered
+        self.to_store = to_store  # what Redis is to have once the alert is delivered
         self.is_delivered = False
         self.has_failed = False
 
@@ -57,9 +57,10 @@ class Speaker:
         return any(each.has_failed and not each.is_delivered for each in self._pending.values())
 
     def record_deliveries(self, roster: Roster) -> Roster:
-        """Store the alerts that have been delivered, and return the roster with those changes.
+        """Store the concerns whose alerts have been delivered, and return the updated roster.
 
-        If another speaker has changed a machine's concern meanwhile, its version stands.
+        If another speaker has changed a machine's concern meanwhile, its version stands, and the
+        pending one is dropped.
         """
         silences = dict(roster.silences)
         for name, pending in list(self._pending.items()):
@@ -67,10 +68,10 @@ class Speaker:
             if is_superseded:
                 del self._pending[name]
             elif pending.is_delivered:
-                self._store(name, pending.silence)
+                self._store(name, pending.to_store)
                 silences.pop(name, None)
-                if pending.silence:
-                    silences[name] = pending.silence
+                if pending.to_store:
+                    silences[name] = pending.to_store
                 del self._pending[name]
         return roster._replace(silences=silences)
 
@@ -82,18 +83,26 @@ class Speaker:
             for machine in machines
             if machine.state is MachineState.SILENT
         }
+        # A machine that is not silent now may still have a concern to clear.
         for name in sorted({*reasons, *roster.silences, *self._pending}):
-            stored = roster.silences.get(name)
-            pending = self._pending.get(name)
-            known = pending.silence if pending else stored
-            silence, alert = review(name, known, reasons.get(name), roster.now)
-            if alert:
-                self._pending[name] = Announcement(alert, stored, silence)
-                self._send(self._pending[name])
-            elif pending:  # it is stored once the alert that is on its way has been delivered
-                pending.silence = silence
-            elif silence != stored:
-                self._store(name, silence)
+            self._review_machine(name, reasons.get(name), roster)
+
+    def _review_machine(self, name: str, reason: str | None, roster: Roster) -> None:
+        """Update one machine's concern, and send any alert. `reason` is None unless it is silent.
+
+        While an alert is undelivered, the concern is kept with it, and is not yet stored in Redis.
+        """
+        stored = roster.silences.get(name)
+        pending = self._pending.get(name)
+        latest = pending.to_store if pending else stored
+        silence, alert = review(name, latest, reason, roster.now)
+        if alert:
+            self._pending[name] = Announcement(alert, stored, to_store=silence)
+            self._send(self._pending[name])
+        elif pending:
+            pending.to_store = silence
+        elif silence != stored:
+            self._store(name, silence)
 
 
 def _without_reason(silence: Silence | None) -> Silence | None:
@@ -112,7 +121,9 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
     """Decide what becomes of one machine's concern, and whether an alert is due.
 
     `known` is the concern so far. `reason` says how the machine is silent, or is None if it is not.
-    A throwaway core applies the usual rules. It files concerns that are about no job under `TASKS`.
+
+    The rules for alerts and reminders are in the scheduler's core, so a throwaway one is given this
+    concern alone. A core files concerns that are about no job under the name `TASKS`.
     """
     core = Core(Node(token="", name=name))
     core.now = now
@@ -129,6 +140,7 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
 
 
 def _as_concern(name: str, silence: Silence) -> Concern:
+    """Convert a silence, as Redis stores it, into the concern that the core works with."""
     shared = {field: getattr(silence, field) for field in _SHARED_FIELDS}
     # The core expects a flapping concern to list when it came back, but Redis may hold anything.
     shared["is_flapping"] = silence.is_flapping and bool(silence.returns)

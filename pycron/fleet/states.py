@@ -42,7 +42,11 @@ class Machine(NamedTuple):
 
 
 def classify(roster: Roster, job_names: JobNames) -> tuple[list[Machine], list[Entry]]:
-    """Return the machines, with those in trouble first, and the entries that can be forgotten."""
+    """Give each entry of the roster a state. Return the machines, and the entries to forget.
+
+    The machines in trouble come first. Those to forget are ephemeral ones that have gone, and whose
+    jobs are all on live machines, so that they will not be missed.
+    """
     alive = []
     gone = []
     for entry in roster.entries:
@@ -86,26 +90,36 @@ def _gone_machine(entry: Entry, live_clusters: Collection[str | None], now: floa
 def _live_machines(alive: Sequence[Entry]) -> list[Machine]:
     """Classify the live machines. A concern that a cluster's nodes share is listed only once."""
     count_by_name = Counter(entry.name for entry in alive)
-    listed: set[object] = set()
+    already_listed: set[object] = set()
     machines = []
     for entry in alive:
-        cluster = entry.report.cluster
-        concerns = []
-        for concern in entry.report.concerns:
-            # One with no `since` comes from the node's own health check, and so is not shared.
-            is_shared = cluster and concern.since
-            if is_shared:
-                key = cluster, concern.kind, concern.job, concern.since
-                if key in listed:
-                    continue
-                listed.add(key)
-            concerns.append(concern)
+        concerns = _concerns_not_yet_listed(entry, already_listed)
+        # A machine reports a clash of names itself only after a while, but it is shown at once.
         clash = describe_name_clash(entry.name)
         has_reported_clash = any(concern.reason == clash for concern in concerns)
         if count_by_name[entry.name] > 1 and not has_reported_clash:
             concerns.insert(0, ConcernLine("scheduler", clash))
         machines.append(Machine(entry, state_while_alive(concerns), concerns))
     return machines
+
+
+def _concerns_not_yet_listed(entry: Entry, already_listed: set[object]) -> list[ConcernLine]:
+    """Return a machine's concerns, less those that another node of its cluster has listed.
+
+    All nodes of a cluster report its concerns. Those returned are added to `already_listed`.
+    """
+    cluster = entry.report.cluster
+    concerns = []
+    for concern in entry.report.concerns:
+        # One with no `since` comes from the node's own health check, and so is not shared.
+        is_shared = cluster and concern.since
+        if is_shared:
+            key = cluster, concern.kind, concern.job, concern.since
+            if key in already_listed:
+                continue
+            already_listed.add(key)
+        concerns.append(concern)
+    return concerns
 
 
 def describe_name_clash(name: str) -> str:
@@ -116,7 +130,8 @@ def _replaced_ids(
     ephemeral: Sequence[Entry], alive: Sequence[Entry], job_names: JobNames
 ) -> set[str]:
     """Return the ids of the ephemeral machines all of whose jobs are on live machines."""
-    # A report's `job_names` is a digest. Those settle most cases, and spare fetching the lists.
+    # A report has a digest of its jobs' names. If a live machine has the same, that settles it, and
+    # the full lists need not be fetched from Redis.
     live_digests = {entry.report.job_names for entry in alive}
     replaced = {entry.id for entry in ephemeral if entry.report.job_names in live_digests}
     undecided = [entry for entry in ephemeral if entry.id not in replaced]
@@ -124,7 +139,8 @@ def _replaced_ids(
         names = job_names([entry.id for entry in (*undecided, *alive)])
         live_jobs = {name for entry in alive for name in names[entry.id]}
         for entry in undecided:
-            is_whole_list = len(names[entry.id]) == entry.report.job_count  # a long one is cut
+            # A very long list is cut short, and then nothing is known of the remaining jobs.
+            is_whole_list = len(names[entry.id]) == entry.report.job_count
             if is_whole_list and live_jobs.issuperset(names[entry.id]):
                 replaced.add(entry.id)
     return replaced

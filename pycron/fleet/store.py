@@ -106,18 +106,23 @@ class Store:
             scripts.BEAT, given, named.dumps(report), jobs
         )
         return Role(
-            epoch,
-            bool(is_speaker),
-            bool(is_keeper),
-            namesakes,
-            bool(has_jobs),
-            bool(is_roster_complete),
-            float(now),
+            epoch=epoch,
+            is_speaker=bool(is_speaker),
+            is_keeper=bool(is_keeper),
+            namesakes=namesakes,
+            has_jobs=bool(has_jobs),
+            is_roster_complete=bool(is_roster_complete),
+            heard_at=float(now),
         )
 
     def roster(self) -> Roster:
-        given = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}
-        now, epoch, rows, stored_silences = self._run(scripts.READ_ROSTER, given)
+        """Read every machine's last report, and the concerns about the silent ones.
+
+        Other machines wrote them, so their number and size are limited, and a concern that cannot
+        be parsed is left out.
+        """
+        limits = {"most": _MOST_MACHINES, "longest": _LONGEST_REPORT}
+        now, epoch, rows, stored_silences = self._run(scripts.READ_ROSTER, limits)
         silences = {
             read_text(name): _record_or_none(Silence, text) for name, text in stored_silences
         }
@@ -129,7 +134,10 @@ class Store:
         )
 
     def jobs(self, ids: Sequence[str]) -> dict[str, Mapping[str, Any]]:
-        """Return each machine's job lines by name, still to be read with `read_record`."""
+        """Return the jobs of the machines with these ids, as {id: {job's name: parsed JSON}}.
+
+        The JSON is unchecked, since most callers need only the names. Read it with `read_record`.
+        """
         found: dict[str, Mapping[str, Any]] = {}
         for start in range(0, len(ids), _JOBS_PAGE):
             page = ids[start : start + _JOBS_PAGE]
@@ -138,11 +146,15 @@ class Store:
         return found
 
     def restore(self, roster: Roster) -> None:
-        """Put back the machines of a roster that Redis has lost."""
+        """Write a keeper's copy of the roster back, after Redis has lost its data.
+
+        Without it, a machine that is down would never be missed. Newer reports are left alone.
+        """
         rows = []
         for entry in roster.entries:
             row = entry._asdict()
             row["report"] = named.dumps(entry.report)
+            # One that was silent stays so. The others are given a fresh period in which to report.
             row["was_silent"] = entry.silent_at <= roster.now
             rows.append(row)
         silences = {name: named.dumps(silence) for name, silence in roster.silences.items()}

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pycron.cluster.errors import RedisAwayError
@@ -114,27 +114,33 @@ def read_fleet(url: str, zone: Zone) -> FleetView:
 def find_job(url: str, name: str, zone: Zone) -> JobAcrossFleet:
     """Return a job on each machine that has it, with those in trouble first."""
     with _open_fleet(url) as (store, machines, now):
-        lines = store.jobs([machine.entry.id for machine in machines])
-    found: dict[object, JobOnMachine] = {}
+        jobs_by_machine = store.jobs([machine.entry.id for machine in machines])
+    found: dict[str, JobOnMachine] = {}
     # A cluster gets one row. Later nodes overwrite it, so the live one that reported last wins.
     for machine in sorted(machines, key=lambda each: (each.is_alive, each.entry.seen_at)):
         entry = machine.entry
         with contextlib.suppress(KeyError, *BAD_RECORD_ERRORS):  # it has no such job to show
-            job = read_record(JobLine, lines[entry.id][name])
-            place = entry.report.cluster or entry.id
+            job = read_record(JobLine, jobs_by_machine[entry.id][name])
             view = _view_of(_with_only_concerns_of(name, machine), now, zone)
-            found[place] = JobOnMachine(view, job)
+            found[entry.report.cluster or entry.id] = JobOnMachine(view, job)
     if not found:
-        # These names are as Redis has them, unchecked, so only printable text is suggested.
-        names = {each for by_name in lines.values() for each in by_name if isinstance(each, str)}
-        hint = suggest(name, sorted(each for each in names if each.isprintable()))
+        hint = suggest(name, _printable_names(jobs_by_machine.values()))
         raise NotFoundError(f"no machine in the fleet has a job named '{name}'", hint)
     places = sorted(found.values(), key=lambda at: worst_first(at.machine.state, at.machine.name))
     return JobAcrossFleet(now, places, _no_target_warning(machines))
 
 
+def _printable_names(job_lists: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the jobs' names that are safe to print. They come from Redis, and are unchecked."""
+    names = {name for by_name in job_lists for name in by_name if isinstance(name, str)}
+    return sorted(name for name in names if name.isprintable())
+
+
 def _with_only_concerns_of(job: str, machine: Machine) -> Machine:
-    """Return a machine as it would be if this job's concerns were its only ones."""
+    """Return a machine with only this job's concerns, so that its row is about that job alone.
+
+    A live machine's state then follows from those. A silent or stopped one keeps its state.
+    """
     concerns = [each for each in machine.entry.report.concerns if each.job == job]
     if not machine.is_alive:
         return machine._replace(concerns=concerns)
@@ -183,7 +189,8 @@ def _view_of(machine: Machine, now: float, zone: Zone) -> MachineView:
     if machine.state is MachineState.SILENT:
         how = describe_silence(entry, now, zone.iso)
         concerns = [ConcernLine(MachineState.SILENT, how, since=entry.seen_at), *concerns]
-    is_web_url = re.match(r"(?i)https?://\S+\Z", report.url or "")  # the dashboard links to it
+    # The dashboard links to it, so a scheme such as `javascript:` must not get through.
+    is_web_url = re.match(r"(?i)https?://\S+\Z", report.url or "")
     return MachineView(
         name=machine.name,
         state=machine.state,

@@ -69,7 +69,11 @@ class Findings(NamedTuple):
 
 
 def mark(inspection: Inspection, *, may_read: bool) -> Inspection:
-    """Return a copy that notes how the files stand now. No file is opened unless `may_read`."""
+    """Return the inspection with the files' present state noted, just before a run starts.
+
+    `inspect` can then tell what the run has written. `may_read` is false for another user's job,
+    whose files must not be opened with the scheduler's rights.
+    """
     marked = tuple(_mark_log(each.file, may_read) for each in inspection.logs)
     inspection = inspection._replace(logs=marked)
     if not inspection.produces or inspection.products_fault:
@@ -88,21 +92,27 @@ def _mark_log(file: LogFile, may_read: bool) -> WatchedLog:
 
 
 def bytes_to_read(inspection: Inspection) -> int | None:
-    """Return about how much of the logs there is to read, or None if none has changed."""
+    """Return about how many bytes `inspect` would read from the logs, or None if none has changed.
+
+    This opens no file. The scheduler uses it to choose between a thread and a separate process.
+    """
     sizes = []
     for log in inspection.logs:
         if not log.before:  # it could not be marked, and so will not be read
             continue
         try:
             sizes.append(logs.bytes_to_read(log.before, is_truncated=log.file.is_truncated))
-        except OSError:  # the reading will say why
+        except OSError:  # count it as changed, so that `inspect` meets the error and reports it
             sizes.append(0)
     changed = [size for size in sizes if size is not None]
     return sum(changed) if changed else None
 
 
 def inspect(inspection: Inspection) -> Findings:
-    """Read the logs, search the output and measure the products."""
+    """Return what a run that has ended wrote to its logs, any errors, and its products' size.
+
+    Its printed output is searched here only for the job's own `error-pattern`.
+    """
     found = Findings(logs=tuple(_inspect_log(each, inspection) for each in inspection.logs))
     if inspection.pattern:
         printed = inspection.printed.encode("latin-1")
@@ -113,7 +123,11 @@ def inspect(inspection: Inspection) -> Findings:
 
 
 def _with_products(found: Findings, produces: str, inspection: Inspection) -> Findings:
-    """Add the products' size to the findings, or why there are none, or why that is not known."""
+    """Return the findings with one of three fields set, for the files that match `produces`.
+
+    `produced` is their size, `not_produced` says why the run has failed to write them, and
+    `unchecked` says why they could not be looked at.
+    """
 
     def unchecked(fault: str | None) -> Findings:
         return found._replace(unchecked=f"{produces} could not be looked at: {fault}")
@@ -142,13 +156,20 @@ def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
     # A file that stdout overwrites may be a dump or the like, so only its errors are kept.
     kept = b"" if log.file.may_be_data else logs.both_ends(added.data, inspection.most_kept)
     secrets = _named_secrets("\n".join([*errors, decode(kept)]), inspection.secret_names)
-    return LogFindings(path, kept.decode("latin-1"), errors, added.may_be_old, secrets=secrets)
+    return LogFindings(
+        path,
+        kept=kept.decode("latin-1"),
+        errors=errors,
+        may_be_old=added.may_be_old,
+        secrets=secrets,
+    )
 
 
 def _named_secrets(text: str, secret_names: Sequence[str]) -> list[str]:
     """Return the values that stand beside a secret's name, or as the password in a URL.
 
-    A job may load secrets that pycron knows nothing of, and its log was never meant to be sent on.
+    They are masked before the text is stored or sent in an alert. A job may load secrets that
+    pycron knows nothing of, and print them to a log that it takes to be private.
     """
     found = dict.fromkeys(secret_forms_in(text, secret_names))
     return list(found)[:_MOST_SECRETS]

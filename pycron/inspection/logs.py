@@ -37,7 +37,10 @@ class Added(NamedTuple):
 
 
 def mark_log(path: str, *, may_read: bool) -> Mark:
-    """Note where a log ends, opening it only if `may_read`. Raise if it is no regular file."""
+    """Note where a log ends before a run. Raise OSError if it is there but is no regular file.
+
+    With `may_read`, its last bytes are noted too, by which it can be found after a rotation.
+    """
     path = _follow_links(path)
     try:
         found = _require_regular(os.lstat(path))
@@ -47,7 +50,13 @@ def mark_log(path: str, *, may_read: bool) -> Mark:
     if may_read and found.st_size:
         with _opened(path) as file:
             ending = _ending_at(file, found.st_size)
-    return Mark(path, found.st_ino, found.st_size, found.st_mtime_ns, ending.decode("latin-1"))
+    return Mark(
+        path,
+        inode=found.st_ino,
+        size=found.st_size,
+        modified=found.st_mtime_ns,
+        ending=ending.decode("latin-1"),
+    )
 
 
 def bytes_to_read(before: Mark, *, is_truncated: bool) -> int | None:
@@ -65,7 +74,11 @@ def bytes_to_read(before: Mark, *, is_truncated: bool) -> int | None:
 
 
 def read_added(before: Mark, *, is_truncated: bool) -> Added:
-    """Read what has been written to a log since it was marked, wherever it has been rotated to."""
+    """Read what has been written to a log since it was marked.
+
+    Usually that is all past its old end. If it was rotated meanwhile, it is the rest of the old
+    file, wherever that went, and then the whole of any new one.
+    """
     if bytes_to_read(before, is_truncated=is_truncated) is None:
         return Added()
     try:
@@ -80,10 +93,13 @@ def read_added(before: Mark, *, is_truncated: bool) -> Added:
         return Added(rotated)
     if is_truncated:
         return Added(whole)
-    # The log was rotated or rewritten. If its old last line is still there, older ones may be too.
+    return Added(_read_rotated(before) + whole, may_be_old=_has_old_last_line(before, whole))
+
+
+def _has_old_last_line(before: Mark, data: bytes) -> bool:
+    """Tell whether a rewritten log still has its last line from before, and so maybe others."""
     _, _, old_last_line = before.ending.encode("latin-1").strip().rpartition(b"\n")
-    may_be_old = bool(old_last_line) and old_last_line in whole
-    return Added(_read_rotated(before) + whole, may_be_old)
+    return bool(old_last_line) and old_last_line in data
 
 
 def both_ends(data: bytes, limit: int) -> bytes:
@@ -107,7 +123,8 @@ def _join_with_gap(start: bytes, end: bytes, total: int) -> bytes:
 def _follow_links(path: str) -> str:
     """Return the path with its links followed, or raise OSError if one leads into /dev or /proc.
 
-    It goes a link at a time, since `realpath` would go on through /dev/stdout to a regular file.
+    A log that links to /dev/stdout means the job's own output. `realpath` would go on from there to
+    this process's output instead, so the links are followed one at a time.
     """
     for _ in range(_MOST_LINKS):
         folder, name = os.path.split(path)
@@ -130,6 +147,7 @@ def _require_regular(found: os.stat_result) -> os.stat_result:
 def _opened(path: str) -> Iterator[int]:
     """Open a regular file, and yield its descriptor. Raise OSError for anything else."""
     _require_regular(os.lstat(path))  # even opening a pipe or a device has effects
+    # The flags and the second check are in case the file is swapped for one of those meanwhile.
     file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         _require_regular(os.fstat(file))
@@ -157,8 +175,11 @@ def _is_continuation(before: Mark, file: int) -> bool:
 
 
 def _read_rotated(before: Mark) -> bytes:
-    """Read the rest of the log from where it was moved or copied to, such as `job.log.1`."""
-    if not before.inode:
+    """Find the file that a log was rotated to, such as `job.log.1`, and read on from the mark.
+
+    Return nothing if no file beside it with a similar name is the marked log or a copy of it.
+    """
+    if not before.inode:  # there was no log before the run
         return b""
     folder, name = os.path.split(before.path)
     stem = os.path.splitext(name)[0]

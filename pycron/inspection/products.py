@@ -18,7 +18,7 @@ _LARGEST_EMPTY_BY_MAGIC = {b"BZh": 14, b"\xfd7zXZ": 32, b"\x28\xb5\x2f\xfd": 13}
 
 
 def mark_products(pattern: str) -> list[int]:
-    """Return a fingerprint of each file that matches before the run.
+    """Return a fingerprint of each file that matches before the run, to tell later which it wrote.
 
     Comparing a file's time with the run's would not do, since a mount may have another clock.
     """
@@ -63,7 +63,11 @@ def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_empty(path: str, size: int) -> bool:
-    """Tell whether a file holds nothing. A compressor writes a few bytes even then."""
+    """Tell whether a file has no bytes, or is a compressed file of no bytes.
+
+    `pg_dump | gzip` leaves the second kind when the dump fails. A gzip file is unpacked to see, and
+    the other formats are judged by their size.
+    """
     if size == 0:
         return True
     if size > _LARGEST_EMPTY_GZIP:  # the other formats' empty files are smaller still

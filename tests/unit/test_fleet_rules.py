@@ -133,7 +133,7 @@ def test_the_next_speaker_repeats_only_what_was_not_delivered_and_keeps_the_remi
     assert not first.speaker.cannot_deliver
 
     third.beat(NOW + HOUR)
-    assert [each.silence.reminders for each in third.sent] == [1]
+    assert [each.to_store.reminders for each in third.sent] == [1]
 
 
 def test_only_a_few_members_ever_alert_that_redis_is_away():

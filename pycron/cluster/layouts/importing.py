@@ -22,12 +22,15 @@ def import_state(old: OldCluster) -> bool:
     upgrade can be compared with it as usual.
     """
     state, _ = old.snapshot()
-    head = state.head._replace(crontab=0)  # so that the first new node publishes its jobs
+    # With no crontab in force, the first new node takes over and publishes its list of jobs.
+    head = state.head._replace(crontab=0)
     body = records.encode_change(state._replace(head=head))
-    # A state that may have lost writes is not `settled`, and the new nodes must still check it.
-    server = old.server if state.is_settled else _UNKNOWN_SERVER
+    may_have_lost_writes = not state.is_settled
+    server = _UNKNOWN_SERVER if may_have_lost_writes else old.server
+    # The script does nothing if the old keys no longer have this fingerprint.
     is_stored = old.run(scripts.IMPORT_STATE, old.fingerprint, body, server)
-    return bool(is_stored and head.version)
+    had_state = bool(head.version)
+    return bool(is_stored) and had_state
 
 
 def move_a_page(old: OldCluster) -> None:

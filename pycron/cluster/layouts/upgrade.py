@@ -58,7 +58,7 @@ class OldNodes:
         self._last_survey = old
         if old.time >= self._resumed_at + LEASE:
             self._unheard.clear()
-        for node in alive:  # one that has been heard since is judged by its own lease again
+        for node in alive:  # one that has been heard since Redis came back needs no such grace
             if node.seen_at >= self._resumed_at:
                 self._unheard.pop(node.token, None)
         alive_by_token = {node.token: node for node in alive}
@@ -68,7 +68,7 @@ class OldNodes:
     def _may_have_lost_heartbeats(self, old: OldCluster) -> bool:
         """Return whether Redis was emptied, replaced or away since the last survey."""
         last = self._last_survey
-        if last is None:  # at the first survey, only the lack of an old cluster is a sign
+        if last is None:  # with nothing to compare, finding no old cluster may mean a loss
             return not old.is_in_force
         is_emptied = last.is_in_force and not old.is_in_force
         is_new_server = old.server != last.server
@@ -106,12 +106,16 @@ class Upgrade:
         self.fault: str | None = None  # why the wait is no longer harmless
 
     def step(self) -> float:
-        """Look at the old keys, do what they call for, and return the pause until the next step."""
+        """Survey the old keys. Wait if an old node may be at work, or else go on with the import.
+
+        Return the seconds until the next step. Call it until `is_done`.
+        """
         old = OldCluster(self._connection)
         self._old = old
         present = self._old_nodes.update(old) if old.stage is Stage.OLD else []
         self.sees_old_nodes = bool(old.old_nodes())
-        with contextlib.suppress(AlreadyImportedError):  # by another node, as the next step shows
+        # If another node imports the keys meanwhile, the next step's survey will show that.
+        with contextlib.suppress(AlreadyImportedError):
             if present:
                 self._wait(old, present)
                 return _SURVEY_SECONDS
@@ -147,7 +151,11 @@ class Upgrade:
             self._announce("the old nodes have gone, and this node has imported their state")
 
     def _wait(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
-        """Log whom this node waits for, and from time to time check for harm and report itself."""
+        """Do the chores of a node that waits for old nodes to stop, each at its own interval.
+
+        It logs their names when those change, checks that jobs still run, and lists itself in
+        Redis as waiting.
+        """
         now = time.monotonic()
         if self._waiting_since is None:
             self._waiting_since = now
@@ -165,7 +173,10 @@ class Upgrade:
             self._report(old, present)
 
     def _find_fault(self, old: OldCluster, waited: float) -> str | None:
-        """Return a reason if work is going undone while this node waits."""
+        """Return a reason to fail `pycron health` if work is going undone while this node waits.
+
+        Waiting is harmless only if the old nodes keep up with the jobs, and it ends soon.
+        """
         state, _ = old.snapshot()
         due_times = [(each.due, each.job) for each in state.records.job_states if each.due]
         now = time.time()
@@ -179,7 +190,7 @@ class Upgrade:
         return None
 
     def _report(self, old: OldCluster, present: Sequence[NodeInfo]) -> None:
-        """Tell the cluster that this node waits, and the journal who is there."""
+        """List this node in Redis as waiting, and store all the nodes, for `pycron nodes`."""
         old.run(scripts.REPORT_WAITING, self._token, named.dumps(self._describe_self()))
         new_survey = OldCluster(self._connection)  # unlike `old`, it has the report just made
         info = self._known._replace(
@@ -213,8 +224,11 @@ def describe_wait(old_nodes: Sequence[NodeInfo]) -> str:
 
 
 def _remembered_old_nodes(known: ClusterInfo, own_name: str) -> list[NodeInfo]:
-    """Return the other nodes that the journal last heard of, if they were of an old layout."""
-    if known.layout == records.FORMAT:
+    """Return the other old nodes that this machine's journal last heard of.
+
+    They are waited for even if Redis has lost their heartbeats.
+    """
+    if known.layout == records.FORMAT:  # the cluster had been upgraded already
         return []
     others = (node for node in known.nodes if node.name != own_name)
     # Those that were waiting are new nodes, like this one.

@@ -50,14 +50,17 @@ _TAKEOVER_MEMBER = "(upgraded nodes)"
 
 
 def read_state(fields: Mapping[str, str]) -> Change:
-    """Convert the state hash. One that 0.2 has taken over counts as empty."""
+    """Convert the state hash: the open runs, each job's last run, and the jobs' states.
+
+    If 0.2 has taken it over, it counts as empty, since the real state is then in layout 2.
+    """
     if "head" not in fields or _TAKEOVER_FIELD in fields:
         return Change(parent="", head=Head(), records=Records())
     slots, open_runs = _with_slots(_records_with_prefix(fields, "run:", _RUN))
     last_runs = [_as_run(run) for run in _records_with_prefix(fields, "last:", _RUN)]
     jobs = _records_with_prefix(fields, "job:", _JOB)
-    # Find each job's last successful slot. If a failure has come since, only the time at which
-    # that success ended is known.
+    # Today a job's state has the due time of its last successful run. That is known if the run is
+    # the job's last. Otherwise the time at which it ended has to do.
     done = {job["job"]: job["last_success"] or 0 for job in jobs}
     done |= {run.job: run.scheduled_at for run in last_runs if run.state is SUCCEEDED}
     old = OldState(jobs, open_slots=[], runs=last_runs + open_runs, done=done, has_concerns=False)
@@ -80,7 +83,10 @@ def read_task(text: str) -> Task:
 
 
 def read_history(entry: LogEntry) -> LogEntry | None:
-    """Convert output and the runs that have ended. Open runs come with the state instead."""
+    """Return a log entry in today's format, or None if it is of no use as history.
+
+    Only jobs' output and ended runs are kept, since open runs are imported with the state.
+    """
     if entry.kind == "output":
         return entry._replace(body=records.encode_output(map(_as_output, json.loads(entry.body))))
     if entry.kind != "change":
@@ -111,7 +117,10 @@ def _records_with_prefix(fields: Mapping[str, str], prefix: str, names: str) -> 
 
 
 def _ended_runs(body: str) -> list[_OldRecord]:
-    """Return the runs that a commit in the log ended, except those that 0.2 took over."""
+    """Return the runs that a commit in the log ended.
+
+    Those that 0.2 took over are left out: they were ended here only to go on in its own keys.
+    """
     change = json.loads(body)
     # Names and values alternate. A dict would not do, since a name may repeat.
     fields = zip(change["set"][::2], change["set"][1::2], strict=True)
@@ -137,7 +146,11 @@ def _never_ran(run: _OldRecord) -> bool:
 
 
 def _as_slot(run: _OldRecord) -> Slot:
-    """Make up the slot that an old run belongs to. It takes the id of the first attempt."""
+    """Make up the slot that an old run belongs to, since 0.1 stored none.
+
+    It takes the id of the run's first attempt, so that retries share it. A record of slots that
+    never ran becomes one slot that covers them all, and keeps the reason.
+    """
     slot = Slot(
         id=run["first_attempt"] or run["id"],
         job=run["job"],
@@ -158,10 +171,11 @@ def _as_slot(run: _OldRecord) -> Slot:
 
 def _as_run(run: _OldRecord) -> Run:
     """Convert a run. Fields that kept their names are copied, and the rest are translated."""
-    fields = {name: run[name] for name in run.keys() & Run._fields}
+    fields = {name: value for name, value in run.items() if name in Run._fields}
     fields |= {name: _as_reason(run[name]) for name in ("waited", "stop_requested", "reason")}
     fields |= {"cause": Cause(run["cause"]), "state": RunState(run["state"])}
-    ending = {name: run[name] for name in run.keys() & Exit._fields}
+    # How the process ended, such as by which signal, is now a record of its own.
+    ending = {name: value for name, value in run.items() if name in Exit._fields}
     return Run(
         **fields,
         slot=run["first_attempt"] or run["id"],

@@ -6,7 +6,7 @@ Its records are JSON objects much like today's, but job states and slots need co
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from pycron.cluster import records
 from pycron.cluster.connection import LogEntry
@@ -40,13 +40,17 @@ def read_task(text: str) -> Task:
 
 
 def read_history(entry: LogEntry) -> LogEntry | None:
-    """Convert a commit, keep output and restorations as they are, and drop other entries."""
+    """Return a log entry in today's format, or None if it is of no use as history.
+
+    A commit is converted. Jobs' output, and notices that the state was restored, have not changed.
+    """
     if entry.kind in ("output", "restored"):
         return entry
     if entry.kind != "change":
         return None
     body = json.loads(entry.body)
-    # A job's last run is left out, since it is under "closed" too.
+    # "set" has the records that are still open, and "closed" those that ended. A job's last run,
+    # "last:JOB", is under both, so one copy is left out.
     stored = [(name, text) for name, text in body["set"].items() if not name.startswith("last:")]
     change = _read_change(body["parent"], [*stored, *body["closed"].items()])
     return entry._replace(body=records.encode_change(change))
@@ -62,7 +66,11 @@ def read_jobs(text: str) -> Sequence[Listing]:
 
 
 def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
-    """Convert fields named "KIND" or "KIND:KEY" into a change. Unknown kinds are ignored."""
+    """Convert (name, JSON) fields such as "head" or "run:17" into a change, ignoring unknown ones.
+
+    Today's slots (times at which a job was due) and job states hold more than 0.2 stored. The rest
+    is worked out from the runs, so those are read first.
+    """
     found: dict[str, list[Old]] = defaultdict(list)
     for name, text in fields:
         kind = name.partition(":")[0]
@@ -77,7 +85,7 @@ def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
     ]
     open_slots = [each for each in found["slot"] if "outcome" not in each]
     done = _last_slots_with_nothing_to_do(found["job"], runs)
-    old = OldState(found["job"], open_slots, runs, done)
+    old = OldState(found["job"], open_slots=open_slots, runs=runs, done=done)
     converted = Records(
         slots=sorted(slots),
         runs=runs,
@@ -91,22 +99,29 @@ def _read_change(parent: str, fields: Iterable[tuple[str, str]]) -> Change:
 def _last_slots_with_nothing_to_do(
     job_states: Sequence[Old], runs: Sequence[Run]
 ) -> dict[str, float]:
-    """Find the jobs whose last run had nothing to do, and return that slot's time for each.
+    """Return, for each job whose last run found nothing to do, the time at which that was due.
 
-    Such a run starts, and then ends as skipped. 0.2 did not store this, so it is inferred. It kept
-    a job's last run beside its state unless that was skipped, and it counted a skipped run as the
-    last only if the run had started. So the sign is a `last_run` that was not kept.
+    Today such a slot counts as done, but 0.2 recorded it as skipped, like one that never started.
     """
-    kept = {run.id for run in runs}
+    stored_ids = {run.id for run in runs}
     open_runs = [run for run in runs if run.state in OPEN]
-    busy = {run.job for run in open_runs if run.started_at or run.attempt > 1}
+    busy_jobs = {run.job for run in open_runs if run.started_at or run.attempt > 1}
     done = {}
-    for each in job_states:
-        # `recent` has a letter for the outcome of each of the latest slots.
-        outcomes = each.get("recent", "").rstrip(LETTERS[MISSED])
-        was_last_skipped = outcomes.endswith(LETTERS[SKIPPED])
-        is_last_run_kept = each.get("last_run") in kept
-        if was_last_skipped and not is_last_run_kept and each["job"] not in busy:
-            # The slot that last started is that one. With no `done_at`, none was ever done.
-            done[each["job"]] = each.get("started_through", 0) if each.get("done_at") else 0
+    for old in job_states:
+        # For a busy job, the slot that last started is the open one, so the time is not known.
+        if _was_skipped_after_starting(old, stored_ids) and old["job"] not in busy_jobs:
+            was_ever_done = old.get("done_at")
+            done[old["job"]] = old.get("started_through", 0) if was_ever_done else 0
     return done
+
+
+def _was_skipped_after_starting(job_state: Old, stored_ids: Collection[int]) -> bool:
+    """Return whether a job's last run started and then ended as skipped, having nothing to do.
+
+    0.2 set `last_run` only for a run that had started, and stored that run unless it was skipped.
+    So the sign is a `last_run` that is not among the stored runs.
+    """
+    # `recent` has a letter for the outcome of each of the latest slots.
+    outcomes = job_state.get("recent", "").rstrip(LETTERS[MISSED])
+    was_last_skipped = outcomes.endswith(LETTERS[SKIPPED])
+    return was_last_skipped and job_state.get("last_run") not in stored_ids
