@@ -58,32 +58,24 @@ def claim_due(core: Core, gap: Gap) -> None:
 def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     """Run, skip or miss a job's due slots, and set its timer for the next.
 
-    `gap` says why the scheduler may be behind, and how late a slot may still run.
+    Normally one slot is due, and it is on time. If it is overdue, all the slots up to now are
+    claimed together. `gap` then says why the scheduler is behind, and how late one may still run.
     """
+    state = core.state
+    second = int(core.now)
     due = job_state.due or 0
     if job_state.left_out:
-        job_state = record_left_out(core, job, int(core.now))
+        job_state = record_left_out(core, job, second)
     if isinstance(job.schedule, Delay):
         _claim_delay_job(core, job, job_state, due)
         return
 
+    calendar = job.calendar
     # The job's monitor expects a ping at a moved slot's own time, so the timer may be for that.
-    is_own_time_of_moved_slot = job_state.moved_slot and job.calendar.run_time(due) != due
+    is_own_time_of_moved_slot = job_state.moved_slot and calendar.run_time(due) != due
     if is_own_time_of_moved_slot:
         days_off.ping_of_move(core, job, int(due))
-    first_unclaimed = job_state.moved_slot or int(due)
-    _claim_from(core, job, job_state, first_unclaimed, gap)
-
-
-def _claim_from(core: Core, job: Job, job_state: JobState, first: int, gap: Gap) -> None:
-    """Claim a scheduled job's due slots, beginning with `first`.
-
-    Normally that slot is on time, and is the only one claimed. If it is overdue, all the slots up
-    to now are claimed together, and are skipped, run late or missed.
-    """
-    state = core.state
-    second = int(core.now)
-    calendar = job.calendar
+    first = job_state.moved_slot or int(due)  # the earliest unclaimed slot
     runs_at = calendar.run_time(first)
     if runs_at > second:  # a calendar has moved it to a later time
         state.put_job(moves.awaiting(core, job, job_state, first))

@@ -139,7 +139,10 @@ def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -
     """Record in its job's ledger how a slot has ended, and queue the news for its followers."""
     name = slot.job
     ended = slot.as_stretch()._replace(reason=slot.reason or run_reason)
-    _note_progress(core, name, ended)
+    if ended.standing is Standing.DONE:
+        _note_done(core, ended.last, name)
+    else:
+        _note_undone(core, name, ended)
     if ended.is_owed and _leaves_no_work(core, slot, ended.last):
         ended = ended._replace(standing=Standing.SETTLED)
     if core.state.of(name).is_loaded and not _is_cancelled_replay(core, slot):
@@ -151,14 +154,14 @@ def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -
         )
 
 
-def _note_progress(core: Core, name: str, ended: Stretch) -> None:
-    """Move a job's `ended_through`, and `done_through` if they are done, up to these slots."""
-    if ended.standing is Standing.DONE:
-        _note_done(core, ended.last, name)
-    elif not core.precedes(ended.last, core.state.of(name).ended_through):
+def _note_undone(core: Core, name: str, ended: Stretch) -> None:
+    """Advance a job's `ended_through` to slots that have ended with their work not done.
+
+    After the clock is put back, `done_through` may lie in the future. That success really came
+    first, so a failure resets it. Otherwise it would settle the failure once the clock caught up.
+    """
+    if not core.precedes(ended.last, core.state.of(name).ended_through):
         core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
-    # After the clock is put back, `done_through` may lie in the future. That success really came
-    # before this failure, and must not settle it once the clock has caught up.
     if ended.has_failed and core.is_ahead(core.state.of(name).done_through):
         core.state.put_job(core.state.of(name)._replace(done_through=0))
 
