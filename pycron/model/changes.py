@@ -90,8 +90,8 @@ def describe_edit(old: Job, new: Job) -> list[str]:
 def _hidden_changes(old: Job, new: Job, before: Definition, after: Definition) -> Iterator[str]:
     """Yield a sentence for each edit that masking hides, without quoting the values.
 
-    `before` and `after` are the masked definitions of `old` and `new`. A changed password leaves
-    them equal, and they have no input or params at all.
+    `before` and `after` are the masked definitions of `old` and `new`. They show no change
+    to a password, and they omit the input and the params altogether.
     """
     masked_before = json.loads(before.options)
     masked_after = json.loads(after.options)

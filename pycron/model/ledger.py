@@ -40,8 +40,8 @@ class Stretch(NamedTuple):
     def covers(self, at: float) -> bool:
         """Return whether the slot at that time is one of these.
 
-        A slot that was triggered by hand between the two ends is not, since a stretch of several
-        slots stands only for those of the schedule.
+        Between its two ends, a stretch holds only the schedule's own slots. A slot that was
+        triggered by hand in that time does not belong to it.
         """
         if at in (self.first, self.last):
             return True

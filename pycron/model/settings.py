@@ -77,9 +77,9 @@ def check_cluster(name: str | None) -> str:
 
 
 def parse_web_path(text: str | None) -> str:
-    """Check the dashboard's URL prefix, and normalise it: `cron/` gives `/cron`, and `/` "".
+    """Check the dashboard's URL prefix, and normalise it, so that `cron/` gives `/cron`.
 
-    Only characters that need no escaping in a URL are allowed.
+    The root gives "". Only characters that need no escaping in a URL are allowed.
     """
     parts = [part for part in (text or "").split("/") if part]
     for part in parts:
