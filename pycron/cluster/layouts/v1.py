@@ -117,10 +117,7 @@ def _records_with_prefix(fields: Mapping[str, str], prefix: str, names: str) -> 
 
 
 def _ended_runs(body: str) -> list[_OldRecord]:
-    """Return the runs that a commit in the log ended.
-
-    Those that 0.2 took over are left out: they were ended here only to go on in its own keys.
-    """
+    """Return the runs that a commit in the log ended, except those that 0.2 took over."""
     change = json.loads(body)
     # Names and values alternate. A dict would not do, since a name may repeat.
     fields = zip(change["set"][::2], change["set"][1::2], strict=True)
