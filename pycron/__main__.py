@@ -36,15 +36,16 @@ def run() -> None:
 def script() -> None:
     """Run the `pycron` command, ignoring the application's PYTHONPATH and PYTHONHOME.
 
-    `python -m pycron` goes by the flags that Python was given instead.
+    This is the installed command's entry point. `python -m pycron` skips it, and goes by the flags
+    that Python was given.
     """
-    is_set = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
-    may_be_shadowed = is_set and not sys.flags.ignore_environment
+    has_python_paths = os.environ.get("PYTHONPATH") or os.environ.get("PYTHONHOME")
+    may_be_shadowed = has_python_paths and not sys.flags.ignore_environment
     if may_be_shadowed and not needs_pythonpath():  # start again, in a Python that ignores them
         python, *words = own_python("pycron", ignores_environment=True)
         argv = [python, "-X", f"{STARTED_AS}={sys.argv[0]}", *words, *sys.argv[1:]]
         os.execve(python, argv, _original_environment())
-    sys._xoptions[STARTED_AS] = sys.argv[0]  # remember the path that this command was run by
+    sys._xoptions[STARTED_AS] = sys.argv[0]  # `pycron restart` runs this path again
     run()
 
 

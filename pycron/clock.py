@@ -35,8 +35,8 @@ class Now(NamedTuple):
 def read_time_asleep() -> float:
     """Return a number of seconds that grows only while the machine is suspended.
 
-    It is the gap between a clock that runs on through a suspend and Python's monotonic one, which
-    stops.
+    Comparing two readings tells a suspend from a change of the wall clock. The number is the gap
+    between a clock that runs on through a suspend and Python's monotonic one, which stops.
     """
     # Where there is no CLOCK_BOOTTIME, as on macOS, CLOCK_MONOTONIC is the one that goes on.
     through_sleep = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

@@ -10,6 +10,7 @@ import codecs
 import contextlib
 import math
 import os
+import pwd
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -80,7 +81,10 @@ class Prepared(NamedTuple):
 
 
 def resolve_url(url: str, job: Job) -> str:
-    """Return the URL that `env:NAME` or `file:PATH` stands for, or any other URL as it is."""
+    """Return the URL that `env:NAME` or `file:PATH` stands for, or any other URL as it is.
+
+    Alerts' URLs hold tokens, and these two forms let a user keep them out of the crontab.
+    """
     if url.startswith("file:"):
         return read_credential(url.removeprefix("file:"), job.origin.private_to)
     if not url.startswith("env:"):
@@ -116,8 +120,8 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
         b"PYCRON_ATTEMPT": b"%d" % run.attempt,
         b"PYCRON_NODE": (run.node or "").encode(),
     }
-    # In a cluster, a job that is not split into shards is told that it is shard 0.
-    if run.shard is not None or (in_cluster and not run.is_task):
+    is_cluster_job = in_cluster and not run.is_task
+    if run.shard is not None or is_cluster_job:  # one that is not split is shard 0 of 1
         variables[b"PYCRON_SHARD"] = b"%d" % (run.shard or 0)
         variables[b"PYCRON_SHARDS"] = b"%d" % job.options.shards
     return variables
@@ -150,15 +154,16 @@ def slot_variables(
 def _slot_before(schedule: Schedule, at: int) -> int | None:
     """Return the schedule's last slot before `at`, or None if it has none.
 
-    It looks back over ever longer spans. The first span that has a slot mostly has only one, which
-    saves a search.
+    It tries the last second, then the last minute, hour and so on. The shortest span that holds a
+    slot usually holds only one, which saves the search that `latest` makes.
     """
     for span in _LOOK_BACK_SECONDS:
-        slot = schedule.next_after(max(0, at - span - 1))
-        if slot is not None and slot < at:
-            following = schedule.next_after(slot)
-            is_last = not following or following >= at
-            return slot if is_last else schedule.latest(slot, at - 1)
+        first_in_span = schedule.next_after(max(0, at - span - 1))
+        if first_in_span is None or first_in_span >= at:
+            continue
+        following = schedule.next_after(first_in_span)
+        is_only_one = not following or following >= at
+        return first_in_span if is_only_one else schedule.latest(first_in_span, at - 1)
     return None
 
 
@@ -192,7 +197,7 @@ class Environments:
         self._cache: dict[tuple[int, str | None, str, bool], tuple[object, Environment]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
-        """Forget what was cached, and withhold the variables that hold these jobs' URLs."""
+        """Prepare for newly loaded jobs: empty the cache, and withhold their URLs' variables."""
         self._cache.clear()
         for job in jobs:
             self._withhold_url_variables(job)
@@ -213,14 +218,14 @@ class Environments:
             self._withhold_url_variables(job)
         options = job.options
         environment = self._environment_of(job)
-        own, from_secrets_dir = self._add_variables_from_files(environment, job)
+        job_variables, file_secrets = self._add_variables_from_files(environment, job)
         if from_trial:
-            own = own | _encoded(from_trial)
-        variables = own | _run_variables(run, job, self._in_cluster)
+            job_variables = job_variables | _encoded(from_trial)
+        variables = job_variables | _run_variables(run, job, self._in_cluster)
         variables.update(from_slot)
         directory = options.cwd or environment.home
         if directory:
-            variables |= self._pwd(directory)
+            variables |= self._pwd_variable(directory)
         if job.call:
             variables[b"PYCRON_PARAMS"] = job.call.params.encode()
             argv = call_argv(job.call, options)
@@ -241,7 +246,8 @@ class Environments:
             max_memory=options.max_memory,
             max_cpu_time=options.max_cpu_time,
         )
-        return Prepared(process, own, partial(self.secrets_of, job, own, from_secrets_dir))
+        find_secrets = partial(self.secrets_of, job, job_variables, file_secrets)
+        return Prepared(process, job_variables, find_secrets)
 
     def fill_in(self, url: str, job: Job) -> str:
         """Replace `{job}` and `{node}` in a ping's URL."""
@@ -257,10 +263,10 @@ class Environments:
         found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
         found |= job.inline_secrets
         for url in job.options.urls:
-            with contextlib.suppress(PycronError):  # its delivery reports that
-                target = resolve_url(url, job)
-                for form in {target, self.fill_in(target, job)}:
-                    found.update([form, *secret_forms_in(form)])
+            with contextlib.suppress(PycronError):  # sending to a missing URL reports the error
+                template = resolve_url(url, job)
+                for spelling in {template, self.fill_in(template, job)}:
+                    found.update([spelling, *secret_forms_in(spelling)])  # whole, and in parts
         # Add the scheduler's own secrets, except for an ordinary user's job. By printing guesses
         # and seeing which are masked, that user could find them out.
         if not job.origin.private_to:
@@ -274,18 +280,22 @@ class Environments:
         return self.prepare_command(job, command).process
 
     def prepare_command(self, job: Job, command: str | Sequence[str]) -> Prepared:
-        """Build the same process as `for_command`, and return it with the job's secrets."""
+        """Build a process for a command in a job's environment, and return it with the secrets.
+
+        The command is a line for the job's shell, or a list of words. Unlike a run's process, this
+        one has no variables of a run and no limits.
+        """
         environment = self._environment_of(job)
-        own, from_secrets_dir = self._add_variables_from_files(environment, job)
-        secrets = partial(self.secrets_of, job, own, from_secrets_dir)
+        variables, file_secrets = self._add_variables_from_files(environment, job)
+        secrets = partial(self.secrets_of, job, variables, file_secrets)
         process = Process(
             argv=(environment.shell, "-c", command) if isinstance(command, str) else command,
-            variables=own,
+            variables=variables,
             directory=job.options.cwd or environment.home,
             identity=environment.identity,
             secrets=secrets,
         )
-        return Prepared(process, own, secrets)
+        return Prepared(process, variables, secrets)
 
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
         """Build the process of a job's hook or mailer, which must start even if the job cannot.
@@ -295,14 +305,12 @@ class Environments:
         try:
             process = self.for_command(job, command)
         except (PycronError, OSError):
-            bare = job.options._replace(env_file=(), secrets_dir=None)
-            process = self.for_command(job._replace(options=bare), command)
+            without_files = job.options._replace(env_file=(), secrets_dir=None)
+            process = self.for_command(job._replace(options=without_files), command)
         if _can_start_in(process.directory):
             return process
-        without_cwd = self._environment_of(
-            job
-        ).home  # None stands for the scheduler's own directory
-        return process._replace(directory=without_cwd if _can_start_in(without_cwd) else "/")
+        home = self._environment_of(job).home  # where the job would start if it had no `cwd`
+        return process._replace(directory=home if _can_start_in(home) else "/")
 
     def for_helper(self, argv: Sequence[str], user: str | None = None) -> Process:
         """Build the process for one of pycron's own helper programs."""
@@ -320,22 +328,22 @@ class Environments:
         if not (options.env_file or options.secrets_dir):
             return environment.variables, ()
         # The files that an ordinary user's crontab names are read with that user's rights.
-        user = job.origin.private_to if environment.identity else None
-        from_secrets_dir = (
-            read_secrets_dir(options.secrets_dir, user) if options.secrets_dir else {}
-        )
-        directory = os.path.join(
-            self._directory or os.getcwd(), options.cwd or environment.home or ""
-        )
-        inherited = environment.variables | self._pwd(directory)
-        found = read_env_files(options, user, inherited, from_secrets_dir)
+        read_as = job.origin.private_to if environment.identity else None
+        from_secrets_dir: dict[str, str] = {}
+        if options.secrets_dir:
+            from_secrets_dir = read_secrets_dir(options.secrets_dir, read_as)
+        # An env file may refer to other variables, such as $PWD.
+        job_directory = options.cwd or environment.home or ""
+        absolute_directory = os.path.join(self._directory or os.getcwd(), job_directory)
+        inherited = environment.variables | self._pwd_variable(absolute_directory)
+        from_env_files = read_env_files(options, read_as, inherited, from_secrets_dir)
         # In the `secrets` option, -NAME says that a variable is not a secret.
         secrets = [
             value for name, value in from_secrets_dir.items() if f"-{name}" not in options.secrets
         ]
-        return environment.variables | _encoded(found | from_secrets_dir), secrets
+        return environment.variables | _encoded(from_env_files | from_secrets_dir), secrets
 
-    def _pwd(self, directory: str) -> dict[bytes, bytes]:
+    def _pwd_variable(self, directory: str) -> dict[bytes, bytes]:
         """Return the variable PWD for a directory, or nothing if its absolute path is not known.
 
         The scheduler's own PWD would mislead a program that no shell starts.
@@ -348,7 +356,7 @@ class Environments:
         return {b"PWD": os.fsencode(tidy(path))}
 
     def _withhold_url_variables(self, job: Job) -> None:
-        """Keep each variable that a job's `env:NAME` URLs name out of all jobs."""
+        """Hide NAME from all jobs for each `env:NAME` URL of this one, since URLs are secret."""
         # One user must not be able to take a variable away from the others.
         urls = () if job.origin.private_to else job.options.urls
         if not urls:
@@ -373,19 +381,15 @@ class Environments:
         return environment
 
     def _build(
-        self, own: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
+        self, job_variables: Mapping[str, str], user: str | None, starts_in: str, keep_env: bool
     ) -> Environment:
-        """Build an environment from the scheduler's variables, the account and a job's `own`.
+        """Build an environment from the scheduler's variables, the user's account and the job's.
 
         Another user gets only a few of the scheduler's variables, unless `keep_env` is set.
         `starts_in` says where the job starts: "scheduler" in the scheduler's directory, "home" in
         its user's home, and "named-home" in a home only if it names a user or sets HOME.
         """
-        default_user = current_user() if starts_in == "home" else ""  # "" has no account
-        account = find_account(user or default_user)
-        is_own_uid = user == str(os.geteuid())  # in a container it may have no account
-        if user and not account and not is_own_uid:
-            raise PycronError(f"unknown user '{user}'")
+        account = _account_to_use(user, starts_in)
         variables = {"PATH": _DEFAULT_PATH, **self._given}
         identity = None
         home = None
@@ -401,14 +405,32 @@ class Environments:
         if account:
             variables.update(HOME=account.pw_dir, LOGNAME=account.pw_name, USER=account.pw_name)
             home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
-        variables |= {"SHELL": "/bin/sh", **own}
-        home = None if starts_in == "scheduler" else own.get("HOME") or home
+        variables |= {"SHELL": "/bin/sh", **job_variables}
+        if starts_in == "scheduler":
+            home = None
+        elif job_variables.get("HOME"):
+            home = job_variables["HOME"]
         encoded = {
             os.fsencode(name): os.fsencode(value)
             for name, value in variables.items()
             if name not in self._withheld
         }
         return Environment(encoded, variables["SHELL"] or "/bin/sh", home, identity)
+
+
+def _account_to_use(user: str | None, starts_in: str) -> pwd.struct_passwd | None:
+    """Return the account that gives a job its HOME and USER, or None if it keeps the scheduler's.
+
+    That is the account of the user that it names. A job that names none gets the scheduler's own
+    account only if it is to start in its home.
+    """
+    if not user:
+        return find_account(current_user()) if starts_in == "home" else None
+    account = find_account(user)
+    is_own_uid = user == str(os.geteuid())  # in a container it may have no account
+    if not account and not is_own_uid:
+        raise PycronError(f"unknown user '{user}'")
+    return account
 
 
 def _can_start_in(directory: str | None) -> bool:
@@ -420,12 +442,13 @@ def _can_start_in(directory: str | None) -> bool:
 
 
 def _own_credentials(more: Iterable[str | None]) -> list[str]:
-    """Return the scheduler's own secrets: those in `more`, its alert URLs and web token.
+    """Return the scheduler's own secrets, to be masked in the output of jobs.
 
-    `env:NAME` and `file:PATH` only point to a secret, and are left out.
+    They are its alert URLs, its web token and those in `more`. `env:NAME` and `file:PATH` only
+    point to a secret, and are left out.
     """
     found = [*filter(None, more), *os.environ.get("PYCRON_NOTIFY", "").split()]
-    with contextlib.suppress(PycronError):  # the dashboard reports that
+    with contextlib.suppress(PycronError):  # the dashboard reports an unreadable token
         found.append(given_credential("PYCRON_WEB_TOKEN") or "")
     return [value for value in found if not value.startswith(("env:", "file:"))]
 

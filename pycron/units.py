@@ -17,11 +17,11 @@ _LONGEST = 100 * 365 * DAY
 
 def parse_duration(text: str) -> float:
     """Parse text such as "1h30m" into seconds. A bare number is a number of seconds."""
-    spelled = text + "s" if re.fullmatch(_NUMBER, text) else text
-    is_duration = 0 < len(spelled) <= 100 and _PART.sub("", spelled) == ""  # nothing but parts
+    with_unit = text + "s" if re.fullmatch(_NUMBER, text) else text
+    is_duration = 0 < len(with_unit) <= 100 and _PART.sub("", with_unit) == ""  # nothing but parts
     if not is_duration:
         raise PycronError(f"'{text}' is not a duration", "write 500ms, 90s, 1h30m or 2d", text)
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelled))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(with_unit))
     if seconds > _LONGEST:
         raise PycronError(f"{text} is longer than the limit of 100 years", culprit=text)
     return round(float(seconds), 3)

@@ -25,7 +25,10 @@ from pycron.runtime import early_signals
 
 
 def _start(settings: Settings, handover: Handover | None) -> Loop | None:
-    """Load the jobs and build the scheduler. Return None if its files have to be mended first."""
+    """Load the jobs, build the scheduler and return its loop, ready to run.
+
+    If errors in the crontabs forbid a start, print them and return None.
+    """
     gc.disable()  # loading makes many objects and no garbage
     check_sqlite()
     reloader = Reloader(settings)
@@ -34,28 +37,30 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
     else:
         first = reloader.first_load()
         if any(reloader.prevents_start(error) for error in first.loaded.errors):
-            _refuse("\n".join(str(problem) for problem in first.loaded.problems))
+            _print_why_not_starting("\n".join(str(problem) for problem in first.loaded.problems))
             return None
     must_detach = settings.detach and not handover  # after a restart, it has detached already
     to_parent = detach.fork_away() if must_detach else None
-    settings, ownership = _own_state(settings)
-    if ownership and settings.title:  # which hides the state directory on our command line
+    settings, ownership = _lock_state_directory(settings)
+    if ownership and settings.title:
+        # Other commands read the state directory from our command line, which a title overwrites.
         ownership.announce()
     pid_file = PidFile(settings)
-    log_class = _log_style(settings)
-    log = log_class(settings, reloader.loader.zone, *detach.open_log_files(settings))
+    log_class = _log_class(settings)
+    jobs_log, scheduler_log = detach.open_log_files(settings)
+    log = log_class(settings, reloader.loader.zone, jobs_log, scheduler_log)
     assembly = Assembly(settings, log, reloader, ownership, pid_file, handover)
     assembly.begin(first, handover)
     log.flush()
     if to_parent is not None:
         detach.release_parent(to_parent)
     gc.freeze()  # what is loaded now stays, so the garbage collector need not look at it again
-    gc.set_threshold(20_000)  # a burst makes thousands of records, and no garbage either
+    gc.set_threshold(20_000)  # collect seldom: a burst of runs makes objects, not garbage
     gc.enable()
     return assembly.loop
 
 
-def _log_style(settings: Settings) -> type[Log]:
+def _log_class(settings: Settings) -> type[Log]:
     if settings.log_style != "supercronic":
         return Log
     from pycron.log.supercronic import SupercronicLog  # its imports take a megabyte
@@ -63,14 +68,17 @@ def _log_style(settings: Settings) -> type[Log]:
     return SupercronicLog
 
 
-def _refuse(why: str) -> None:
+def _print_why_not_starting(why: str) -> None:
     """Print why the scheduler cannot start."""
     early_signals.unblock_stops()  # the print may block if nobody reads, and TERM must work then
     print(why, file=sys.stderr)
 
 
-def _own_state(settings: Settings) -> tuple[Settings, Ownership | None]:
-    """Lock the state directory. If its files cannot be opened, go on without a journal."""
+def _lock_state_directory(settings: Settings) -> tuple[Settings, Ownership | None]:
+    """Lock the state directory, and return the settings to go on with and the lock, if any.
+
+    If its files cannot be opened, jobs run with no journal, and the settings get a warning.
+    """
     try:
         return settings, Ownership(settings.state_dir) if settings.state_dir else None
     except OSError as error:
@@ -97,7 +105,7 @@ def _serve(settings: Settings, handover: Handover | None) -> int:
         strays.capture(settings)  # what Python itself would print, such as a warning
         loop = _start(settings, handover)
     except PycronError as error:
-        _refuse(format_error(error))
+        _print_why_not_starting(format_error(error))
         return error.exit_code
     except KeyboardInterrupt:
         return 130

@@ -119,12 +119,12 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
-        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]  # `_fleet` adds one
+        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]  # a fleet adds one
         self._failures = Failures(engine.recorder, log)
         self._warnings = ReloadWarnings(engine.scheduler.state)
-        self._programs = self._program_watch()
-        self._faults = self._fault_report()
-        parts = [
+        self._programs = self._build_program_watch()
+        self._faults = self._build_fault_report()
+        parts = [  # `EverySecond(chore, is_needed)` does a chore each second while it is needed
             self._feed,
             self._description,
             EverySecond(engine.directory.follow, lambda: engine.directory.fault or must_poll()),
@@ -132,24 +132,28 @@ class Assembly:
             # So that after a crash, the bookmark says when the runs were last seen alive.
             EverySecond(engine.recorder.progress.save, lambda: engine.runner.live_count),
             self._watch,
-            *self._dashboard(),
-            *self._metrics(),
+            *self._dashboard_parts(),
+            *self._metrics_parts(),
             self._checkups,
             self._programs,
             self._faults,
-            *self._heartbeat(),
+            *self._heartbeat_parts(),
             MemoryTrimmer(),
             self._restarter,
-            *self._state_directory(ownership),
-            *self._fleet(),  # after the control socket, which its first report asks
+            *self._state_directory_parts(ownership),
+            *self._fleet_parts(),  # after the control socket, which its first report asks
         ]
         self.loop = engine.loop(parts, self._failures.report)
         engine.signals.on(signals.RELOAD, self._reload_on_signal)
         engine.signals.on(signals.STOP, self._stopping.on_signal)
-        engine.journal.on_fresh_start = partial(engine.poller.post, self._restate)
+        engine.journal.on_fresh_start = partial(engine.poller.post, self._refill_journal)
 
     def begin(self, first: LoadResult, handover: Handover | None) -> None:
-        """Load the jobs, take over what the last scheduler left, and make the first decision."""
+        """Start the scheduler with the `first` load of its jobs.
+
+        It takes over the runs and alerts that the last scheduler left, and has the core make its
+        first decision. `handover` is given only after `pycron restart`.
+        """
         engine = self._engine
         recovered = engine.recorder.take_recovered()
         is_clustered = bool(self._settings.redis)
@@ -165,30 +169,40 @@ class Assembly:
             engine.poller.post(reply_to_caller)  # once the loop runs
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
         leftovers.take_over(engine.node, engine.live_runs, engine.survivors, engine.journal)
-        engine.supervisor.reap()  # a run that has just ended must not cost a slot its turn
+        engine.supervisor.reap()  # or a run that has just ended would make the next one overlap
         engine.decisions.send(Boot(is_restart))
         engine.alerts.resume(recovered.outbox, engine.jobs.formerly_named)
         self._programs.begin(recovered.programs, read_clocks())
         self._faults.report()
         engine.decisions.decide()
         self._monitor.start()
-        # Whoever gets an answer from the socket expects to find the jobs in the journal.
-        is_large = len(engine.jobs.current()) > _LARGE_LOAD
-        timeout = _LARGE_LOAD_TIMEOUT if is_large else _LOAD_TIMEOUT
-        engine.journal.flush(0 if is_restart else timeout)  # a restart finds them there
+        self._write_first_jobs(is_restart=is_restart)
+
+    def _write_first_jobs(self, *, is_restart: bool) -> None:
+        """Send the jobs to the journal, and wait a little for them to be written.
+
+        Once the control socket answers, other commands expect to find the jobs there.
+        """
+        if is_restart:  # the last scheduler's are there already
+            timeout = 0.0
+        elif len(self._engine.jobs.current()) > _LARGE_LOAD:
+            timeout = _LARGE_LOAD_TIMEOUT
+        else:
+            timeout = _LOAD_TIMEOUT
+        self._engine.journal.flush(timeout)
 
     def _take_reload(self, result: LoadResult) -> None:
-        """Put a reload into effect, unless the scheduler is stopping."""
+        """Switch to the jobs of a reload and tell the parts, unless the scheduler is stopping."""
         if self._stopping.has_begun:
             return
         if result.jobs is not None:
-            self._warnings.predict(result.jobs)
+            self._warnings.predict(result.jobs)  # for the reply to `pycron reload`
         self._loading.take_reload(result)
         self._description.describe(self._loading.errors)
         self._faults.report()
         self._engine.decisions.decide()
-        for tell in self._after_reload:
-            tell()
+        for callback in self._after_reload:
+            callback()
 
     def _reload_on_signal(self, number: signal.Signals) -> None:
         self._engine.log.signalled(number)
@@ -205,11 +219,14 @@ class Assembly:
             problems += self._warnings.take()
             respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
 
-        self._engine.directory.follow()
+        self._engine.directory.follow()  # a deploy may have just swapped it
         self._watch.reload(then=reply)
 
-    def _restate(self) -> None:
-        """Write the present state again, since the journal was replaced by an empty one."""
+    def _refill_journal(self) -> None:
+        """Have each part write its present state again, since the journal has been replaced.
+
+        That happens when it is damaged or deleted while the scheduler runs.
+        """
         self._engine.journal.batch.jobs = self._engine.jobs.current()
         self._description.describe(self._loading.errors)
         self._engine.decisions.backend.restate()
@@ -217,9 +234,9 @@ class Assembly:
         self._feed.poke()
 
     def _watched(self) -> Iterator[Watched]:
-        """Yield every path that a part polls, so that the change monitor can watch it instead.
+        """Yield the paths whose changes must wake the scheduler: its directories and crontabs.
 
-        The monitor's thread calls this.
+        While the change monitor watches them, no part has to poll. The monitor's thread calls this.
         """
         directory = self._settings.directory or os.getcwd()
         yield Watched(directory)
@@ -233,8 +250,8 @@ class Assembly:
         """Return the words that name this node in a fault. Outside a cluster there are none."""
         return f" of {self._engine.node.name}" if self._settings.redis else ""
 
-    def _program_watch(self) -> ProgramWatch:
-        """Build the part that notices, ahead of its slot, that a job's program has gone."""
+    def _build_program_watch(self) -> ProgramWatch:
+        """Build the part that notices that a job's program has gone, before the job is due."""
         engine = self._engine
         environments = Environments(self._settings.keep_env)  # its own, for use on its thread
         watch = ProgramWatch(
@@ -249,12 +266,13 @@ class Assembly:
         engine.decisions.on(Report, watch.ended)
         return watch
 
-    def _fault_report(self) -> FaultReport:
+    def _build_fault_report(self) -> FaultReport:
         """Build the part that tells the core of the scheduler's own faults, from all sources."""
         engine = self._engine
         of_node = self._of_node
         report = FaultReport(engine.decisions.send)
-        # Each has a subject, its fault if there is one, and any seconds that this must last.
+        # `watch` takes a subject, a function that returns its fault or None, and for how many
+        # seconds the fault must last to count. A source returns several faults, by subject.
         report.watch(f"journal{of_node}", lambda: engine.journal.fault, _JOURNAL_FAULT_SECONDS)
         report.watch(f"failure{of_node}", lambda: self._failures.latest)
         report.watch("directory", lambda: engine.directory.fault, SWAP_SECONDS)
@@ -269,8 +287,11 @@ class Assembly:
         fault = self._engine.decisions.backend.displacement
         return {f"crontab of {self._engine.node.name}": fault} if fault else {}
 
-    def _state_directory(self, ownership: Ownership | None) -> list[Part]:
-        """Return the control socket's server, and the part that keeps the directory in place."""
+    def _state_directory_parts(self, ownership: Ownership | None) -> list[Part]:
+        """Return the control socket's server, and the part that keeps the state directory in place.
+
+        A scheduler with no state directory, and so no `ownership` of one, has neither.
+        """
         if not ownership:
             return []
         engine = self._engine
@@ -290,13 +311,13 @@ class Assembly:
         )
         server = Server(ownership.folder, engine.poller, requests.serve)
         users_paths = [*self._loader.files.named.values(), self._settings.directory or "/"]
-        give_way = self._stopping.give_way
+        give_way = self._stopping.give_way  # for when another scheduler takes the directory
         keeper = StateDirKeeper(
             ownership, engine.recorder, server, users_paths, give_way, self._monitor.must_poll
         )
         return [server, keeper]
 
-    def _heartbeat(self) -> list[Part]:
+    def _heartbeat_parts(self) -> list[Part]:
         """Return the part that pings the URL of `--heartbeat`, if there is one."""
         url = self._settings.heartbeat
         if not url:
@@ -314,7 +335,7 @@ class Assembly:
 
     # The endpoints are imported only when they are asked for, so that they cost others no memory.
 
-    def _fleet(self) -> list[Part]:
+    def _fleet_parts(self) -> list[Part]:
         """Return the part that reports to the other machines of `--fleet`, if that is set."""
         if not (self._settings.fleet and self._settings.state_dir):
             return []
@@ -327,7 +348,8 @@ class Assembly:
         self._faults.sources.append(partial(member.faults, self._of_node))
         return [member]
 
-    def _dashboard(self) -> list[Part]:
+    def _dashboard_parts(self) -> list[Part]:
+        """Return the parts that serve the dashboard, if `--web` is set."""
         if not self._settings.web:
             return []
         from pycron.endpoints.dashboard import Dashboard
@@ -343,7 +365,8 @@ class Assembly:
         )
         return [dashboard, EverySecond(dashboard.keep_address, self._monitor.must_poll)]
 
-    def _metrics(self) -> list[Part]:
+    def _metrics_parts(self) -> list[Part]:
+        """Return the part that serves Prometheus metrics, if `--metrics` is set."""
         address = self._settings.metrics
         if not address:
             return []

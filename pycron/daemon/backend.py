@@ -67,27 +67,35 @@ class LocalBackend:
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
         self._clock = ClockWatch(read_clocks(), read_time_asleep)
-        self._restating = False
+        self._must_send_whole_state = False
 
     def last_beats(self) -> dict[str, float]:
         return {}
 
     def exchange(self, events: list[Event]) -> list[Decision]:
-        """Have the core decide on these events, after any step of the clock, and on what is due."""
+        """Have the core decide on these events and on whatever is due, and return the result.
+
+        If the wall clock has jumped, the core is told that first. A decision holds the records that
+        changed, for the journal, and the actions to carry out.
+        """
         now = read_clocks()
         state = self._scheduler.state
         clock_steps = self._clock.check(now)
         actions = self._scheduler.handle([*clock_steps, *events], now)
-        through = self._scheduler.claimed_through
-        decisions = [Decision(records=state.changes(), actions=actions, claimed_through=through)]
+        decision = Decision(
+            records=state.changes(),
+            actions=actions,
+            claimed_through=self._scheduler.claimed_through,
+        )
+        decisions = [decision]
         state.commit()  # so that the next `changes` starts from here
-        if self._restating:
-            self._restating = False
+        if self._must_send_whole_state:  # since the journal is new and empty
+            self._must_send_whole_state = False
             decisions.append(Decision(records=state.everything()))
         return decisions
 
     def deadline(self, now: Now) -> float:
-        if self._restating or self._clock.has_stepped(now):
+        if self._must_send_whole_state or self._clock.has_stepped(now):
             return 0
         return now.monotonic_of(self._scheduler.deadline())
 
@@ -98,7 +106,7 @@ class LocalBackend:
         pass
 
     def restate(self) -> None:
-        self._restating = True
+        self._must_send_whole_state = True
 
     def freeze(self, timeout: float) -> bool:
         return True

@@ -26,7 +26,7 @@ A = TypeVar("A", bound=Action)
 # In a cluster, a slot may have been claimed for this node just as it was told to stop.
 _DRAIN_TIMEOUT = 3.0
 # At a stop, Redis gets less time than there is: the journal is written after it.
-_JOURNALS_SHARE = 1 / 3
+_SHARE_FOR_JOURNAL = 1 / 3
 
 
 class Decisions(Part):
@@ -56,14 +56,18 @@ class Decisions(Part):
     def send(self, event: Event) -> None:
         """Queue an event for the core's next decision."""
         if type(event) in (Pause, Drain):
-            # The starts that the gate holds go back to the core, or they would happen after this.
+            # Hand back the starts that wait for the journal, or they would begin despite the pause
+            # or the stop.
             self._gate.give_back(self.send)
         elif type(event) is Ended and self._is_clustered:
             self._store_unconfirmed(event)
         self._events.append(event)
 
     def defer(self, ended: Ended) -> None:
-        """Send an ending with the next decision, without causing one until `send_deferred`."""
+        """Hold back a run's ending, so that deciding on it does not slow a burst of starts.
+
+        It goes with the next decision that is made anyway, or at `send_deferred`.
+        """
         # In a cluster, another thread makes the decisions that are due, and would not see it.
         if self._is_clustered:
             self.send(ended)
@@ -134,7 +138,7 @@ class Decisions(Part):
 
     def close(self, deadline: float) -> None:
         """Carry out the backend's last decisions, leaving the journal time to write them."""
-        for_journal = (deadline - time.monotonic()) * _JOURNALS_SHARE
+        for_journal = (deadline - time.monotonic()) * _SHARE_FOR_JOURNAL
         self._carry_out(self.backend.close(deadline - for_journal))
 
     @property
@@ -142,7 +146,10 @@ class Decisions(Part):
         return self.backend.lease_end != NEVER  # only a cluster's node has a lease
 
     def _store_unconfirmed(self, ended: Ended) -> None:
-        """Keep an ending in this node's journal until the cluster has confirmed it."""
+        """Keep a run's ending in this node's journal until the cluster has confirmed it.
+
+        If this node dies before Redis has heard of the ending, its next scheduler reports it.
+        """
         state, reason = judge(ended.job.options, ended)
         printed = ended.printed_tail
         self._journal.batch.endings[ended.run] = HeldEnding(
@@ -151,7 +158,7 @@ class Decisions(Part):
             state=state,
             reason=reason,
             exit=ended.exit,
-            tail=ended.tail.decode("latin-1"),
+            tail=ended.tail.decode("latin-1"),  # so that any bytes can be stored as JSON
             printed_tail=None if printed is None else printed.decode("latin-1"),
             evidence=ended.evidence,
             outputs=ended.outputs,
@@ -176,9 +183,10 @@ class Decisions(Part):
             batch.copy_tasks(decision.submitted, decision.whole_queue)
             batch.cluster = decision.cluster or batch.cluster
         decided = [action for decision in decisions for action in decision.actions]
-        admitted = self._gate.admit(decided, self.send)  # a start waits until it is on record
+        admitted = self._gate.admit(decided, self.send)  # holds starts back for the journal
         self._actions += admitted
-        self._progress.note(decisions, admitted)  # for the bookmark, in case the journal fails
+        # Also noted outside the journal, so that no run is repeated if that fails to store it.
+        self._progress.note(decisions, admitted)
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()
             for handle in self._handlers[type(action)]:

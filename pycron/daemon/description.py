@@ -34,7 +34,7 @@ class Description(Part):
         self._stopping: StopInfo | None = None
 
     def note_start(self, previous: SchedulerInfo) -> None:
-        """Note that this scheduler has started, and that the last one crashed if it did."""
+        """Record an event for this scheduler's start, and a warning if the last one crashed."""
         note = self._recorder.note
         has_crashed = previous.started_at and not previous.stopped_at
         if has_crashed:
@@ -61,11 +61,14 @@ class Description(Part):
         self._store(stopped_at=None)
 
     def note_stopping(self, cause: str) -> None:
-        """Store that a stop has begun, and until when runs may go on. A second stop ends that."""
+        """Store that a stop has begun, and when its grace ends: the time that runs get to finish.
+
+        A second request to stop ends the grace now.
+        """
         now = time.time()
-        begun = self._stopping
-        if begun:
-            self._stopping = begun._replace(grace_ends=min(begun.grace_ends, now))
+        first_stop = self._stopping
+        if first_stop:
+            self._stopping = first_stop._replace(grace_ends=min(first_stop.grace_ends, now))
         else:
             self._stopping = StopInfo(now, cause, grace_ends=now + self._settings.grace)
         self._store(stopped_at=None)
@@ -76,7 +79,7 @@ class Description(Part):
         self._pid_file.remove()
 
     def _store(self, stopped_at: float | None) -> None:
-        """Write this scheduler's description to the journal."""
+        """Write this scheduler's description to the journal, where other commands read it."""
         settings = self._settings
         self._recorder.journal.batch.scheduler = SchedulerInfo(
             pid=os.getpid(),

@@ -35,13 +35,15 @@ def fork_away() -> int:
 
 
 def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
-    """Return the log for jobs' output, and another for the scheduler's own lines if they go apart.
+    """Return the log for jobs' output, and one for the scheduler's own lines or else None.
 
-    In the foreground, jobs' output stays on stdout, and only the scheduler's lines go to a log
-    file. In the background, that file becomes stdout, and gets both.
+    None means that both go to the first. In the foreground, jobs' output stays on stdout, and only
+    the scheduler's lines go to a log file. In the background, that file becomes stdout, and gets
+    both.
     """
     path = settings.log_file
     is_default_file = False  # pycron rotates only a log that it chose for itself
+    # In the background, stdout is of use only if it is a container's log.
     has_nowhere_to_log = settings.detach and not path and not _is_container_log()
     if has_nowhere_to_log:
         is_default_file = bool(settings.state_dir)
@@ -49,7 +51,7 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     if path in (None, "/dev/stdout"):
         return LogFile(1), None
     try:
-        descriptor = 2 if path == "/dev/stderr" else _kept_log(str(path))
+        descriptor = 2 if path == "/dev/stderr" else _open_or_inherit_log(str(path))
     except OSError as error:
         raise PycronError(f"cannot open the log {path}: {error.strerror}") from None
     path_to_reopen = None if descriptor == 2 else absolute(str(path))  # after logrotate moves it
@@ -59,16 +61,17 @@ def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     return LogFile(1, path_to_reopen, rotates=is_default_file), None
 
 
-def _kept_log(path: str) -> int:
+def _open_or_inherit_log(path: str) -> int:
     """Open the log, or take it over after a restart, and keep it open for the next restart."""
-    return descriptor_store.keep("log", descriptor_store.take("log") or _open_without_waiting(path))
+    descriptor = descriptor_store.take("log") or _open_without_waiting(path)
+    return descriptor_store.keep("log", descriptor)
 
 
 def _open_without_waiting(path: str) -> int:
     """Open a log, even a FIFO that has no reader yet. Until one comes, lines wait in the pipe."""
     with contextlib.suppress(OSError):
         if stat.S_ISFIFO(os.stat(path).st_mode):
-            return os.open(path, os.O_RDWR)
+            return os.open(path, os.O_RDWR)  # opening it only to write would need a reader
     return open_log(path)
 
 

@@ -19,9 +19,10 @@ class WorkingDirectory:
         self._probes = Probes()  # makes calls with a timeout, since a mount may hang
 
     def require(self, directory: str | None) -> None:
-        """Raise an error if a process's directory hangs, or is relative to ours while that is gone.
+        """Raise an error if a process cannot safely be started in this directory.
 
-        A child that was stuck on a hung mount before its `exec` would hold up the loop too.
+        That is so if it is on a mount that hangs, since a child that is stuck before its `exec`
+        would hold up the loop too. It is also so if it is relative to ours, and ours has gone.
         """
         if self.fault and not os.path.isabs(directory or ""):
             raise PycronError(self.fault)  # or it would run in the folder that is gone
@@ -53,7 +54,10 @@ class WorkingDirectory:
         return process._replace(directory=path)
 
     def follow(self) -> None:
-        """Enter the path again, and note when that begins to fail or works once more."""
+        """Change into the path again, in case a deploy has put a new folder there.
+
+        If that fails, `fault` says why. The failure and the recovery are each noted once.
+        """
         if self._path is None:
             return
         try:

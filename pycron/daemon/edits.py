@@ -28,18 +28,19 @@ class Edits:
     """
 
     def __init__(self, versions: Iterable[tuple[Job, Job]]) -> None:
+        """Compare each `(old, new)` pair of versions of a job."""
         self._edited: dict[str, tuple[Job, Job]] = {}  # by the new name
         self._variables: dict[str, set[str]] = {}  # the changed ones' names, by how they changed
         self._jobs_with_changed_variables: list[str] = []
         # Jobs share their sets of variables, so each pair of sets is compared only once.
-        differs: dict[tuple[int, int], bool] = {}
+        differs_by_ids: dict[tuple[int, int], bool] = {}
         for old, new in versions:
             if _all_but_variables(old) != _all_but_variables(new):
                 self._edited[new.name] = old, new
-            pair = id(old.variables), id(new.variables)
-            if pair not in differs:
-                differs[pair] = self._gather_variables(old, new)
-            if differs[pair]:
+            ids = id(old.variables), id(new.variables)
+            if ids not in differs_by_ids:
+                differs_by_ids[ids] = self._gather_variables(old, new)
+            if differs_by_ids[ids]:
                 self._jobs_with_changed_variables.append(new.name)
 
     def _gather_variables(self, old: Job, new: Job) -> bool:
@@ -58,9 +59,9 @@ class Edits:
         return "; ".join(describe_edit(*self._edited[name])) if name in self._edited else ""
 
     def of_variables(self) -> tuple[str, str] | None:
-        """Return one text for all changed variables and the job that it is about, or None.
+        """Describe all the changed variables in one note, or return None if none has changed.
 
-        The job's name is empty if the change reaches several.
+        The result is `(text, job's name)`. The name is empty if several jobs are affected.
         """
         jobs = self._jobs_with_changed_variables
         if not jobs:

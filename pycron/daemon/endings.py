@@ -58,7 +58,7 @@ class Endings:
         self._collector.ended(output, ended.exit, partial(self._inspected, output, ended, values))
 
     def fail_to_start(self, output: RunOutput, cause: str) -> None:
-        """Tell the core that a run has failed without ever having a process."""
+        """Tell the core that a run has failed because its process could not be started."""
         run = output.run
         self._awaiting_verdict[run.id] = output
         if output.job.options.mask:
@@ -74,7 +74,7 @@ class Endings:
         output = self._awaiting_verdict.pop(report.entry.run.id, None)
         if output:  # there is none for a run that never came through here
             self.has_reported = True
-            self._notifier.ended(report.entry.run, output.job, output.for_mail())
+            self._notifier.ended(report.entry.run, output.job, output.take_for_mail())
 
     def _inspected(
         self,
@@ -84,14 +84,15 @@ class Endings:
         evidence: Evidence,
         logged: bytes,
     ) -> None:
-        """Tell the core of an ending, with its evidence and what it `logged` to its own files."""
+        """Complete a run's ending with what its inspection found, and send it to the core.
+
+        `logged` is what the run wrote to log files that its command redirects to.
+        """
         self.count -= 1
         if evidence is not NO_EVIDENCE:
             ended = ended._replace(evidence=evidence)
-        if logged:  # it joins the stored output, and `printed_tail` keeps the tail without it
-            self._output.add_from_log_files(output, logged)
-            status = ended.exit._replace(output_bytes=output.stored.total)
-            ended = ended._replace(exit=status, tail=output.stored.tail, printed_tail=ended.tail)
+        if logged:
+            ended = self._with_logged_text(ended, output, logged)
         if values:
             ended = _with_values(ended, values, output)
         # Another node has this run now, so no verdict on it may ever come here.
@@ -105,9 +106,21 @@ class Endings:
         else:
             self._decisions.send(ended)
 
+    def _with_logged_text(self, ended: Ended, output: RunOutput, logged: bytes) -> Ended:
+        """Append text from a run's log files to its stored output, and update the ending to match.
+
+        `printed_tail` keeps the end of what the run itself printed, without that text.
+        """
+        self._output.add_from_log_files(output, logged)
+        status = ended.exit._replace(output_bytes=output.stored.total)
+        return ended._replace(exit=status, tail=output.stored.tail, printed_tail=ended.tail)
+
 
 def _with_values(ended: Ended, file: ValuesFile, output: RunOutput) -> Ended:
-    """Add the values that a run left for its followers. If they are malformed, it has failed."""
+    """Add the NAME=value pairs that a run wrote to PYCRON_OUTPUT to its ending, and close the file.
+
+    Later jobs depend on them, so a file that cannot be used turns a success into a failure.
+    """
     options = output.job.options
     try:
         data = file.read()

@@ -158,7 +158,7 @@ class Engine:
             collector=collector,
             notifier=self.notifier,
             log=self.log,
-            is_in_burst=lambda: starter.has_ready_runs,  # it is built below, and needs `endings`
+            is_in_burst=lambda: starter.has_ready_runs,  # `starter` is built below
         )
         self.live_runs = LiveRuns(
             decisions=self.decisions,
@@ -196,7 +196,10 @@ class Engine:
         )
 
     def _subscribe(self, settings: Settings) -> None:
-        """Send each kind of action to its part. Those that subscribe by themselves are not here."""
+        """Say which part carries out each kind of the core's actions.
+
+        Some parts, such as `Runner`, subscribe by themselves and are not listed here.
+        """
         on = self.decisions.on
         on(actions.Alert, self._changes.alert)  # adds what has changed since the last success
         on(actions.Report, self._changes.ended)
@@ -207,6 +210,7 @@ class Engine:
             on(actions.Waiting, self.log.waiting)
 
     def _backend(self, settings: Settings) -> Backend:
+        """Return the way to the core: a direct call, or in a cluster one through Redis."""
         recovered = self.recorder.recovered
         if not settings.redis:
             return LocalBackend(self.scheduler, recovered)

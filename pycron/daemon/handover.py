@@ -49,13 +49,16 @@ class Handovers:
         self._notifier = notifier
 
     def rehearsal(self) -> Rehearsal:
-        """Return what to ask the installed pycron before a restart: could it take all this over?"""
+        """Return the question to put to the installed pycron: could it take over from this one?
+
+        Raise an error if no version could, because a crontab cannot be read a second time.
+        """
         if pipes := self._reloader.loader.files.read_from_pipes:
             message = f"cannot restart: its jobs came through a pipe ({pipes[0]})"
             raise PycronError(message, "a pipe cannot be read again; keep the jobs in a file")
         layout = None  # of the cluster's keys in Redis
         if self._settings.redis:
-            # It was imported at the start, so this is our version, whatever is installed now.
+            # The module is loaded already, so this is our own format, whatever is installed now.
             from pycron.cluster.records import FORMAT
 
             layout = FORMAT
@@ -80,19 +83,22 @@ class Handovers:
         )
 
     def take_over(self, handover: Handover) -> Callable[[], None]:
-        """Carry on with all that was handed over. Return the call that says so to whoever asked."""
+        """Resume the runs and unsent notices that the last scheduler handed over.
+
+        Return a function that tells the waiting `pycron restart` command that it has succeeded.
+        """
         self._supervisor.launcher.limit_for_jobs = handover.descriptor_limit
-        children = {child.marker: child for child in handover.children}
+        unclaimed = {child.marker: child for child in handover.children}
         for saved in handover.runs:
-            child = children.pop(saved.run.marker)
+            child = unclaimed.pop(saved.run.marker)
             self._survivors.resume(saved, self._jobs.restore(saved.job), child)
-        for helper in children.values():  # the children that are left belong to no run
+        for helper in unclaimed.values():  # a child that is no run's is a helper process
             self._supervisor.dismiss(helper)
         for notice, job in handover.notices:
             self._notifier.send(notice, self._jobs.restore(job))
-        caller = Caller(socket.socket(fileno=descriptor_store.take(_CALLER)))
+        reply = Caller(socket.socket(fileno=descriptor_store.take(_CALLER)))
         descriptor_store.close_the_rest()
-        return partial(caller, Restarted(handover.version, __version__, self._live.count))
+        return partial(reply, Restarted(handover.version, __version__, self._live.count))
 
 
 def receive(text: str) -> Handover:

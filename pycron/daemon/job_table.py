@@ -52,7 +52,10 @@ class JobTable:
         return self._jobs.get(name) or task_job(name, spec, self._task_defaults)
 
     def formerly_named(self, name: str, task: str | None) -> Job:
-        """Return the job that had this name under an earlier scheduler, following any renames."""
+        """Return the job that had this name under an earlier scheduler, following any renames.
+
+        An alert that was left undelivered knows its job only by that name. See `named` for `task`.
+        """
         seen = set()  # renames may go round in a circle
         while name in self.new_names and name not in self._jobs and name not in seen:
             seen.add(name)
@@ -60,7 +63,10 @@ class JobTable:
         return self.named(name, task)
 
     def restore(self, saved: SavedJob) -> Job:
-        """Return a job as the scheduler before a restart had it."""
+        """Rebuild the version of a job that `save_job` described before a restart.
+
+        What was not saved comes from the job of that name that is loaded now.
+        """
         return self.named(saved.name, None)._replace(
             trigger=saved.trigger,
             command=saved.command,

@@ -22,9 +22,10 @@ _PORT_TIMEOUT = 2.0  # a killed scheduler's dashboard takes a moment to let go o
 
 
 def become_scheduler(settings: Settings, before_exec: Callable[[Settings], None]) -> NoReturn:
-    """Check the settings, choose the state directory, and `exec` the scheduler.
+    """Check the settings, choose the state directory, and replace this process with the scheduler.
 
-    `before_exec` is called with the final settings.
+    The `exec` keeps the pid, and sheds the CLI's imports. `before_exec` is called with the final
+    settings.
     """
     check_settings(settings)
     _check_ports([address for address in (settings.metrics, settings.web) if address])
@@ -42,8 +43,10 @@ def become_scheduler(settings: Settings, before_exec: Callable[[Settings], None]
     settings = settings._replace(title=settings.title or _default_title(settings))
     settings = settings._replace(command=own_command(directory))  # for `pycron restart` to run
     before_exec(settings)
-    # TERM waits for the scheduler's handlers, unless its start may block on standard input.
-    if "-" not in settings.paths:
+    # Hold TERM back until the scheduler has its handlers. Not if it reads a crontab from stdin,
+    # which may block for ever, and must then be possible to stop.
+    reads_stdin = "-" in settings.paths
+    if not reads_stdin:
         early_signals.block_stops()
     sys.stdout.flush()
     exec_scheduler(own_python(location.SCHEDULER_MODULE), settings, variables)
@@ -69,9 +72,9 @@ def check_settings(settings: Settings) -> None:
 def _default_title(settings: Settings) -> list[str]:
     """Return the command line for `ps` to show. It has no flags, since they may hold secrets.
 
-    Other commands find a scheduler's state directory on its real command line, which a title
-    hides. So one with a title announces it in a socket's name, and if it is too long for that,
-    there is no title.
+    A title overwrites the real command line, where other commands look for the state directory. The
+    scheduler then publishes that in a socket's name instead. If it is too long for one, the result
+    is empty, and the real command line stays.
     """
     if len(os.fsencode(settings.state_dir or "")) > _LONGEST_ANNOUNCED:
         return []

@@ -33,20 +33,22 @@ class Leftovers:
         self._is_clustered = is_clustered
 
     def take_over(self, node: Node, live: LiveRuns, survivors: Survivors, journal: Writer) -> None:
-        """Report the endings that the core missed, and adopt the runs whose processes live on.
+        """Settle each run that the journal still shows as open when this scheduler starts.
 
-        The earlier schedulers are then evicted, which interrupts the rest of their runs.
+        One whose ending was stored is reported as ended, and one whose process lives on is watched.
+        The rest are interrupted, by telling the core that their schedulers are gone.
         """
         recovered = self._recovered
         seen_at = recovered.bookmark.seen_at  # when the last scheduler was last known to be alive
         owners = self._former_owners(node)
-        # First, or the eviction would take these runs for interrupted, and retry them.
-        ended = self._report_endings(journal)
-        running = self._running(owners, ended)
+        # Endings go first, or the eviction would take their runs for interrupted, and retry them.
+        ended_ids = self._report_endings(journal)
+        running = self._running(owners, ended_ids)
         # Those that a restart has handed over are being watched already.
         not_handed_over = [(run, job) for run, job in running if not live.is_watching(run.id)]
         survivors.adopt(not_handed_over, seen_at)
-        # A restart keeps the token, so no eviction would end a run that was lost in it.
+        # After a restart we have the old token, and cannot evict ourselves. So each run of ours
+        # whose process has gone is ended here, one by one.
         for run, job in not_handed_over:
             was_adopted = live.is_watching(run.id)
             if run.owner == node.token and not was_adopted:
@@ -71,30 +73,34 @@ class Leftovers:
         previous = self._recovered.scheduler
         return owners & {previous.token} if previous.node == node.name else set()
 
-    def _running(self, owners: set[str], ended: set[int]) -> Iterator[tuple[Run, Job]]:
-        """Yield the runs that these owners left running, each with its job, except the `ended`."""
+    def _running(self, owners: set[str], ended_ids: set[int]) -> Iterator[tuple[Run, Job]]:
+        """Yield each run that these schedulers left running, with its job, unless it has ended."""
         records = self._recovered.records
-        tasks = {slot.id: slot.task for slot in records.slots}  # None unless it is a one-off task's
+        # A one-off task is in no crontab, so its job is rebuilt from what its slot holds.
+        task_by_slot = {slot.id: slot.task for slot in records.slots}
         for run in records.runs:
-            if run.state is RUNNING and run.owner in owners and run.id not in ended:
-                job = self._jobs.named(run.job, tasks.get(run.slot))
+            if run.state is RUNNING and run.owner in owners and run.id not in ended_ids:
+                job = self._jobs.named(run.job, task_by_slot.get(run.slot))
                 yield run, _with_its_timeout(job, self._recovered.options.get(job.name))
 
     def _report_endings(self, journal: Writer) -> set[int]:
-        """Send the endings that the cluster never confirmed, and return their runs' ids."""
-        for run, slot, held, output in self._recovered.unreported:
-            printed = held.printed_tail
+        """Send the core the stored endings that were never confirmed. Return their runs' ids.
+
+        A cluster's node stores each ending until Redis has it, in case it dies or is cut off first.
+        """
+        for run, slot, stored, output in self._recovered.unreported:
+            printed = stored.printed_tail
             ended = events.Ended(
                 run=run.id,
                 job=self._jobs.named(run.job, slot.task),
-                at=held.at,
-                exit=held.exit,
-                tail=held.tail.encode("latin-1"),
-                verdict=held.state,
-                reason=held.reason,
-                evidence=held.evidence,
+                at=stored.at,
+                exit=stored.exit,
+                tail=stored.tail.encode("latin-1"),
+                verdict=stored.state,
+                reason=stored.reason,
+                evidence=stored.evidence,
                 printed_tail=None if printed is None else printed.encode("latin-1"),
-                outputs=held.outputs,
+                outputs=stored.outputs,
             )
             self._decisions.backend.share(output)
             self._decisions.send(events.Reclaim(run, slot, ended=ended))

@@ -101,7 +101,10 @@ class LiveRuns:
         return child.pid
 
     def adopt(self, output: RunOutput, pid: int, is_alive: Callable[[], bool]) -> None:
-        """Watch a process that outlived the scheduler that started it."""
+        """Watch a process that outlived the scheduler that started it.
+
+        Its timeout still counts from when the run began.
+        """
         run = output.run
         on_exit = partial(self._survivor_exited, output)
         child = self._supervisor.adopt(pid, run.marker, is_alive, on_exit)
@@ -134,7 +137,11 @@ class LiveRuns:
                 self.end(stop)
 
     def end_before_lease_passes(self, now: float) -> None:
-        """End runs with `on-cut-off=stop` before the cluster can take this node for dead."""
+        """End the runs with `on-cut-off=stop` if this node's lease is about to run out.
+
+        The other nodes will then take it for dead, and may start those runs again. They get TERM
+        first, and KILL if they are still there at the last moment.
+        """
         to_end, to_kill = self._lease.due(now, self._backend.lease_end)
         for run in to_end:
             self.end(Stop(run, INTERRUPTED, Why.CUT_OFF()))
@@ -153,7 +160,10 @@ class LiveRuns:
         return [self._save(each) for each in runs if not each.child.is_adopted]
 
     def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
-        """Carry on with a run that this process started before a restart."""
+        """Watch again a run that was started before a restart, from what `save` described.
+
+        Its output, its timeout and any request to stop it all carry on where they were.
+        """
         run = saved.run
         output = RunOutput(run, job, wants_mail=saved.output.for_mail is not None)
         output.restore(saved.output)
@@ -165,12 +175,12 @@ class LiveRuns:
             on_exit=partial(self._exited, output),
         )
         live = _LiveRun(child, output)
-        if child.is_over:
+        if child.is_over:  # it has been reported, and only a background child's output remains
             self._lingering.append(live)
             return
         if saved.values:
             live.values = ValuesFile(*saved.values)
-        if saved.verdict and saved.reason:
+        if saved.verdict and saved.reason:  # it was being stopped
             live.stop = Stop(run.id, saved.verdict, saved.reason)
         timeout_from = None  # a timeout that has struck already is not saved
         if saved.timeout_at and job.options.timeout:
@@ -181,6 +191,7 @@ class LiveRuns:
             self._collector.restore(output, saved.files)
 
     def _save(self, live: _LiveRun) -> SavedRun:
+        """Describe one run for a restart, with all that `resume` needs."""
         output = live.output
         return SavedRun(
             run=output.run,
@@ -194,7 +205,10 @@ class LiveRuns:
         )
 
     def _watch(self, live: _LiveRun, timeout_from: float | None) -> None:
-        """Keep a run, and count its job's timeout from this monotonic time, if one is given."""
+        """Add a run to the live ones, and start its timers.
+
+        Its timeout counts from `timeout_from`, a monotonic time. With None, it has no timeout.
+        """
         run, options = live.output.run.id, live.output.job.options
         self._runs[run] = live
         if timeout_from is not None:
@@ -213,9 +227,8 @@ class LiveRuns:
         """Stop watching a run whose process has exited, and pass it on to `Endings`."""
         run = output.run.id
         live = self._runs.pop(run)
-        if live.child.pipes:  # a background child holds them, so a restart must hand them over
-            self._lingering = [each for each in self._lingering if each.child.pipes]
-            self._lingering.append(_LiveRun(live.child, output))
+        if live.child.pipes:
+            self._keep_lingering(live.child, output)
         self._timeouts.end(run)
         self._lease.end(run)
         self._output.end(output)
@@ -225,7 +238,7 @@ class LiveRuns:
             at=time.time(),
             exit=_as_stored(status, output),
             tail=output.stored.tail,
-            spawned=self._new_pids.pop(run, None),
+            spawned=self._new_pids.pop(run, None),  # if the core has not heard of its pid yet
         )
         if not self._new_pids:
             self._report_pids_at = NEVER
@@ -235,9 +248,20 @@ class LiveRuns:
             ended = ended._replace(reason=Why.OUT_OF_MEMORY())
         self._endings.inspect(output, ended, live.values)
 
+    def _keep_lingering(self, child: Child, output: RunOutput) -> None:
+        """Remember an ended run whose pipes a background process holds, for a restart to hand over.
+
+        Earlier ones whose pipes have closed since are forgotten.
+        """
+        self._lingering = [each for each in self._lingering if each.child.pipes]
+        self._lingering.append(_LiveRun(child, output))
+
 
 def _as_stored(status: Exit, output: RunOutput) -> Exit:
-    """Return an exit as it is stored: with the size of its masked output, and its result masked."""
+    """Return an exit as it is to be stored, once secrets have been masked.
+
+    Masking changes the length of the output, and a Python function's result may hold a secret too.
+    """
     if status.output_bytes:  # readers compare this with the offsets of what is stored
         status = status._replace(output_bytes=output.stored.total)
     if status.result and output.job.options.mask:

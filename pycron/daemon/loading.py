@@ -56,12 +56,13 @@ class Loading:
     def take_first(
         self, result: LoadResult, recovered: Recovered, *, is_clustered: bool, is_restart: bool
     ) -> None:
-        """Take the load that a scheduler starts with, and compare it with the last scheduler's."""
-        self._had_jobs = _was_emptied(recovered)  # so that this fault lasts into a new scheduler
+        """Put a scheduler's first jobs into effect, and record what changed since the last one."""
+        # If a reload left the last scheduler with no jobs, having none is still a fault now.
+        self._had_jobs = _was_emptied(recovered)
         self._report_problems(result)
         self._note_errors(result.loaded)
         jobs = result.jobs or {}
-        # This is what the last scheduler did that its journal lacks. In a cluster, Redis has that.
+        # What the last scheduler may have run without recording it. In a cluster, Redis knows.
         unrecorded = None if is_clustered else recovered.unrecorded
         load = Load(
             jobs,
@@ -74,7 +75,7 @@ class Loading:
         is_first_ever = not recovered.scheduler.started_at
         changes = [] if is_first_ever else self._changes_since_last_scheduler(recovered, jobs)
         no_details = Edits(())  # of the old jobs, only fingerprints are known
-        self._announce(Topic.LOADED, changes, "since the last scheduler", no_details)
+        self._record_changes(Topic.LOADED, changes, "since the last scheduler", no_details)
 
     def take_reload(self, result: LoadResult) -> None:
         """Put a reload's jobs into effect unless it was refused, and record what it changed."""
@@ -87,29 +88,31 @@ class Loading:
             self._note_errors(result.loaded)
         if result.jobs is None:  # the jobs stay as they are
             return
-        before = self._jobs.current()
-        self._jobs.load(Load(result.jobs, after_downtime=False), result.loaded.jobs.values())
-        renamed = pair_jobs(before, result.jobs)
-        old_of = {renamed.get(name, name): job for name, job in before.items()}  # by its new name
-        edits = Edits((old_of[name], job) for name, job in result.jobs.items() if name in old_of)
-        changes = _changes(before, result.jobs, renamed, edits.is_unchanged)
+        before, after = self._jobs.current(), result.jobs
+        self._jobs.load(Load(after, after_downtime=False), others=result.loaded.jobs.values())
+        renamed = pair_jobs(before, after)  # new names, by old name
+        edits = Edits(_old_and_new_versions(before, after, renamed))
+        changes = _changes(before, after, renamed, edits.is_unchanged)
         has_changes = changes or edits.of_variables()  # other files may load though one is refused
         if has_changes or not is_refused:
-            self._announce(Topic.RELOADED, changes, "by a reload", edits, before)
+            self._record_changes(Topic.RELOADED, changes, "by a reload", edits, before)
 
     def _changes_since_last_scheduler(
         self, recovered: Recovered, jobs: Mapping[str, Job]
     ) -> list[Change]:
         """List the jobs that were edited while no scheduler ran, and note their new names."""
-        known = recovered.fingerprints  # of the jobs that the last scheduler had, by name
-        states = {each.job: each for each in recovered.records.job_states}
+        old_jobs = recovered.fingerprints  # a hash of each job of the last scheduler, by name
+        states = {state.job: state for state in recovered.records.job_states}
+        # Both of these map old names to new ones: found just now, and recorded earlier.
         renamed = find_pairs(states, jobs)
-        on_record = {name: each.renamed_to for name, each in states.items() if each.renamed_to}
-        self._jobs.new_names = on_record | renamed
+        recorded = {name: state.renamed_to for name, state in states.items() if state.renamed_to}
+        self._jobs.new_names = recorded | renamed
         # In a cluster, another node may have recorded a rename that is still news to this one.
-        new_here = jobs.keys() - known.keys()
-        renamed |= {old: on_record[old] for old in known if on_record.get(old) in new_here}
-        return _changes(known, jobs, renamed, partial(_has_same_fingerprint, known))
+        added_names = jobs.keys() - old_jobs.keys()
+        for old_name in old_jobs:
+            if recorded.get(old_name) in added_names:
+                renamed[old_name] = recorded[old_name]
+        return _changes(old_jobs, jobs, renamed, partial(_has_same_fingerprint, old_jobs))
 
     def _follow_zone(self) -> None:
         """Move the log to the default time zone, if a reload has found that changed."""
@@ -130,6 +133,11 @@ class Loading:
         first_errors = loaded.errors[:_MOST_ERRORS_STORED]
         self.errors = [valid(str(error).partition("\n")[0]) for error in first_errors]
         self.faults = faults_of_files(loaded)
+        self._add_fault_if_emptied(result)
+
+    def _add_fault_if_emptied(self, result: LoadResult) -> None:
+        """Add a fault if there were jobs once and now are none, which is probably an accident."""
+        loaded = result.loaded
         self._had_jobs |= bool(loaded.jobs)
         is_emptied = self._had_jobs and result.jobs is not None and not loaded.jobs
         if is_emptied and not self.faults:  # a file's fault would say more
@@ -137,7 +145,10 @@ class Loading:
             self.faults[_NO_JOBS] = Fault("a reload has left no job at all", SWAP_SECONDS)
 
     def _is_refused(self, loaded: Loaded) -> bool:
-        """Return whether a file was turned down as a whole, and not just its bad lines."""
+        """Return whether a file was turned down as a whole, so that its last good version stays.
+
+        Some dialects skip a bad line and load the rest. In the others, any error refuses the file.
+        """
         if self._loader.dialect.survives_bad_lines:
             return any(not error.line for error in loaded.errors)  # with no line, it is the file's
         return bool(loaded.errors)
@@ -156,7 +167,7 @@ class Loading:
             count = plural(len(loaded.errors), "error")
             self._recorder.note("error", f"{count} in the files; what has one does not run")
 
-    def _announce(
+    def _record_changes(
         self,
         topic: Topic,
         changes: list[Change],
@@ -164,9 +175,10 @@ class Loading:
         edits: Edits,
         before: Mapping[str, Job] = {},
     ) -> None:
-        """Note the load as a whole, and then each job that it added, changed or removed.
+        """Record an event for the load, and one for each job that it added, changed or removed.
 
-        A topic reads as a word, such as "loaded" or "removed". `when` follows it in a job's note.
+        The first reads like "reloaded 12 jobs: 1 removed, 2 added". A job's reads like "removed by
+        a reload", in which `when` is "by a reload". `before` has the old jobs, if they are known.
         """
         jobs = self._jobs.current()
         text = f"{topic} {plural(len(jobs), 'job')}"
@@ -179,8 +191,8 @@ class Loading:
         now = time.time()
         notes = self._recorder.journal.batch.notes  # these are stored, and not logged
         for change, name in changes[:_MOST_JOBS_NAMED]:
-            gone = before.get(name) if change is Topic.REMOVED else None
-            detail = describe_removed(gone) if gone else edits.of_job(name)
+            removed_job = before.get(name) if change is Topic.REMOVED else None
+            detail = describe_removed(removed_job) if removed_job else edits.of_job(name)
             text = f"{change} {when}: {detail}" if detail else f"{change} {when}"
             notes.append(Note(now, "info", text, change, name))
         of_variables = edits.of_variables()
@@ -191,11 +203,19 @@ class Loading:
 
 
 def _was_emptied(recovered: Recovered) -> bool:
-    """Return whether a reload left the last scheduler with no job. A restart does not mend that."""
+    """Return whether the last scheduler still had the fault that a reload left it no job."""
     # The scheduler's own concerns are stored under `TASKS`, a name that no job can have.
     states = (state for state in recovered.records.job_states if state.job == TASKS)
     concerns = (concern for state in states for concern in state.concerns)
     return any(concern.subject == _NO_JOBS and concern.is_open for concern in concerns)
+
+
+def _old_and_new_versions(
+    before: Mapping[str, Job], after: Mapping[str, Job], renamed: Mapping[str, str]
+) -> list[tuple[Job, Job]]:
+    """Return `(old, new)` for each job that a reload has kept, even under a new name."""
+    old_by_new_name = {renamed.get(name, name): job for name, job in before.items()}
+    return [(old_by_new_name[name], job) for name, job in after.items() if name in old_by_new_name]
 
 
 def _changes(
@@ -204,7 +224,11 @@ def _changes(
     renamed: Mapping[str, str],
     is_same: Callable[[Job], bool],
 ) -> list[Change]:
-    """List the jobs that were removed, changed and added. One that was renamed has changed."""
+    """List the jobs that were removed, changed and added. A renamed job counts as changed.
+
+    `before` has the old names, and `renamed` maps some of them to new ones. `is_same` tells whether
+    a job is as it was.
+    """
     new_names = set(renamed.values())
     edited = {name for name in jobs if name in before and not is_same(jobs[name])} | new_names
     removed = [name for name in before if name not in jobs and name not in renamed]

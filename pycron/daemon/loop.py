@@ -76,7 +76,12 @@ class Loop:
                 self._failed(error)
 
     def _wait(self, now: Now, longest: float) -> None:
-        """Sleep until the nearest deadline or event. A punctual part's deadline is met exactly."""
+        """Sleep until the nearest deadline or event, and for `longest` seconds at most.
+
+        A punctual part's deadline, such as a job's start, must be met exactly, but epoll
+        oversleeps. So the poll ends a little early, and the next turn sleeps the last stretch
+        precisely.
+        """
         rough = now.monotonic + longest  # the nearest deadline that may be met a little late
         exact = NEVER  # and the nearest that may not
         for part in self.parts:
@@ -86,24 +91,24 @@ class Loop:
                 deadline = 0  # its turn will fail too, and be reported
             if part.is_punctual and deadline < exact:
                 exact = deadline
-            elif deadline < rough and not part.is_punctual:
+            elif not part.is_punctual and deadline < rough:
                 rough = deadline
-        wait = rough - now.monotonic
+        until_rough = rough - now.monotonic
         until_exact = exact - now.monotonic
-        is_about_to_sleep = min(wait, until_exact) > _SHORTEST_SLEEP
+        is_about_to_sleep = min(until_rough, until_exact) > _SHORTEST_SLEEP
         if is_about_to_sleep and not self._has_called_before_sleep:
             self._has_called_before_sleep = True
             for part in self.parts:
                 part.before_sleep()
-            return  # which may have set a deadline
+            return  # that may have set a deadline, so the next turn works the wait out again
         self._has_called_before_sleep = False
         is_last_stretch = 0 < until_exact < _FINE_WAIT
-        if is_last_stretch and wait > 0:
+        if is_last_stretch and until_rough > 0:
             sleep_briefly(until_exact)
-        # Wake early for an exact deadline: by what epoll may add, and within the last stretch.
+        # End the poll early by what epoll may add, and at least enough to be in the last stretch.
         slack = min(until_exact * _SLACK_SHARE, _MOST_SLACK)
         early = max(slack, _FINE_WAIT * 0.8)
-        self._poller.poll(max(0, min(wait, until_exact - early)))
+        self._poller.poll(max(0, min(until_rough, until_exact - early)))
 
     def _failed(self, error: Exception) -> None:
         self._on_failure(error)

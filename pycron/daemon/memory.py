@@ -22,20 +22,27 @@ class MemoryTrimmer(Part):
         self._due = 0.0
         self._first_size = 0
         self._cpu_at_last_look = 0.0
-        self._is_needed = True  # there has been work, so the next look is worth a wake-up
+        self._is_worth_waking = True  # there has been work since the last look
 
     def deadline(self, now: Now) -> float:
-        """Wake the loop only if a look is needed, but take a due turn whenever it is awake."""
-        return self._due if self._is_needed or now.monotonic >= self._due else NEVER
+        """Return when to look at the process's size next.
+
+        An idle scheduler is not woken for that. But if the loop is awake anyway and a look is
+        overdue, it is taken.
+        """
+        return self._due if self._is_worth_waking or now.monotonic >= self._due else NEVER
 
     def before_sleep(self) -> None:
-        self._is_needed = self._is_needed or self._has_worked()
+        self._is_worth_waking = self._is_worth_waking or self._has_worked()
 
     def work(self, now: Now) -> None:
-        """Trim if there has been a burst, and then rest for longer the longer that took."""
+        """Give memory back if there has been a burst of work, and plan the next look.
+
+        The longer that took, the later the next look is, so trimming never takes much of the time.
+        """
         began = time.thread_time()
-        self._is_needed = self._has_worked()
-        if self._is_needed:
+        self._is_worth_waking = self._has_worked()
+        if self._is_worth_waking:
             self._trim_if_grown()
             self._cpu_at_last_look = time.process_time()
         rest = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _SHARE_OF_TIME)

@@ -54,9 +54,10 @@ def run_once(
     on_output: OnOutput,
     on_end: Callable[[Run], None],
 ) -> None:
-    """Run a job once, with its shards and retries. The user is watching, so nobody is alerted.
+    """Run one job in the foreground, with its shards and retries, and return when it is over.
 
-    The `others` are the jobs of its crontab. None of them runs.
+    The user is watching, so nobody is alerted. `others` are the jobs of its crontab, none of which
+    runs. `order` is what starts it, and `on_end` is called for each attempt that ends.
     """
     engine = Engine(_SETTINGS, _Relay(job, on_output), job.options)
     loop = engine.loop([], _raise)
@@ -80,12 +81,12 @@ def run_once(
 
     engine.decisions.on(Report, reported)
     engine.signals.on([*signals.STOP, signal.SIGHUP], kill)
-    engine.jobs.load(Load(_alone(job, jobs), after_downtime=True), jobs.values())
+    engine.jobs.load(Load(_jobs_to_load(job, jobs), after_downtime=True), jobs.values())
     send(order)
     loop.run()
 
 
-def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
+def _jobs_to_load(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
     """Return what to load in order to run one job as it would run among the others.
 
     The job gets the schedule at the head of its `@after` chain, for PYCRON_PREVIOUS_AT. One job
@@ -93,12 +94,14 @@ def _alone(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
     starts by itself.
     """
     graph = Graph.of_jobs(jobs)
-    schedule = shared_schedule([jobs.get(root, job).schedule for root in graph.roots(job.name)])
+    heads_of_chain = [jobs.get(name, job) for name in graph.roots(job.name)]
+    schedule = shared_schedule([head.schedule for head in heads_of_chain])
     options = job.options.without_alerts()._replace(needs=(), enabled=False)
     loaded = {job.name: job._replace(schedule=schedule, options=options)}
-    for name in graph.followers(job.name)[:1]:
-        idle = Options(enabled=False)
-        loaded[name] = jobs[name]._replace(schedule=After(job.name), options=idle)
+    followers = graph.followers(job.name)
+    if followers:
+        name = followers[0]
+        loaded[name] = jobs[name]._replace(schedule=After(job.name), options=Options(enabled=False))
     return loaded
 
 

@@ -36,6 +36,7 @@ class PidFile:
     """
 
     def __init__(self, settings: Settings) -> None:
+        """Take the lock if pycron was started as `cron` or `crond`. Raise if a rival has it."""
         self._descriptor: int | None = None
         if settings.program not in DAEMONS:
             return
@@ -48,9 +49,9 @@ class PidFile:
         # The lock could not be had. A second cron would run the same jobs again, unless it has
         # crontabs of its own or divides the work with the first.
         may_share = settings.spool or settings.redis or settings.shard
-        other = None if may_share else holder(path())
-        if other:
-            raise PycronError(f"cron is already running: pid {other} has locked {path()}")
+        rival = None if may_share else holder(path())
+        if rival:
+            raise PycronError(f"cron is already running: pid {rival} has locked {path()}")
 
     def remove(self) -> None:
         """Delete the file, unless another has taken its place."""

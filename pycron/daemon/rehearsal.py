@@ -28,7 +28,11 @@ _LAYOUT_STEPS = (
 
 
 def main() -> None:
-    """Read the running scheduler's question on stdin, and print the answer."""
+    """Tell a running scheduler whether this version of pycron could replace it, and exit.
+
+    `pycron restart` has the scheduler start this process. The question comes on stdin as JSON, and
+    the answer goes to stdout.
+    """
     gc.disable()  # loading makes many objects, and this process soon ends
     try:
         _rehearse(named.loads(Rehearsal, sys.stdin.read()))

@@ -26,7 +26,7 @@ from pycron.schedule.zones import default_zone
 from pycron.units import DAY
 
 # After one of these, the files are read again though they look the same.
-_PASSING_FAULTS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
+_TRANSIENT_ERRORS = {*SHORTAGES, errno.ENOENT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
 _SECONDS_BETWEEN_LOOKS = scaled(1)
 Jobs = dict[str, Job]
 
@@ -58,12 +58,15 @@ class Reloader:
         return LoadResult(self._share_of_this_node(loaded.jobs), loaded)
 
     def load_after_restart(self, last_good: Mapping[Source, str]) -> LoadResult:
-        """Load as a reload does, since it is too late to refuse a file that has just broken."""
+        """Load the files after a restart, falling back on `last_good` for any that is broken.
+
+        A first load could refuse to start, but by now the old scheduler has gone.
+        """
         self.loader.files.remember(last_good)
         with contextlib.closing(self._urls):
             jobs, loaded = self.loader.reload(int(time.time()))
         self._errors = loaded.errors
-        if jobs is None:  # that means to keep the present jobs, but this process has none yet
+        if jobs is None:  # a reload would keep the present jobs, but this process has none yet
             jobs = loaded.jobs
         return LoadResult(self._share_of_this_node(jobs), loaded)
 
@@ -80,8 +83,12 @@ class Reloader:
         return is_named_file or not self.loader.dialect.survives_bad_lines
 
     def reload(self, *, is_asked: bool) -> LoadResult | None:
-        """Load the files again. Unless somebody asked for that, return None if nothing is new."""
-        before = self.loader.last_seen, self._errors
+        """Load the files again if they have changed or a reload was asked for.
+
+        Return None if nobody asked and nothing is new. An unexpected error is returned as a problem
+        of the load, so the present jobs keep running.
+        """
+        files_and_errors_before = self.loader.last_seen, self._errors
         try:
             if is_asked:
                 self._read_zone_again()
@@ -89,13 +96,15 @@ class Reloader:
                 return None
             with contextlib.closing(self._urls):
                 jobs, loaded = self.loader.reload(int(time.time()))
-            jobs = jobs and self._share_of_this_node(jobs)
+            if jobs:
+                jobs = self._share_of_this_node(jobs)
         except Exception as error:
-            # EAGAIN is one of the `_PASSING_FAULTS`, so the load will be tried again.
+            # EAGAIN is one of the `_TRANSIENT_ERRORS`, so the load will be tried again.
             problem = unexpected("pycron", error)._replace(errno=errno.EAGAIN)
-            jobs, loaded = None, Loaded({}, [problem], [])
+            jobs = None
+            loaded = Loaded(jobs={}, problems=[problem], skipped=[])
         self._errors = loaded.errors
-        is_news = (self.loader.last_seen, self._errors) != before
+        is_news = (self.loader.last_seen, self._errors) != files_and_errors_before
         return LoadResult(jobs, loaded) if is_asked or is_news else None
 
     def _share_of_this_node(self, jobs: Jobs) -> Jobs:
@@ -103,7 +112,11 @@ class Reloader:
         return share_of(jobs, *self._settings.shard) if self._settings.shard else jobs
 
     def _read_zone_again(self) -> None:
-        """Take the default time zone again, if its name or its offsets in the next year differ."""
+        """Look up the default time zone again, since it or its rules may have changed.
+
+        The old one is kept if it has the same name, and the same offset on each day of the next
+        year.
+        """
         zone = default_zone(self._settings.tz)
         old = self.loader.zone
         now = int(time.time())
@@ -121,14 +134,17 @@ class Reloader:
 
     @property
     def _is_out_of_date(self) -> bool:
-        return self._has_passing_fault or self._seen != self.loader.last_seen
+        return self._has_transient_error or self._seen != self.loader.last_seen
 
     @property
-    def _has_passing_fault(self) -> bool:
-        return any(error.errno in _PASSING_FAULTS for error in self._errors)
+    def _has_transient_error(self) -> bool:
+        return any(error.errno in _TRANSIENT_ERRORS for error in self._errors)
 
     def _needs_reading(self) -> bool:
-        """Return whether to load again. A file must look the same twice, as it may be mid-write."""
+        """Look at the files' status, and return whether they should be loaded again.
+
+        They must look the same twice in a row, so that none is read while it is being written.
+        """
         previous = self._seen
         self._seen = self.loader.files.look()
         return self._seen == previous and self._is_out_of_date
@@ -140,8 +156,9 @@ class FileWatch(EverySecond):
     def __init__(
         self, reloader: Reloader, poller: Poller, on_reload: OnReload, must_poll: Callable[[], bool]
     ) -> None:
+        """Set up the watch. `must_poll` is true while a file could change unannounced."""
         # The thread times its own looks. The loop only wakes it when polling must begin again.
-        super().__init__(self._keep_watching, is_needed=lambda: self._is_asleep and must_poll())
+        super().__init__(self._wake_watcher, is_needed=lambda: self._is_asleep and must_poll())
         self._must_poll = must_poll
         self._is_asleep = True  # the thread is waiting to be woken, with no timer running
         self._reloader = reloader
@@ -154,20 +171,24 @@ class FileWatch(EverySecond):
     def reload(self, then: OnReload = lambda _: None) -> None:
         """Reload now. `then` is called on the loop, after `on_reload`."""
         self._worker.submit(partial(self._askers.append, then))
-        self._keep_watching()
+        self._wake_watcher()
 
-    def _keep_watching(self) -> None:
+    def _wake_watcher(self) -> None:
         """Have the thread look at the files now, starting it if need be."""
         try:
             self._worker.start()
-        except RuntimeError:  # until a thread is to be had, the loop does the looking
+        except RuntimeError:  # the system has no room for a thread, so look from the loop
             self._worker.run_batch()
             self._is_asleep = True
         else:
             self._worker.wake()
 
     def _look(self) -> float:
-        """Reload if the files have changed or somebody asked. Return the next wait."""
+        """Reload if the files have changed or somebody asked, and post the result to the loop.
+
+        This is the thread's repeated task. It returns the seconds until its next look, or NEVER if
+        it can wait to be woken.
+        """
         askers = self._askers[:]
         self._askers.clear()
         wait = self._next_look_at - time.monotonic()

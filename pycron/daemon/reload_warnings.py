@@ -25,15 +25,15 @@ class ReloadWarnings:
         self._notes: list[Note] = []
 
     def predict(self, jobs: Mapping[str, Job]) -> None:
-        """Keep the warnings that the core will give when it loads these jobs."""
-        # Both are copied at once, since in a cluster a thread changes them.
+        """Work out the warnings that loading these jobs will cause, and keep them for `take`."""
+        # These are copied, since in a cluster another thread changes them.
         states, runs = self._state.job_states.copy(), self._state.runs.copy()
-        running = {run.job for run in runs.values() if run.state is RUNNING}
+        running_jobs = {run.job for run in runs.values() if run.state is RUNNING}
         now = time.time()
-        if may_need_remarks(states, running, jobs, now):
+        if may_need_remarks(states, running_jobs, jobs, now):  # a quick check
             renamed = find_pairs(states, jobs)
-            found = remarks(states, running, jobs, renamed, now)
-            self._notes = (self._notes + found)[-_MOST_KEPT:]
+            warnings = remarks(states, running_jobs, jobs, renamed, now)
+            self._notes = (self._notes + warnings)[-_MOST_KEPT:]
 
     def take(self) -> list[str]:
         """Return the last minute's warnings, each once, and forget them."""

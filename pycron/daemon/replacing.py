@@ -23,9 +23,11 @@ def exec_scheduler(
         file.write(f"{named.dumps(settings)}\n{handover}")
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
-        # Leading zeros make room for the title that `ps` shows, which is written over these words.
-        descriptor = str(file.fileno()).zfill(len(title.encode(settings.title)))
-        state_dir = settings.state_dir or "-"  # only for other commands, which read it from here
+        # The scheduler overwrites its own command line with a title for `ps`. Padding this number
+        # with zeros makes the line long enough for that.
+        title_length = len(title.encode(settings.title))
+        descriptor = str(file.fileno()).zfill(title_length)
+        state_dir = settings.state_dir or "-"  # for other commands, which look for it in /proc
         os.execve(argv[0], [*argv, descriptor, state_dir], variables)
 
 
@@ -36,6 +38,7 @@ def read_given(descriptor: int) -> tuple[Settings, str]:
 
 
 def _nameless_file() -> int:
+    """Return the descriptor of a new file with no path, in memory where the system allows."""
     if CAN_KEEP_OFF_DISK:
         return os.memfd_create("settings")
     import tempfile

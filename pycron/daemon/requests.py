@@ -73,7 +73,7 @@ class Requests:
         self._stop = stop
         self._unanswered: dict[int, Respond] = {}  # by ticket
         self._tickets = itertools.count(1)
-        decisions.on(Reply, self._pass_on)
+        decisions.on(Reply, self._send_reply)
 
     def serve(self, request: Request[Any], respond: Caller) -> None:
         """Answer a request, or hand it to the part that will."""
@@ -105,7 +105,7 @@ class Requests:
                 raise PycronError(f"this scheduler does not answer {request.command}")
 
     def _condition(self) -> Condition:
-        """Return the scheduler's present faults, and how far the journal's writing has got."""
+        """Return the reply to `GetStatus`: any faults, and how far the journal has been written."""
         journal = self._journal
         has_open_batch = bool(journal.batch)  # records that are not yet flushed to its thread
         return Condition(
@@ -121,15 +121,19 @@ class Requests:
         found = (each for job_state in job_states for each in job_state.concerns if each.is_open)
         return list(itertools.islice(found, _MOST_CONCERNS))
 
-    def _pass_on(self, reply: Reply) -> None:
+    def _send_reply(self, reply: Reply) -> None:
         """Send the core's reply to whoever gave the order."""
         respond = self._unanswered.pop(reply.ticket, None)
-        if respond:  # a commit that Redis confirms late may repeat an answer
-            respond(self._with_warning(reply.body))
+        if respond:  # in a cluster, the same reply may come twice
+            respond(self._flag_if_unrecorded(reply.body))
 
-    def _with_warning(self, body: NamedTuple) -> NamedTuple:
-        """Mark a reply as `unrecorded` while the journal lags, since a crash would undo it."""
-        is_at_risk = self._journal.is_behind and not self._is_clustered  # or Redis would have it
+    def _flag_if_unrecorded(self, body: NamedTuple) -> NamedTuple:
+        """Set a reply's `unrecorded` field, if it has one, while the journal is behind.
+
+        The user is then warned that a crash would undo their order. In a cluster, Redis has the
+        order.
+        """
+        is_at_risk = self._journal.is_behind and not self._is_clustered
         can_say_so = "unrecorded" in body._fields
         if is_at_risk and can_say_so:
             return body._replace(unrecorded=True)

@@ -49,7 +49,7 @@ class _Attempt:
         self.caller = caller
         self.successor: Successor | None = None  # once the rehearsal has passed
         self.quiesced_at = NEVER
-        self.look_at = NEVER  # when to take it a step further, which is not before the rehearsal
+        self.next_step_at = NEVER  # stays so until the rehearsal has passed
 
 
 class Restarter(Part):
@@ -90,18 +90,21 @@ class Restarter(Part):
         attempt = _Attempt(request, caller)
         self._rehearse(attempt)
         self._attempt = attempt
-        self._outbox.quiesce(True)
+        self._outbox.quiesce(True)  # it finishes its deliveries during the rehearsal
 
     def deadline(self, now: Now) -> float:
-        return self._attempt.look_at if self._attempt else NEVER
+        return self._attempt.next_step_at if self._attempt else NEVER
 
     def work(self, now: Now) -> None:
-        """Take a rehearsed restart a step further, and give it up at any error."""
+        """Take the next step of a restart whose rehearsal has passed. Any error cancels it."""
         attempt = self._attempt
         assert attempt and attempt.successor
-        attempt.look_at = now.monotonic + _LOOK_AGAIN_SECONDS
+        attempt.next_step_at = now.monotonic + _LOOK_AGAIN_SECONDS
         try:
-            self._advance(attempt, attempt.successor, now.monotonic)
+            if attempt.quiesced_at == NEVER:
+                self._quiesce_once_delivered(attempt, now.monotonic)
+            else:
+                self._exec_once_settled(attempt, attempt.successor, now.monotonic)
         except (OSError, PycronError) as error:
             self._give_up(getattr(error, "strerror", None) or str(error))
         except Exception as error:
@@ -114,6 +117,7 @@ class Restarter(Part):
             self._give_up("the scheduler is stopping", hint=None)
 
     def _why_not(self) -> str | None:
+        """Return why a restart cannot begin now, or None if it can."""
         if self._is_stopping:
             return "the scheduler is stopping"
         if self._attempt:
@@ -125,9 +129,10 @@ class Restarter(Part):
     def _rehearse(self, attempt: _Attempt) -> None:
         """Start the installed pycron as a helper, to ask whether it could take over."""
         answer = bytearray()
+        variables = given_variables()
         process = Process(
             argv=[*self._settings.command, REHEARSAL_FLAG],
-            variables={os.fsencode(k): os.fsencode(v) for k, v in given_variables().items()},
+            variables={os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
             stdin=named.dumps(self._handovers.rehearsal()).encode(),
         )
 
@@ -153,29 +158,36 @@ class Restarter(Part):
             self._give_up(f"pycron {successor.version} would not start: {successor.refusal}", hint)
         else:
             attempt.successor = successor
-            attempt.look_at = 0
+            attempt.next_step_at = 0
 
-    def _advance(self, attempt: _Attempt, successor: Successor, now: float) -> None:
-        """Quiesce the parts for a rehearsed restart, and `exec` once they have settled."""
+    def _quiesce_once_delivered(self, attempt: _Attempt, now: float) -> None:
+        """Tell every part to start nothing new, but only once the outbox has finished sending.
+
+        A delivery may take half a minute, and jobs must go on starting meanwhile.
+        """
+        if self._outbox.is_settled():
+            attempt.quiesced_at = now
+            for part in self._parts():
+                part.quiesce(True)
+
+    def _exec_once_settled(self, attempt: _Attempt, successor: Successor, now: float) -> None:
+        """Become the new scheduler if no part has work half done, and otherwise return.
+
+        Raise an error if that takes too long, since no job can start meanwhile.
+        """
         parts = self._parts()
-        if attempt.quiesced_at == NEVER:
-            # A delivery may take half a minute, so jobs go on starting until the outbox is done.
-            if self._outbox.is_settled():
-                attempt.quiesced_at = now
-                for part in parts:
-                    part.quiesce(True)
-            return
         waited = now - attempt.quiesced_at
         if waited > _LONGEST_QUIESCE:
             busy = "it is too busy starting and recording runs; try again"
             raise PycronError(self._recorder.journal.fault or self._backend.fault or busy)
-        is_answering = waited < _TIME_FOR_ANSWERS and any(part.is_answering() for part in parts)
-        if not is_answering and self._is_settled():
-            try:
-                if self._write_everything():
-                    self._become(successor, attempt)
-            finally:  # there was no `exec`, so undo the freeze
-                self._backend.thaw()
+        owes_a_reply = waited < _TIME_FOR_ANSWERS and any(part.is_answering() for part in parts)
+        if owes_a_reply or not self._is_settled():
+            return
+        try:
+            if self._write_everything():
+                self._become(successor, attempt)
+        finally:  # reached only if there was no `exec`, so undo the freeze of `_write_everything`
+            self._backend.thaw()
 
     def _is_settled(self) -> bool:
         return all(part.is_settled() for part in self._parts())
@@ -198,7 +210,7 @@ class Restarter(Part):
         """Replace this process with its successor. Only an error returns from here."""
         handover = self._handovers.hand_over(attempt.asked_by, attempt.caller)
         text = named.dumps(handover)
-        with self._signals.left_pending():
+        with self._signals.left_pending():  # a signal that comes now waits for the successor
             try:
                 set_inheritable(handover, True)
                 exec_scheduler(successor.argv, self._settings, given_variables(), text)

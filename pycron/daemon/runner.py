@@ -53,7 +53,11 @@ class Runner(Part):
         return self._starter.count + self._live.count + self._endings.count
 
     def is_settled(self) -> bool:
-        """Return whether a restart could hand over all runs: each is live, its pid reported."""
+        """Return whether a restart could hand over all the runs now.
+
+        It cannot while one is being started or inspected, or has a pid that the core has not heard
+        of.
+        """
         is_starting_or_ending = self._starter.count or self._endings.count
         return not is_starting_or_ending and not self._live.has_unreported_pids
 
@@ -65,7 +69,7 @@ class Runner(Part):
     def work(self, now: Now) -> None:
         """Start waiting runs, end those whose time is up, and tell the core of new pids."""
         self._live.end_before_lease_passes(now.monotonic)
-        if self._is_stopping:  # in a cluster, a start may have been on its way
+        if self._is_stopping:  # in a cluster, a start can still arrive after the stop
             self._starter.hand_back_all()
         elif self._starter.has_ready_runs:
             self._starter.start_some(until=now.monotonic + _SLICE_SECONDS)
@@ -81,7 +85,7 @@ class Runner(Part):
             self._live.interrupt_all()
         if self._has_just_gone_idle:
             self._on_idle()
-        self._endings.has_reported = False
+        self._endings.has_reported = False  # so that `on_idle` is called only once
 
     def stop(self, now: Now) -> None:
         """Start nothing more, and begin the grace. A second stop ends the grace at once."""

@@ -91,10 +91,11 @@ class Starter:
     def cancel(self, stop: Stop) -> None:
         """Drop a run that was stopped before it had a process, and tell the core that it ended."""
         self._marked.pop(stop.run, None)
-        start = self._being_marked.pop(stop.run, None)
-        if start:
-            self._send(stop.as_ending(start.job, time.time()))
-        for start in [each for each in self._ready if each.run.id == stop.run]:
+        being_marked = self._being_marked.pop(stop.run, None)
+        if being_marked:
+            self._send(stop.as_ending(being_marked.job, time.time()))
+        ready = [start for start in self._ready if start.run.id == stop.run]
+        for start in ready:
             self._ready.remove(start)
             self._send(stop.as_ending(start.job, time.time()))
 
@@ -112,7 +113,7 @@ class Starter:
         self._directory.follow()  # a deploy may have swapped the working directory
         while self._ready and time.monotonic() < until and not self._signals.has_stop_request():
             start = self._ready.popleft()
-            launch = self._marked.pop(start.run.id, None)
+            launch = self._marked.pop(start.run.id, None)  # if it is back from being marked
             if self._would_outlive_lease(start):
                 self._send(Refused(start.run.id, Why.UNCONFIRMED()))
                 continue
@@ -125,16 +126,22 @@ class Starter:
             self._log.started(start, pid)
 
     def _would_outlive_lease(self, start: Start) -> bool:
-        """Return whether a run could not be ended before the cluster takes this node for dead."""
+        """Return whether it is too late to start a run whose job has `on-cut-off=stop`.
+
+        Such a run must be over before this node's lease ends and the cluster takes the node for
+        dead.
+        """
         must_end_with_lease = start.job.options.on_cut_off is OnCutOff.STOP
         return must_end_with_lease and is_too_late_to_start(
             time.monotonic(), self._backend.lease_end
         )
 
     def _try_to_start(self, start: Start, launch: _Launch | None) -> int | None:
-        """Start a run's process and return its pid. Return None if it is to be marked, or fails.
+        """Start a run's process and return its pid, or return None if it has not started.
 
-        `launch` is given for a run that has been marked already.
+        Either the start failed, which is reported here, or the run's files must be marked first. In
+        that case it comes through here a second time, with the `launch` that was prepared the first
+        time.
         """
         run, job = start.run, start.job
         output = RunOutput(run, job, self._notifier.wants_mail(job))
@@ -145,9 +152,9 @@ class Starter:
                 if launch.plan.needs_marks:
                     self._mark(start, launch)
                     return None
-            process = self._process_of(launch, output)
+            process = self._final_process(launch, output)
             if start.has_followers:
-                values = ValuesFile.create(run.marker, process.identity)  # for what it hands on
+                values = ValuesFile.create(run.marker, process.identity)  # its PYCRON_OUTPUT
                 process = values.given_to(process)
             # The core decides a moment early, so that the start itself is on time.
             wait = time_to_wait(run, time.time())
@@ -179,7 +186,7 @@ class Starter:
         return _Launch(prepared, directory, plan_for(job, prepared.process, directory))
 
     def _mark(self, start: Start, launch: _Launch) -> None:
-        """Set a run aside until its files are marked, and then put it first in line."""
+        """Have a thread note how a run's files are now, and then put the run first in line."""
 
         def on_marked(plan: Plan) -> None:
             if self._being_marked.pop(start.run.id, None):  # unless it was stopped meanwhile
@@ -189,13 +196,16 @@ class Starter:
         self._being_marked[start.run.id] = start
         self._collector.mark(start.job, launch.prepared.process, launch.plan, on_marked)
 
-    def _process_of(self, launch: _Launch, output: RunOutput) -> Process:
-        """Return the process to start, and set `output` up to mask and search what that prints."""
+    def _final_process(self, launch: _Launch, output: RunOutput) -> Process:
+        """Return the process as it is to be started, or raise if its directory is unusable.
+
+        It also sets `output` up to mask what the process prints, and to search that for errors.
+        """
         output.find_secrets = launch.prepared.secrets
         self._collector.listen(output, launch.plan)
         process = with_guard_report(launch.prepared.process, output)
         self._directory.require(process.directory)
-        return self._directory.anchor(process)
+        return self._directory.anchor(process)  # makes its directory absolute
 
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         """Report a run that could not start.

@@ -38,11 +38,11 @@ class Stopping:
         self._stop(number.name)
 
     def on_request(self, request: Shutdown) -> None:
-        """Stop for `pycron stop`. With `--now` that counts twice, which ends the grace."""
+        """Stop for `pycron stop`. With `--now`, also end the live runs without waiting for them."""
         cause = f"`pycron stop` by {request.by}"
         if not self.has_begun:  # asking twice must not cut the jobs' grace short
             self._stop(cause)
-        if request.now:
+        if request.now:  # a second stop ends the grace
             self._stop(cause)
 
     def give_way(self) -> None:

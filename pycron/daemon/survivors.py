@@ -46,7 +46,10 @@ class Survivors:
         self._changes = changes
 
     def adopt(self, runs: Iterable[tuple[Run, Job]], seen_at: float) -> None:
-        """Watch those of a dead scheduler's runs that live on. It was last seen at `seen_at`."""
+        """Watch those of a dead scheduler's runs whose processes are still alive.
+
+        `seen_at` is when that scheduler was last known to be running.
+        """
         table = None  # listing every process is slow, and usually there are no runs
         for run, job in runs:
             table = table or ProcessTable()
@@ -67,7 +70,10 @@ class Survivors:
                 self._changes.resumed(saved.run, job, prepared)
 
     def _note_secrets_and_files(self, output: RunOutput) -> None:
-        """Tell the collector of a survivor's secrets, since it may write to a shared log."""
+        """Register a surviving run as a writer to its files, with its secrets.
+
+        It may share a log with a new run, and those secrets must be masked when that log is read.
+        """
         with contextlib.suppress(*_CANNOT_PREPARE):
             prepared = self._environments.for_run(output.run, output.job, {})
             output.find_secrets = prepared.secrets
@@ -84,6 +90,7 @@ def _surviving_process(table: ProcessTable, run: Run, job: Job, seen_at: float) 
     first = table.first_process(run.marker, run.pid, run.started_at)
     if first:
         return first
-    had_timed_out = (run.started_at or 0) + (job.options.timeout or NEVER) <= seen_at
+    times_out_at = (run.started_at or 0) + (job.options.timeout or NEVER)
+    had_timed_out = times_out_at <= seen_at  # while its scheduler was still there to end it
     was_being_ended = had_timed_out or run.stop_requested
     return table.any_marked(run.marker) if was_being_ended else None

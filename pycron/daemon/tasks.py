@@ -23,8 +23,8 @@ class TaskFeed(Part):
         self._send = decisions.send
         feeder = Feeder(max_tasks, shared=False)  # decides when to read, and how many tasks
         self._feeder = feeder
-        # Ask for a first read, but act as if one were under way. That holds it back until the core
-        # has booted, which it says with an `Admitted`.
+        # The first read must wait until the core has booted, which it says with an `Admitted`. The
+        # feeder allows one read at a time, so pretend that one is under way, and ask for the next.
         feeder.begin_read()
         feeder.poke()
         self.poke = feeder.poke  # for whoever knows that the queue has changed

@@ -23,7 +23,8 @@ def show(name: str, words: Sequence[str]) -> None:
         return
     with contextlib.suppress(OSError, ValueError):
         with open("/proc/self/stat", "rb") as status:
-            start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS])
+            fields_after_name = status.read().rpartition(b")")[2].split()
+        start, end = map(int, fields_after_name[_ARGUMENTS])  # the command line's place in memory
         line = encode(words)
         fits = start and len(line) <= end - start  # the address is 0 where the kernel hides it
         if fits:

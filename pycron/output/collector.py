@@ -34,7 +34,7 @@ class Collector:
         self._inspector = inspector
         self._watched: dict[RunOutput, WatchedRun] = {}
         self._files = SharedFiles()
-        self._tracks_writers = False  # until the first run starts whose log will be read
+        self._tracks_writers = False  # true from the first run whose log will be read
 
     def mark(self, job: Job, process: Process, plan: Plan, then: Callable[[Plan], None]) -> None:
         """Note how the plan's files are before the run, and call `then` with the marked plan."""
@@ -46,16 +46,16 @@ class Collector:
         )
 
     def listen(self, output: RunOutput, plan: Plan) -> None:
-        """Have a run's output searched as its plan says."""
+        """Set up the search of a run's output: which streams may hold errors, and what to keep."""
         output.has_errors_on_stdout = bool(plan.routes and plan.routes.has_errors_on_stdout)
         if plan.inspection.pattern:
             output.keep_for_pattern()
 
     def started(self, output: RunOutput, process: Process, directory: str, plan: Plan) -> None:
-        """Begin to follow a run, and note which files it writes to.
+        """Remember a run until `ended`, and note which files it writes to.
 
-        Who shares a file matters only when a log is read. So that is first worked out, for all
-        live runs, when a run with a log starts.
+        Writers are tracked so that a log's errors are blamed on the right run. That costs time, so
+        it only begins, for all live runs at once, when the first run with a log starts.
         """
         # Even with nothing to inspect, it may write to a file that is another run's log.
         may_write_to_a_file = ">" in output.job.command
@@ -63,11 +63,12 @@ class Collector:
             return
         watched = WatchedRun(output, process, directory, plan)
         self._watched[output] = watched
-        if plan.inspection.logs:
+        has_logs = bool(plan.inspection.logs)
+        if has_logs:
             self._note_secrets_of_log_sharers(output.job)
         if self._tracks_writers:
             self._register_writers(watched)
-        elif plan.inspection.logs:
+        elif has_logs:
             self._tracks_writers = True
             for each in self._watched.values():
                 self._register_writers(each)
@@ -75,7 +76,11 @@ class Collector:
     def ended(
         self, output: RunOutput, ending: Exit, then: Callable[[Evidence, bytes], None]
     ) -> None:
-        """Call `then` with a run's evidence and what it wrote to its logs, now or in a moment."""
+        """Inspect a run that has exited, and call `then(evidence, logged)`.
+
+        `logged` is what the run wrote to its log files. The call comes at once if there is nothing
+        to inspect, and otherwise on a later turn of the loop.
+        """
         watched = self._watched.pop(output, None)
 
         def finish(findings: Findings) -> None:
@@ -87,14 +92,14 @@ class Collector:
                     of_files = FileEvidence(watched, findings, self._files)
                     evidence = of_files.added_to(evidence)
                     logged = of_files.logged()
-            finally:  # a fault of ours is reported, but must not keep the run open for ever
+            finally:  # even after a bug above, or the run would stay open for ever
                 if watched:
                     for writer in watched.all_writers():
                         self._files.leave(writer)
                 then(evidence, logged)
 
         if watched and (watched.plan.needs_marks or watched.plan.inspection.pattern):
-            inspection = watched.plan.inspection._replace(printed=output.for_pattern())
+            inspection = watched.plan.inspection._replace(printed=output.take_for_pattern())
             self._inspector.inspect(output.job.name, inspection, watched.process.identity, finish)
         else:
             finish(_NOTHING_FOUND)
@@ -114,43 +119,48 @@ class Collector:
         )
 
     def restore(self, output: RunOutput, saved: SavedFiles) -> None:
-        """Follow a run that began before a restart."""
+        """Go on following a run's files after a restart, from what `save` described."""
         plan = Plan(named.loads(Routes, saved.routes), named.loads(Inspection, saved.inspection))
         process = Process(argv=(), variables={}, identity=saved.identity)  # only its user matters
         self.started(output, process, saved.directory, plan)
         for writer in self._watched[output].all_writers():
-            writer.was_alone &= saved.was_alone
+            if not saved.was_alone:  # another job wrote to its files before the restart
+                writer.was_alone = False
 
     def _note_secrets_of_log_sharers(self, job: Job) -> None:
         """Note the secrets of the other jobs that name this job's files, so that they are masked.
 
         Such a job may write there with no live run here: from another node, or by a daemon.
         """
-        for other, prepared, directory in self._log_sharers.take(job):
+        for other, prepared, directory in self._log_sharers.take_new(job):
             for path in routes_of(other, prepared.process, directory).files:
                 self._files.add_secrets(path, other.origin.private_to, prepared.secrets())
 
     def _register_writers(self, watched: WatchedRun) -> None:
-        """Register a run as a writer to each of its files, by the written and the real path."""
+        """Record a run, and its secrets, as a writer to each file that it redirects to.
+
+        A file is entered under its real path too, since another job may name it by a different
+        link.
+        """
         job = watched.output.job
         routes = watched.plan.routes or routes_of(job, watched.process, watched.directory)
         secrets = watched.output.find_secrets() if routes.files and job.options.mask else ()
-        real_paths = {
+        real_paths = {  # marking a log before the run has resolved its links
             log.file.path: log.before.path for log in watched.plan.inspection.logs if log.before
         }
+        owner = job.origin.private_to
         for path in routes.files:
-            names = {path, real_paths.get(path, path)}
-            watched.writers[path] = [
-                Writer(name, job.name, job.origin.private_to) for name in names
-            ]
+            spellings = {path, real_paths.get(path, path)}
+            watched.writers[path] = [Writer(spelling, job.name, owner) for spelling in spellings]
             for writer in watched.writers[path]:
                 self._files.enter(writer, secrets)
 
 
 def with_guard_report(process: Process, output: RunOutput) -> Process:
-    """Rewrite a command that starts with a guard, so that it says when the guard declined.
+    """Rewrite a command that starts with a guard, so that it reports when the guard says no.
 
-    A guard is a test such as `test -e FILE &&`. `output` is told to expect that report.
+    A guard is a test such as `test -e FILE &&`. Its no would otherwise look like a failure of the
+    job. `output` is told to expect the report.
     """
     shell, command = shell_of(output.job)
     reporting = with_refusal_reported(command) if is_bourne_shell(shell) else None

@@ -15,6 +15,7 @@ from pycron.model.evidence import NO_EVIDENCE, ErrorLine, Evidence
 from pycron.model.job import Job
 from pycron.model.option_kinds import DEFAULT_PATTERN, NO_PATTERN
 from pycron.model.process import Exit, Process
+from pycron.model.reason import Reason
 from pycron.output.plans import NO_ROUTES, Plan
 from pycron.output.run_output import RunOutput
 from pycron.output.shared_files import SharedFiles, Writer
@@ -32,7 +33,8 @@ class WatchedRun:
         self.process = process
         self.directory = directory
         self.plan = plan
-        # By each path as the command has it. One that has links gets a second for its real path.
+        # By each path as the command has it. A path through a symbolic link has two writers: one
+        # for that spelling, and one for the real path.
         self.writers: dict[str, list[Writer]] = {}
 
     def all_writers(self) -> Iterator[Writer]:
@@ -46,7 +48,7 @@ class FileEvidence:
         self._run = watched
         self._findings = findings
         self._files = files
-        self._logs = [self._if_allowed(log) for log in findings.logs]
+        self._logs = [self._hidden_if_forbidden(log) for log in findings.logs]
 
     def added_to(self, evidence: Evidence) -> Evidence:
         """Return the evidence from a run's pipes, with that from its files added."""
@@ -54,36 +56,37 @@ class FileEvidence:
         findings = self._findings
         if output.job.options.error_pattern != NO_PATTERN:
             evidence = evidence._replace(errors=(*evidence.errors, *self._errors()))
-        places = list(self._unread_places())
+        places = list(self._places_of_lost_errors())
         if places:
-            evidence = evidence._replace(lost_errors=_shown(output, listing(places)))
-        unread = next((log for log in self._logs if log.fault), None)
-        if unread:
-            fault = f"{unread.path} could not be read: {unread.fault}"
-            evidence = evidence._replace(unread_log=_shown(output, fault))
-        failure = findings.not_produced
-        if failure:
-            file = _shown(output, str(failure.details["file"]))
-            same_reason_masked = failure.why(file=file)
-            evidence = evidence._replace(not_produced=same_reason_masked)
+            evidence = evidence._replace(lost_errors=_safe_to_show(output, listing(places)))
+        unreadable = next((log for log in self._logs if log.fault), None)
+        if unreadable:
+            fault = f"{unreadable.path} could not be read: {unreadable.fault}"
+            evidence = evidence._replace(unread_log=_safe_to_show(output, fault))
+        if findings.not_produced:  # the file that the `produces` option names is not as promised
+            evidence = evidence._replace(not_produced=_mask_file_in(findings.not_produced, output))
         if findings.unchecked:
-            evidence = evidence._replace(unchecked=_shown(output, findings.unchecked))
+            evidence = evidence._replace(unchecked=_safe_to_show(output, findings.unchecked))
         return evidence._replace(produced=findings.produced)
 
     def logged(self) -> bytes:
-        """Return what the run wrote to each log, under that file's name."""
+        """Return what the run wrote to its log files, masked, to be added to its stored output.
+
+        Each file's text comes under a heading like `tail`'s: `==> /var/log/backup.log <==`.
+        """
         parts = []
         for log in self._logs:
-            if log.kept or log.errors:
-                caveat = "" if self._is_own(log) else " (other runs may have written some of this)"
-                heading = f"==> {_shown(self._run.output, log.path)}{caveat} <==\n"
-                text = self._masked(log, log.kept.encode("latin-1"))  # back to the log's own bytes
-                # Of a file that may hold the job's data, nothing but the error lines was kept.
-                text = text or "\n".join(self._error_lines(log)).encode()
-                parts.append(heading.encode() + text.removesuffix(b"\n") + b"\n")
+            if not log.kept and not log.errors:
+                continue
+            caveat = "" if self._is_own(log) else " (other runs may have written some of this)"
+            heading = f"==> {_safe_to_show(self._run.output, log.path)}{caveat} <==\n"
+            text = self._masked(log, log.kept.encode("latin-1"))  # back to the log's own bytes
+            if not text:  # of a file that may be data, such as a dump, only error lines are kept
+                text = "\n".join(self._error_lines(log)).encode()
+            parts.append(heading.encode() + text.removesuffix(b"\n") + b"\n")
         return b"".join(parts)
 
-    def _if_allowed(self, log: LogFindings) -> LogFindings:
+    def _hidden_if_forbidden(self, log: LogFindings) -> LogFindings:
         """Return a log's findings, or just a fault if this run's user may not see that log."""
         if all(map(self._files.may_read, self._run.writers[log.path])):
             return log
@@ -94,9 +97,11 @@ class FileEvidence:
         return all(each.was_alone for each in self._run.writers[log.path]) and not log.may_be_old
 
     def _masked(self, log: LogFindings, data: bytes) -> bytes:
-        """Mask the secrets of every job that writes to a log, and those that its text names.
+        """Return text from a log with its secrets masked.
 
-        A job that has turned masking off still gets the other jobs' secrets masked.
+        Those are the secrets of every job that writes to the log, and any that its text gives away,
+        as in `PASSWORD=x`. A job that has turned masking off still gets the other jobs' secrets
+        masked.
         """
         writers = self._run.writers[log.path]
         secrets = frozenset().union(*map(self._files.secrets_of_all_writers, writers))
@@ -109,20 +114,24 @@ class FileEvidence:
     def _errors(self) -> Iterator[ErrorLine]:
         for log in self._logs:
             for line in self._error_lines(log):
-                yield ErrorLine(line, _shown(self._run.output, log.path), self._is_own(log))
+                path = _safe_to_show(self._run.output, log.path)
+                yield ErrorLine(line, path, is_own=self._is_own(log))
 
     def _error_lines(self, log: LogFindings) -> list[str]:
         """Return a log's error lines, masked before they are cut, or half a secret could stay."""
         return [_shortened(decode(self._masked(log, line.encode()))) for line in log.errors]
 
-    def _unread_places(self) -> Iterator[str]:
-        """Yield each place where the run's errors may have gone without being seen."""
+    def _places_of_lost_errors(self) -> Iterator[str]:
+        """Yield each place where the run's errors may have gone without pycron seeing them.
+
+        The reason for a failed run names them, so that the user knows where to look.
+        """
         routes = self._run.plan.routes or NO_ROUTES
-        yield from routes.out_of_reach  # the places that are not logs
+        yield from routes.out_of_reach  # such as /dev/null
         reads_logs = bool(self._run.plan.inspection.logs)
-        found = {log.path: log for log in self._logs}
+        findings_by_path = {log.path: log for log in self._logs}
         for file in routes.logs:
-            log = found.get(file.path)
+            log = findings_by_path.get(file.path)
             # Of a file that may hold the job's data, only error lines are shown.
             shows_nothing = file.may_be_data and log and not log.errors
             if log and log.fault:
@@ -132,22 +141,28 @@ class FileEvidence:
 
 
 def from_pipes(output: RunOutput, ending: Exit, findings: Findings) -> Evidence:
-    """Return what a run's own stdout and stderr show."""
-    if not (ending.output_bytes or ending.code):
+    """Return the evidence in a run's own stdout and stderr.
+
+    That is its error lines, and whether it only declined to work because of a guard or a lock.
+    `findings` has the lines that match the job's own `error-pattern`, if it has one.
+    """
+    if not ending.output_bytes and not ending.code:
         return NO_EVIDENCE
-    complaints = output.error_lines()  # by the default rule, whatever the job's `error-pattern`
+    errors_by_default_rule = output.error_lines()
     if output.job.options.error_pattern == DEFAULT_PATTERN:
-        lines = complaints
+        lines = errors_by_default_rule
     else:
-        lines = [_shown(output, line) for line in findings.printed_errors]
-    # A guard that complains has not said no: it could not find out.
-    has_refused = output.has_refusal and ending.code in REFUSING_STATUSES and not complaints
+        lines = [_safe_to_show(output, line) for line in findings.printed_errors]
+    # A guard that also prints an error has not really said no: it could not find out.
+    guard_said_no = (
+        output.guard_said_no and ending.code in REFUSING_STATUSES and not errors_by_default_rule
+    )
     # `flock -n` exits 1 without a word when another run has the lock.
     is_silent_no = ending.code == 1 and not ending.output_bytes
     may_be_locked_out = is_silent_no and _starts_with_lock(output.job)
     return Evidence(
         errors=tuple(ErrorLine(_shortened(line)) for line in lines),
-        guard_said_no=has_refused,
+        guard_said_no=guard_said_no,
         may_be_locked_out=may_be_locked_out,
     )
 
@@ -157,9 +172,14 @@ def _starts_with_lock(job: Job) -> bool:
     return starts_with_lock(command or job.command)
 
 
-def _shown(output: RunOutput, text: str) -> str:
+def _safe_to_show(output: RunOutput, text: str) -> str:
     """Return text as it may be stored and shown: masked, valid, and on one line."""
     return valid(one_line(output.secrets.masked(text) if output.job.options.mask else text))
+
+
+def _mask_file_in(reason: Reason, output: RunOutput) -> Reason:
+    """Return the same reason with its file's path masked, since a variable may be part of that."""
+    return reason.why(file=_safe_to_show(output, str(reason.details["file"])))
 
 
 def _shortened(line: str) -> str:

@@ -76,22 +76,28 @@ class Inspector(Part):
     def inspect(
         self, job: str, inspection: Inspection, identity: Identity | None, on_findings: OnFindings
     ) -> None:
-        """Inspect the files of a run that has ended. `on_findings` is always called."""
+        """Inspect the files of a run that has ended. `on_findings` is always called.
+
+        A thread tries first. What it may not do is queued for a helper process.
+        """
         request = _Request(inspection, identity, on_findings)
 
-        def take(findings: Findings | None) -> None:
-            if findings is None:  # it is not one for a thread
+        def on_result(findings: Findings | None) -> None:
+            if findings is None:  # the thread has left it for a helper process
                 self._waiting.append(request)
             else:
                 on_findings(findings)
 
         call = partial(_inspect_if_light, inspection, is_own_user=identity is None)
-        self._calls.start(_key_of(job), call, on_result=take, on_failure=partial(_give_up, request))
+        on_failure = partial(_give_up, request)
+        self._calls.start(_key_of(job), call, on_result=on_result, on_failure=on_failure)
 
     def deadline(self, now: Now) -> float:
+        """Return when the next waiting inspection may have its helper process."""
         if not self._waiting:
             return NEVER
-        return 0 if len(self._starting) < _MOST_STARTING else min(self._starting.values())
+        has_room = len(self._starting) < _MOST_STARTING
+        return 0 if has_room else min(self._starting.values())
 
     def work(self, now: Now) -> None:
         """Start helpers for the waiting inspections, a few at a time."""
@@ -131,7 +137,11 @@ def _key_of(job: str) -> str:
 
 
 def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings | None:
-    """Inspect here and now, or return None if that takes a process."""
+    """Do an inspection on this thread, or return None if it needs a helper process.
+
+    It does if the user's pattern has text to search or a log is large, since either could keep
+    Python's global lock, and if files must be opened with another user's rights.
+    """
     size = bytes_to_read(inspection)  # None if no log has changed
     has_changed_log = size is not None
     has_text_for_pattern = inspection.pattern and (inspection.printed or has_changed_log)
@@ -143,12 +153,13 @@ def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings 
     if not has_changed_log:
         # Leave the logs out, or one that changed just now would be read without the checks above.
         # Those with a fault stay: they are not read, and the fault must be reported.
-        inspection = inspection._replace(logs=tuple(each for each in inspection.logs if each.fault))
+        faulty_logs = tuple(log for log in inspection.logs if log.fault)
+        inspection = inspection._replace(logs=faulty_logs)
     return inspect(inspection)
 
 
 def _give_up(request: _Request, cause: str) -> None:
-    """Pass on findings that say, for each file and any pattern, why it could not be looked at."""
+    """Answer a request that could not be carried out, with findings that give `cause` instead."""
     inspection = request.inspection
     # With its files given up and no pattern, an inspection does no work, so the loop can run it.
     findings = inspect(inspection.given_up(cause)._replace(pattern=None))

@@ -29,16 +29,16 @@ class LogSharers:
         self._jobs = jobs
         self._environments = environments
         self._path_of = path_of
-        self._indexed: Mapping[str, Job] | None = None  # the jobs that the index was built from
+        self._indexed_jobs: Mapping[str, Job] | None = None
         self._by_file_name: dict[str, list[Job]] = {}  # those that have not been handed out yet
 
-    def take(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
-        """Yield the other jobs that may share a file with this one, with process and directory.
+    def take_new(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
+        """Yield `(job, process, directory)` for other jobs that may write to a file of this one.
 
-        Each is yielded once after a load, and only if its output is masked. Past `_MOST_AT_ONCE`
-        for a file name, the rest wait for the next call.
+        The caller remembers their secrets, so each is yielded only once after a load, and only if
+        it masks its output. Past `_MOST_AT_ONCE` for a file name, the rest wait for the next call.
         """
-        has_reloaded = self._indexed is not self._jobs()  # each load makes a new mapping
+        has_reloaded = self._indexed_jobs is not self._jobs()  # each load makes a new mapping
         if has_reloaded:
             self._index()
         for name in _file_names(job):
@@ -53,9 +53,10 @@ class LogSharers:
                 yield other, prepared, self._path_of(prepared.process)
 
     def _index(self) -> None:
-        self._indexed = self._jobs()
+        """Group the loaded jobs that mask their output by the names of the files they write to."""
+        self._indexed_jobs = self._jobs()
         self._by_file_name = defaultdict(list)
-        for job in self._indexed.values():
+        for job in self._indexed_jobs.values():
             if job.options.mask:
                 for name in _file_names(job):
                     self._by_file_name[name].append(job)

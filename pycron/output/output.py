@@ -16,7 +16,7 @@ from pycron.process.supervisor import READ_SIZE
 from pycron.runtime.part import Part
 from pycron.shell.guards import REFUSAL
 
-_SAVE_SECONDS = 0.4
+_ROUND_SECONDS = 0.4
 # A write of this size is part of a flood, which can wait for a slow log.
 _FLOOD = 1024
 
@@ -33,28 +33,30 @@ class Output(Part):
         # The streams that have text held back, each with whether that has waited since the last
         # round. If it has, the next round lets it go.
         self._unfinished_lines: dict[_Stream, bool] = {}  # a line with no newline yet
-        self._masker_tails: dict[_Stream, bool] = {}  # text that may be the start of a secret
-        self._save_at = NEVER
+        self._held_by_maskers: dict[_Stream, bool] = {}  # text that may be the start of a secret
+        self._next_round_at = NEVER
 
     def write(self, output: RunOutput, stream: int, data: bytes) -> bool:
         """Take a run's output, and return whether the run should wait for a slow log.
 
         Empty data ends the stream.
         """
-        # A command's opening test, such as `test -e FILE &&`, reports a no with these bytes.
+        # pycron has the shell print `REFUSAL` if a guard, such as `test -e FILE &&`, says no.
         if output.has_guard and stream == STDERR and data.endswith(REFUSAL):
-            output.has_refusal = True
+            output.guard_said_no = True
             data = data.removesuffix(REFUSAL)
         output.add_for_pattern(stream, data)
-        has_masker_tail = stream in output.maskers and output.maskers[stream].is_holding
-        if data or has_masker_tail:  # the end of the stream releases that tail
+        # A masker holds back text that may be the start of a secret, until more comes or none can.
+        has_held_text = stream in output.maskers and output.maskers[stream].is_holding
+        if data or has_held_text:
             masked = self._mask(output, stream, data) if output.job.options.mask else data
-            self._keep(output, stream, masked)
+            self._store_and_log(output, stream, masked)
         if data and self._log.passes_through:  # the log gets it as it was printed
             self._log_lines(output, stream, data)
         if not data and output.unfinished_lines:
             self._log_unfinished(output, stream, is_last=True)
-        return len(data) >= _FLOOD and self._log.holds_up(output.holdup, stream)
+        is_flood = len(data) >= _FLOOD
+        return is_flood and self._log.holds_up(output.holdup, stream)
 
     def _mask(self, output: RunOutput, stream: int, data: bytes) -> bytes:
         """Return the data with secrets masked, less any end that may be the start of one."""
@@ -63,13 +65,16 @@ class Output(Part):
             masker = output.maskers[stream] = Masker(output.secrets)
         masked = masker.feed(data, is_complete=not data)
         if masker.is_holding:
-            self._masker_tails[output, stream] = False
+            self._held_by_maskers[output, stream] = False
         else:
-            self._masker_tails.pop((output, stream), None)
+            self._held_by_maskers.pop((output, stream), None)
         return masked
 
-    def _keep(self, output: RunOutput, stream: int, data: bytes) -> None:
-        """Log masked data. While the run lasts, also keep it and search it for errors."""
+    def _store_and_log(self, output: RunOutput, stream: int, data: bytes) -> None:
+        """Add masked data to a run's stored output, its mail and its search for errors, and log it.
+
+        Once the run is over, the data comes from a background child, and is only logged.
+        """
         if not data:
             return
         if not output.is_over:
@@ -82,17 +87,22 @@ class Output(Part):
             self._log_lines(output, stream, data)
 
     def resume(self, output: RunOutput) -> None:
-        """Begin to time the unfinished text of a run that a restart has handed over."""
-        self._unfinished_lines |= {(output, stream): False for stream in output.unfinished_lines}
-        holding = (stream for stream, masker in output.maskers.items() if masker.is_holding)
-        self._masker_tails |= {(output, stream): False for stream in holding}
+        """Take up a run that a restart has handed over, so that its held-back text is released.
+
+        Without this, an unfinished line would wait until the run printed more.
+        """
+        for stream in output.unfinished_lines:
+            self._unfinished_lines[output, stream] = False  # it has not waited a round yet
+        for stream, masker in output.maskers.items():
+            if masker.is_holding:
+                self._held_by_maskers[output, stream] = False
 
     def end(self, output: RunOutput) -> None:
         """Store the rest of a run's output, now that the run has exited."""
-        # A background child may hold a stream open, so do not wait for its end to release a tail.
+        # Flush the maskers now, since a background child may keep a stream from ever ending.
         for stream, masker in output.maskers.items():
             if masker.is_holding:
-                self._keep(output, stream, self._mask(output, stream, b""))
+                self._store_and_log(output, stream, self._mask(output, stream, b""))
         output.is_over = True
         if output in self._unsaved:
             self._unsaved.remove(output)
@@ -107,20 +117,24 @@ class Output(Part):
 
     def deadline(self, now: Now) -> float:
         """Return when the next round is due. Its timer starts here, once there is work for it."""
-        has_work = self._unsaved or self._unfinished_lines or self._masker_tails
-        if has_work and self._save_at == NEVER:
-            self._save_at = now.monotonic + _SAVE_SECONDS
-        return self._save_at
+        has_work = self._unsaved or self._unfinished_lines or self._held_by_maskers
+        if has_work and self._next_round_at == NEVER:
+            self._next_round_at = now.monotonic + _ROUND_SECONDS
+        return self._next_round_at
 
     def work(self, now: Now) -> None:
-        """Release the unfinished text that has waited a whole round, and store all new output."""
-        self._save_at = NEVER
-        for (output, stream), has_waited in list(self._masker_tails.items()):
+        """Store all new output, and release the text that has been held back for a whole round.
+
+        So a prompt or a progress bar with no newline still shows. Text that is seen here for the
+        first time is only flagged, and goes in the next round.
+        """
+        self._next_round_at = NEVER
+        for (output, stream), has_waited in list(self._held_by_maskers.items()):
             if has_waited:
-                del self._masker_tails[output, stream]
-                self._keep(output, stream, output.maskers[stream].release_if_harmless())
+                del self._held_by_maskers[output, stream]
+                self._store_and_log(output, stream, output.maskers[stream].release_if_harmless())
             else:
-                self._masker_tails[output, stream] = True
+                self._held_by_maskers[output, stream] = True
         for (output, stream), has_waited in list(self._unfinished_lines.items()):
             if has_waited:
                 self._log_unfinished(output, stream)
@@ -135,17 +149,17 @@ class Output(Part):
 
     def _log_lines(self, output: RunOutput, stream: int, data: bytes) -> None:
         """Log the whole lines in the data, and keep an unfinished last line for later."""
-        rest = output.unfinished_lines.pop(stream, b"")
-        end = data.rfind(b"\n") + 1 if self._log.whole_lines else len(data)
-        if end:
-            self._log.output(output.run, output.job, stream, rest + data[:end])
+        unfinished = output.unfinished_lines.pop(stream, b"")
+        end_of_lines = data.rfind(b"\n") + 1 if self._log.whole_lines else len(data)
+        if end_of_lines:
+            self._log.output(output.run, output.job, stream, unfinished + data[:end_of_lines])
             self._unfinished_lines.pop((output, stream), None)
-            rest = b""
-        rest += data[end:]
-        if rest:
-            output.unfinished_lines[stream] = rest
-            self._unfinished_lines.setdefault((output, stream), False)
-        if len(rest) >= READ_SIZE:  # too long to wait for its newline
+            unfinished = b""
+        unfinished += data[end_of_lines:]
+        if unfinished:
+            output.unfinished_lines[stream] = unfinished
+            self._unfinished_lines.setdefault((output, stream), False)  # it has not waited yet
+        if len(unfinished) >= READ_SIZE:  # too long to wait for its newline
             self._log_unfinished(output, stream)
 
     def _log_unfinished(self, output: RunOutput, stream: int, is_last: bool = False) -> None:

@@ -33,9 +33,10 @@ NO_PLAN = Plan()
 
 
 def plan_for(job: Job, process: Process, directory: str) -> Plan:
-    """Work out what to inspect after a run: its log files, its products and its `error-pattern`.
+    """Work out what to inspect after a run: its log files, `produces` and `error-pattern`.
 
-    `directory` is the absolute path that the run starts in.
+    `directory` is the absolute path that the run starts in. Most jobs have none of the three, and
+    get `NO_PLAN`.
     """
     options = job.options
     has_own_pattern = options.error_pattern not in (DEFAULT_PATTERN, NO_PATTERN)
@@ -43,10 +44,10 @@ def plan_for(job: Job, process: Process, directory: str) -> Plan:
     if not (redirects_errors or options.produces or has_own_pattern):
         return NO_PLAN
     routes = routes_of(job, process, directory)
-    wanted_bytes = max(options.max_output, _LEAST_KEPT)  # of each log file
+    bytes_per_log = max(options.max_output, _LEAST_KEPT)
     inspection = Inspection(
         logs=tuple(map(WatchedLog, routes.logs)) if options.read_logs else (),
-        most_kept=min(wanted_bytes, MOST_READ),
+        most_kept=min(bytes_per_log, MOST_READ),
         pattern=options.error_pattern if has_own_pattern else None,
         secret_names=options.secrets,
     )
@@ -56,7 +57,10 @@ def plan_for(job: Job, process: Process, directory: str) -> Plan:
 
 
 def routes_of(job: Job, process: Process, directory: str) -> Routes:
-    """Return where a command's redirects send its output. Only a Bourne shell's can be read."""
+    """Return where a command's redirects, such as `>> app.log 2>&1`, send its output.
+
+    Only the syntax of Bourne shells is understood, so under any other the result is `NO_ROUTES`.
+    """
     shell, command = shell_of(job)
     has_redirect = ">" in command or "|&" in command
     if not (has_redirect and is_bourne_shell(shell)):
@@ -66,13 +70,17 @@ def routes_of(job: Job, process: Process, directory: str) -> Routes:
 
 
 def _with_produces(
-    inspection: Inspection, written: str, process: Process, directory: str
+    inspection: Inspection, produces: str, process: Process, directory: str
 ) -> Inspection:
-    """Add the path that is `written` in the `produces` option, with its variables filled in."""
+    """Add the file that the job must write, with the variables in its path filled in.
+
+    `produces` is the option as the user wrote it, such as `$BACKUPS/db.sql`. If a variable is not
+    set, the inspection gets a fault that says so.
+    """
     try:
-        path = expand_path(written, _Variables(process.variables))
+        path = expand_path(produces, _Variables(process.variables))
     except UnknownValueError as unset:
-        return inspection._replace(produces=written, products_fault=f"{unset} is not set")
+        return inspection._replace(produces=produces, products_fault=f"{unset} is not set")
     return inspection._replace(produces=os.path.normpath(os.path.join(directory, path)))
 
 

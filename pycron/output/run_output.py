@@ -29,9 +29,9 @@ class RunOutput:
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
         self.has_errors_on_stdout = False  # as after `2>&1`
         self.has_guard = False  # its command starts with a test, such as `test -e FILE &&`
-        self.has_refusal = False  # that test said no
+        self.guard_said_no = False  # that test failed, so the rest of the command did not run
         self._scanners: dict[int, ErrorScanner] = {}  # by stream
-        self._searched: dict[int, Capture] = {}  # by stream, for the user's pattern
+        self._for_pattern: dict[int, Capture] = {}  # by stream, for the job's `error-pattern`
         self.unfinished_lines: dict[int, bytes] = {}  # by stream
         # The starter replaces this. It is called only when needed, since many runs print nothing.
         self.find_secrets: Callable[[], frozenset[str]] = frozenset
@@ -45,23 +45,23 @@ class RunOutput:
         self._secrets = self._secrets or compile_secrets(self.find_secrets())
         return self._secrets
 
-    def for_mail(self) -> bytes | None:
-        """Take out the text to mail, or return None if the job sends no mail."""
+    def take_for_mail(self) -> bytes | None:
+        """Return and forget the text to mail, or return None if the job sends no mail."""
         return None if self.mailed is None else _take_text(self.mailed)
 
     def keep_for_pattern(self) -> None:
         """Keep both streams from now on, for the job's own `error-pattern` to search."""
-        self._searched = {stream: Capture(0, _MAX_SEARCHED) for stream in (STDERR, STDOUT)}
+        self._for_pattern = {stream: Capture(0, _MAX_SEARCHED) for stream in (STDERR, STDOUT)}
 
-    def for_pattern(self) -> str:
-        """Take out what `keep_for_pattern` has kept. It is Latin-1, so any byte can go in JSON."""
-        texts = [_take_text(capture) for capture in self._searched.values()]
+    def take_for_pattern(self) -> str:
+        """Return and forget what `keep_for_pattern` kept, as Latin-1 so that JSON can hold it."""
+        texts = [_take_text(capture) for capture in self._for_pattern.values()]
         return b"\n".join(text for text in texts if text).decode("latin-1")
 
     def add_for_pattern(self, stream: int, unmasked: bytes) -> None:
         """Keep text as it was printed, since a mask could hide the very words that are sought."""
-        if self._searched and not self.is_over:
-            self._searched[stream].add(stream, unmasked)
+        if self._for_pattern and not self.is_over:
+            self._for_pattern[stream].add(stream, unmasked)
 
     def look_for_errors(self, stream: int, data: bytes) -> None:
         """Scan for lines that read as errors: on stderr, and on stdout after a `2>&1`."""
@@ -84,10 +84,11 @@ class RunOutput:
             streams=[self._save_stream(stream) for stream in (STDOUT, STDERR)],
             has_errors_on_stdout=self.has_errors_on_stdout,
             has_guard=self.has_guard,
-            has_refusal=self.has_refusal,
+            has_refusal=self.guard_said_no,
         )
 
     def _save_stream(self, stream: int) -> SavedStream:
+        """Describe for a restart how far one stream's masking, logging and searching have got."""
         masker, scanner = self.maskers.get(stream), self._scanners.get(stream)
         error_lines, unscanned = scanner.progress() if scanner else ([], b"")
         return SavedStream(
@@ -96,7 +97,7 @@ class RunOutput:
             unlogged=self.unfinished_lines.get(stream, b""),
             error_lines=error_lines,
             unscanned=unscanned,
-            for_pattern=_text_so_far(self._searched[stream]) if self._searched else None,
+            for_pattern=_text_so_far(self._for_pattern[stream]) if self._for_pattern else None,
         )
 
     def restore(self, saved: SavedOutput) -> None:
@@ -106,7 +107,7 @@ class RunOutput:
         self.find_secrets = partial(frozenset, saved.secrets)
         self.has_errors_on_stdout = saved.has_errors_on_stdout
         self.has_guard = saved.has_guard
-        self.has_refusal = saved.has_refusal
+        self.guard_said_no = saved.has_refusal
         if self.mailed and saved.for_mail:
             self.mailed.add(STDOUT, saved.for_mail)
         if any(each.for_pattern is not None for each in saved.streams):
@@ -115,6 +116,7 @@ class RunOutput:
             self._restore_stream(each)
 
     def _restore_stream(self, saved: SavedStream) -> None:
+        """Put one stream's masking, logging and searching back as `_save_stream` found them."""
         stream = saved.stream
         if saved.masker:
             self.maskers[stream] = Masker(self.secrets, saved.masker)

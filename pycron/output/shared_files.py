@@ -54,14 +54,19 @@ class SharedFiles:
             del use.secrets[old]
 
     def enter(self, writer: Writer, secrets: Iterable[str]) -> None:
-        """Note that a run has begun to write. Once two jobs overlap, no writer there was alone."""
+        """Note that a run has begun to write to a file, and which secrets it may put there.
+
+        If another job of its owner is writing there too, all their live runs lose `was_alone`.
+        """
         self.add_secrets(writer.path, writer.owner, secrets)
         use = self._files[writer.path][writer.owner]
         use.running[writer.job] += 1
         use.alone.add(writer)
         jobs_overlap = len(use.running) > 1
-        while jobs_overlap and use.alone:
-            use.alone.pop().was_alone = False
+        if jobs_overlap:
+            for overlapped in use.alone:
+                overlapped.was_alone = False
+            use.alone.clear()
 
     def leave(self, writer: Writer) -> None:
         """Note that a run has ended. Its secrets stay."""
@@ -72,9 +77,10 @@ class SharedFiles:
             del use.running[writer.job]
 
     def may_read(self, writer: Writer) -> bool:
-        """Return whether a run may be shown a file. A user's job may not if others write there.
+        """Return whether a run may be shown what is in its file.
 
-        The masks in the text would let that user confirm a guess at another's secret.
+        An ordinary user's job may not if another owner's jobs write there too. That user could
+        write guesses at their secrets to the file, and see which get masked.
         """
         owners = self._files[writer.path]
         return writer.owner is None or len(owners) == 1
@@ -84,6 +90,7 @@ class SharedFiles:
         return frozenset().union(*(each.secrets for each in self._files[writer.path].values()))
 
     def _forget_an_idle_file(self) -> None:
+        """Make room by forgetting the least recently used file that no run is writing to."""
         for path, by_owner in self._files.items():
             if not any(each.running for each in by_owner.values()):
                 del self._files[path]

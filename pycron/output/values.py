@@ -61,7 +61,10 @@ class ValuesFile:
         )
 
     def read(self) -> bytes:
-        """Return the file's contents by its descriptor, since its path may be replaced."""
+        """Return the file's contents, or raise an error if the job has removed or replaced it.
+
+        It is read by its descriptor, since the job could have put a link to any file at its path.
+        """
         try:
             is_unlinked = self._path and os.fstat(self._descriptor).st_nlink == 0
             if is_unlinked:
@@ -83,14 +86,15 @@ def remove_leftover(marker: str) -> None:
 
 
 def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict[str, str]:
-    """Return the values in a run's NAME=value lines, of which the last for a name wins.
+    """Parse the NAME=value lines that a run wrote for its followers. The last for a name wins.
 
-    An error never quotes a line, which may be a secret.
+    Values are stored unmasked, so one that holds any of the run's `secrets`, or looks like a
+    secret, is an error. An error never quotes a line, for the same reason.
     """
     if len(data) > _MOST_BYTES:
         raise PycronError(f"it holds more than {_MOST_BYTES >> 10} KiB; hand on a path instead")
     # A password such as "postgres" is in many a path, so finding it there proves nothing.
-    unmistakable = compile_secrets(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
+    distinctive = compile_secrets(frozenset(filterfalse(_ORDINARY_WORD.fullmatch, secrets)))
     values = {}
     for number, raw in enumerate(data.split(b"\n"), 1):
         try:
@@ -103,7 +107,8 @@ def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict
         if not found:
             raise PycronError(f"line {number} is not NAME=value")
         name, value = found.groups()
-        if unmistakable.masked(line) != line:
+        holds_secret = distinctive.masked(line) != line
+        if holds_secret:
             raise PycronError(f"line {number} holds a secret, and values are stored")
         if _is_named_secret(name, value, options):
             hint = f"if it is none, set secrets=-{name}"
@@ -152,7 +157,10 @@ def _is_open_to_all(folder: str) -> bool:
 
 
 def _create_nameless() -> int:
-    """Make a file in memory, which any user can open, but only through a process that holds it."""
+    """Create the file in memory, for a system with no writable folder. Return its descriptor.
+
+    The job inherits that, and reaches the file as /proc/self/fd/N.
+    """
     if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")
     original = os.memfd_create("pycron-output")

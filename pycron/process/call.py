@@ -8,14 +8,18 @@ import traceback
 
 
 def _leave_bundle() -> None:
-    """Switch to a Python on PATH, since the bundle's has none of the application's packages."""
+    """Run this call again in the `python3` on PATH, if there is one besides pycron's own.
+
+    The bundle is pycron shipped with a Python of its own, which has none of the job's packages.
+    """
     import shutil
 
-    found = shutil.which("python3")
-    if found and not os.path.samefile(found, sys.executable):
-        after_bundle_flags = sys.orig_argv[sys.orig_argv.index("-u") :]
-        os.execv(found, [found, *after_bundle_flags])
-    # There is no other, so stay in this one, which by itself ignores PYTHONPATH.
+    python = shutil.which("python3")
+    if python and not os.path.samefile(python, sys.executable):
+        # The call's own arguments begin with -u. The flags before that are the bundle's.
+        arguments = sys.orig_argv[sys.orig_argv.index("-u") :]
+        os.execv(python, [python, *arguments])
+    # There is no other, so stay in the bundle's. It ignores PYTHONPATH, so apply that by hand.
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 
@@ -29,7 +33,7 @@ def _find(target: str) -> object:
 
 
 def _only_resolve(target: str, descriptor: int) -> None:
-    """Tell `doctor` what is wrong with the function, without calling it."""
+    """Import the function for `pycron doctor`, write any problem to the descriptor, and exit."""
     try:
         problem = "" if callable(_find(target)) else "it is not a function"
     except BaseException as error:  # a module may exit
@@ -39,11 +43,16 @@ def _only_resolve(target: str, descriptor: int) -> None:
 
 
 def main() -> None:
-    """Call the function that the arguments name, and write its result to the given descriptor."""
+    """Call a job's function with the arguments in PYCRON_PARAMS, and write its result as JSON.
+
+    The command line is `TARGET DESCRIPTOR [resolve]`: the function, and where its result goes. With
+    `resolve`, the function is only imported.
+    """
     if "pycron_bundle" in sys._xoptions:
         _leave_bundle()
     target, descriptor = sys.argv[1], int(sys.argv[2])
     is_for_doctor = sys.argv[3:] == ["resolve"]
+    # Hide pycron's plumbing from the function, and let it import from the job's directory.
     os.set_inheritable(descriptor, False)
     params = json.loads(os.environ.pop("PYCRON_PARAMS", "{}"))
     sys.argv = [target]

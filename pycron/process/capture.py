@@ -17,29 +17,32 @@ class Capture:
 
     def __init__(self, run: int = 0, limit: int = 0) -> None:
         self._run = run
-        self._start_limit = limit // 2
-        self._end_limit = limit - self._start_limit
-        self._trimmed_to = self._start_limit  # the offset at which the stored end begins
+        self._start_size = limit // 2
+        self._end_size = limit - self._start_size
+        self._trimmed_to = self._start_size  # the offset at which the stored end begins
         self._start: list[Chunk] = []
         self._end: deque[Chunk] | None = None  # made when first needed, since few runs print much
         self.total = 0
         self.tail = b""  # for alerts; it stays whatever is drained
 
     def add(self, stream: int, data: bytes) -> None:
-        """Fill the start first. The rest joins the end, whose oldest chunks fall out."""
+        """Keep more output: in the first half until that is full, and then in the last half.
+
+        The last half is a sliding window, so its oldest chunks are dropped as new ones come.
+        """
         offset = self.total
         self.total += len(data)
         self.tail = (self.tail + data[-_TAIL:])[-_TAIL:]
-        room = self._start_limit - offset
-        if room > 0:
-            self._start.append(Chunk(self._run, offset, stream, data[:room]))
-            offset += room
-            data = data[room:]
+        room_in_start = self._start_size - offset
+        if room_in_start > 0:
+            self._start.append(Chunk(self._run, offset, stream, data[:room_in_start]))
+            offset += room_in_start
+            data = data[room_in_start:]
         if data:
             if self._end is None:
                 self._end = deque()
             self._end.append(Chunk(self._run, offset, stream, data))
-            end_begins_at = self.total - self._end_limit
+            end_begins_at = self.total - self._end_size
             # The oldest chunk is wholly outside the end if the next one begins no later than that.
             while len(self._end) > 1 and self._end[1].offset <= end_begins_at:
                 self._end.popleft()
@@ -49,28 +52,30 @@ class Capture:
         return [*self._start, *(self._end or ())]
 
     def drain(self) -> list[Chunk | Trim]:
-        """Return the output since the last call, and forget it.
+        """Return the output since the last call, for the caller to store, and forget it.
 
-        If that pushes older output out of the end, a `Trim` comes first, to delete it from storage.
+        The last half slides, so output that an earlier call returned may by now be in the middle. A
+        `Trim` then comes first, which tells the caller to delete that range of offsets.
         """
         chunks = self._start
         self._start = []
         trims: list[Chunk | Trim] = []
         if self._end:
-            end_begins_at = self.total - self._end_limit
+            end_begins_at = self.total - self._end_size
             if end_begins_at > self._trimmed_to:
-                trims.append(Trim(self._run, self._start_limit, end_begins_at))
+                trims.append(Trim(self._run, self._start_size, end_begins_at))
                 self._trimmed_to = end_begins_at
-            oldest = self._end.popleft()  # the only one that may reach back into the middle
+            # `add` drops only whole chunks, so the oldest may still begin in the middle.
+            oldest = self._end.popleft()
             cut = max(0, end_begins_at - oldest.offset)
             chunks.append(oldest._replace(offset=oldest.offset + cut, data=oldest.data[cut:]))
             chunks += self._end
             self._end.clear()
-        return trims + _joined(chunks, self._start_limit)
+        return trims + _joined(chunks, self._start_size)
 
 
 def _joined(chunks: list[Chunk], boundary: int) -> list[Chunk]:
-    """Merge the neighbouring chunks of each stream, so that they take fewer rows.
+    """Merge the neighbouring chunks of each stream, so that they take fewer rows in the journal.
 
     None is merged across the offset `boundary`, since what follows that may later be trimmed.
     """

@@ -70,10 +70,11 @@ class Helpers(Part):
         on_stdout: OnData | None = None,
         on_stderr: OnData | None = None,
     ) -> Helper:
-        """Start a helper, or raise OSError. `on_end` is called once, unless the helper is killed.
+        """Start a helper process, or raise OSError. `on_end` is called once, unless it is killed.
 
-        What goes to `on_stdout` is the helper's answer, and is never quoted as why it failed.
-        Without `on_stdout`, stdout is treated as stderr is. Empty data is the end of a stream.
+        The end of its output is kept, to say why it failed. `on_stdout` takes stdout away from
+        that, for a helper that prints an answer. `on_stderr` gets a copy of all the other output.
+        Both are given empty data at the end of a stream.
         """
         helper = Helper(process, on_end, timeout)
 
@@ -93,10 +94,13 @@ class Helpers(Part):
         return helper
 
     def kill(self, helper: Helper, *, wait: bool = False) -> None:
-        """Kill a helper whose work is no longer wanted. Only a closing scheduler may `wait`."""
+        """Kill a helper whose work is no longer wanted. Its `on_end` is never called.
+
+        `wait` blocks until it has gone, so it is only for a scheduler that is shutting down.
+        """
         child = self._running.pop(helper, None)
         if child:
-            with contextlib.suppress(OSError):  # it has just ended, or there is no CAP_KILL
+            with contextlib.suppress(OSError):  # it has just ended, or is not ours to signal
                 os.kill(child.pid, signal.SIGKILL)
                 if wait:
                     os.waitpid(child.pid, 0)
@@ -122,7 +126,7 @@ class Helpers(Part):
         self._report(helper, status)
 
     def _report(self, helper: Helper, status: Exit) -> None:
-        """Tell a helper's owner how it ended, unless it was killed or reported already."""
+        """Call a helper's `on_end` with how it ended, unless it was killed or reported already."""
         if not self._running.pop(helper, None):
             return
         failure = _failure(status, helper.output_tail())

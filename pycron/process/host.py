@@ -10,9 +10,10 @@ from pycron.schedule.zones import without_quotes
 
 
 def given_variables() -> dict[str, str]:
-    """Return this process's variables as it was given them.
+    """Return the environment that this process was started with, to be passed on to children.
 
-    That leaves out the LC_CTYPE that Python sets for itself when it starts in the C locale.
+    In the C locale, Python sets LC_CTYPE for itself. That is undone here, so that jobs do not
+    inherit it. TZ also loses any quotes.
     """
     variables = dict(os.environ)
     if "TZ" in variables:  # libc would take a quoted name for UTC
@@ -30,14 +31,15 @@ def given_variables() -> dict[str, str]:
 def given_directory() -> str | None:
     """Return the working directory as the user named it, or None if no path leads to it.
 
-    PWD comes first, since it keeps the links that `getcwd` resolves.
+    PWD is preferred to `getcwd`, which resolves symbolic links: a deploy may point a link such as
+    /srv/current at a new release, and the scheduler should follow it.
     """
-    named = os.environ.get("PWD", "")
+    pwd = os.environ.get("PWD", "")
     try:
-        paths = [named, os.getcwd()]
+        candidates = [pwd, os.getcwd()]
     except OSError:  # it was removed, and perhaps made again, under the user's shell
-        return named if os.path.isabs(named) and os.path.isdir(named) else None
-    for path in filter(os.path.isabs, paths):
+        return pwd if os.path.isabs(pwd) and os.path.isdir(pwd) else None
+    for path in filter(os.path.isabs, candidates):
         with contextlib.suppress(OSError):
             if os.path.samefile(path, "."):
                 return path
@@ -53,13 +55,14 @@ def usable_cpus(root: str = "/") -> int:
 
 
 def cgroups(root: str, controller: str) -> Iterator[str]:
-    """Yield the folder of each cgroup from the top one down to ours. `root` is "/" but in tests.
+    """Yield the folders of this process's cgroup and of those above it, from the top down.
 
-    In a container, only the top one may exist.
+    A limit on any of them applies to us. `controller` is "cpu" or "memory", and `root` is "/"
+    except in tests. In a container, only the top folder may exist.
     """
     with contextlib.suppress(OSError):
         for line in read_file(root, "proc/self/cgroup").splitlines():
-            _, controllers, path = line.split(":", 2)
+            _, controllers, path = line.split(":", 2)  # "4:cpu,cpuacct:/a/b", or in v2 "0::/a/b"
             is_v2 = not controllers  # which has one tree for all controllers
             if is_v2 or controller in controllers.split(","):
                 mount = os.path.join(root, "sys/fs/cgroup", "" if is_v2 else controller)
@@ -70,9 +73,12 @@ def cgroups(root: str, controller: str) -> Iterator[str]:
 
 def _quota_in(cgroup: str) -> int | None:
     """Return a cgroup's quota in whole CPUs, or None if it has none (`max` or -1)."""
-    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # of v2, and of v1
+    v2_files = ["cpu.max"]  # which holds both numbers, as in "150000 100000"
+    v1_files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+    for files in (v2_files, v1_files):
         with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(read_file(cgroup, file) for file in files).split())
+            numbers = " ".join(read_file(cgroup, file) for file in files)
+            quota, period = map(int, numbers.split())
             return math.ceil(quota / period) if quota > 0 else None
     return None
 

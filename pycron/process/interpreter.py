@@ -11,7 +11,7 @@ STARTED_AS = "pycron_command"  # the -X option with the path by which pycron was
 
 
 def own_command(directory: str | None) -> list[str]:
-    """Return the words that start whichever pycron is installed by the time that they are run.
+    """Return the command line that `pycron restart` uses to start the newly installed pycron.
 
     That is the path by which this one was started, which may be relative to `directory`. Links are
     not followed, since a deploy may point one at a new release.
@@ -23,7 +23,10 @@ def own_command(directory: str | None) -> list[str]:
 def own_python(
     module: str, *, ignores_environment: bool = bool(sys.flags.ignore_environment)
 ) -> list[str]:
-    """Return the words that run a module of ours. By default it ignores PYTHON* if we do."""
+    """Return the command line that runs one of pycron's modules in this same Python.
+
+    By default, it ignores variables such as PYTHONPATH if this process does.
+    """
     # -E ignores those variables, and -P keeps the working directory out of `sys.path`.
     return [sys.executable, "-EP" if ignores_environment else "-P", "-X", "utf8", "-m", module]
 
@@ -34,8 +37,8 @@ def needs_pythonpath() -> bool:
         return False
     import site
 
-    ours = os.path.realpath(os.path.join(__file__, "../../.."))  # the folder with the package
+    installed_in = os.path.realpath(os.path.join(__file__, "../../.."))
     python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    named = [os.path.realpath(folder) for folder in python_path if folder]
-    usual = [os.path.realpath(folder) for folder in site.getsitepackages()]
-    return ours in named and ours not in usual
+    on_python_path = [os.path.realpath(folder) for folder in python_path if folder]
+    site_packages = [os.path.realpath(folder) for folder in site.getsitepackages()]
+    return installed_in in on_python_path and installed_in not in site_packages

@@ -26,7 +26,10 @@ def tag_of(marker: str) -> int:
 
 
 def tags_on(pid: int) -> list[int]:
-    """Return the values of a process's limits that may be tags, or none if it has gone."""
+    """Return the numbers in a process's limits that may be a run's tag, or none if it has gone.
+
+    The caller compares them with `tag_of(marker)`, to find the processes of a run.
+    """
     try:
         with open(f"/proc/{pid}/limits", "rb") as limits:
             return list(map(int, _SOFT_VALUES.findall(limits.read())))

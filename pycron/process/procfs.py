@@ -14,12 +14,16 @@ def pids() -> list[int]:
 
 
 def birth_and_parent(pid: int) -> tuple[float, int]:
-    """Return when a live process began, in seconds since the boot, and its parent's pid."""
+    """Return when a process began, in seconds since the boot, and its parent's pid.
+
+    Raise one of `GONE_OR_HIDDEN` if it has exited, even if it has not been reaped yet.
+    """
     after_name = _read(f"{pid}/stat").rpartition(b")")[2]  # the name may hold spaces and brackets
     state, parent, *rest = after_name.split()
     threads, ticks = int(rest[15]), int(rest[17])  # `num_threads` and `starttime` in proc(5)
+    is_zombie_or_dead = state in b"ZX"
     # One whose main thread has exited reads as a zombie, though its other threads run on.
-    if state in b"ZX" and threads <= 1:
+    if is_zombie_or_dead and threads <= 1:
         raise ProcessLookupError
     return ticks / os.sysconf("SC_CLK_TCK"), int(parent)
 

@@ -10,9 +10,10 @@ from pycron.process.procfs import real_owner
 
 
 def signal_as_owners(number: int, pids: Iterable[int], groups: set[int]) -> None:
-    """Signal the processes that refuse root's signals, each as the user who owns it.
+    """Send signal `number` to those of `pids` that root may not signal, as each one's own user.
 
-    Where a process's group is in `groups`, that whole group is signalled instead.
+    Root without CAP_KILL can still become a user, who can signal their own processes. Where a
+    process's group is in `groups`, that whole group is signalled instead.
     """
     if os.geteuid() != 0:
         return

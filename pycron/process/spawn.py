@@ -34,11 +34,14 @@ class Launcher:
     """Starts each process in a session of its own, with its pipes and its limits."""
 
     def __init__(self) -> None:
+        """Read the limit on open descriptors, and work out the ceiling to which it may be raised.
+
+        Each child takes two descriptors, so the usual soft limit of 1,024 can run out.
+        """
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._tagger = Tagger()
-        # These limits are all on open descriptors. Ours may be raised once, to the ceiling.
         self._limit, self._hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self.limit_for_jobs = self._limit  # jobs get the limit as it was before that
+        self.limit_for_jobs = self._limit  # jobs keep the original, even once ours is raised
         has_real_hard_limit = 0 < self._hard_limit <= 1 << 20
         if has_real_hard_limit:
             self._ceiling = self._hard_limit
@@ -67,8 +70,8 @@ class Launcher:
             self._keep_spare_descriptors(newest=theirs[STDERR])
             if process.identity:
                 for descriptor in theirs.values():
-                    _hand_over(descriptor, process.identity.uid)
-            self._tagger.put_on(marker)
+                    _give_pipe_to(descriptor, process.identity.uid)
+            self._tagger.put_on(marker)  # on ourselves, for the child to inherit
             return Started(self._start(process, marker, theirs), ours)
         except BaseException:
             for descriptor in ours.values():
@@ -97,7 +100,7 @@ class Launcher:
         # The child is told this descriptor's number in its last argument.
         result_pipe = [pipes[RESULT]] if process.has_result else []
         child = subprocess.Popen(
-            [*self._with_limits(process), *map(str, result_pipe)],
+            [*self._argv_with_limits(process), *map(str, result_pipe)],
             stdin=pipes.get(STDIN, self._null),
             stdout=pipes[STDOUT],
             stderr=pipes[STDERR],
@@ -115,14 +118,15 @@ class Launcher:
                 os.setpriority(os.PRIO_PGRP, child.pid, os.nice(0) + process.nice)
         return child.pid
 
-    def _with_limits(self, process: Process) -> Sequence[str]:
-        """Return the process's words, behind a shell that sets its limits if it has any.
+    def _argv_with_limits(self, process: Process) -> Sequence[str]:
+        """Return the process's command line, wrapped in a shell that sets its limits if it has any.
 
-        A shell does that because running Python between fork and exec is unsafe.
+        For example: `sh -c 'ulimit -d 1024 && exec "$@"' sh PROGRAM ...`. A shell does this because
+        running Python between fork and exec is unsafe.
         """
         argv = process.argv
         steps = []
-        if self._limit != self.limit_for_jobs:
+        if self._limit != self.limit_for_jobs:  # ours was raised, which the job must not inherit
             steps.append(f"ulimit -S -n {self.limit_for_jobs}")
         if process.max_memory:
             # Data, not address space: Go, Java and Node reserve far more than they use.
@@ -139,7 +143,7 @@ class Launcher:
         return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *argv]
 
 
-def _hand_over(pipe: int, uid: int) -> None:
+def _give_pipe_to(pipe: int, uid: int) -> None:
     """Give a pipe to a job's user, who otherwise could not open /dev/stdout."""
     try:
         os.fchown(pipe, uid, -1)
@@ -148,7 +152,10 @@ def _hand_over(pipe: int, uid: int) -> None:
 
 
 def discard_from(pipe: int) -> None:
-    """Give a pipe another reader, so that closing our end does not kill its writers."""
+    """Start a `cat` that reads a pipe and throws the data away, so that we can close our end.
+
+    With no reader at all, the pipe's writers would die of SIGPIPE.
+    """
     os.set_blocking(pipe, True)
     reader = subprocess.Popen(
         [_system_program("cat")],

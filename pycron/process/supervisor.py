@@ -30,7 +30,7 @@ READ_SIZE = 64 << 10
 _LARGEST_PIPE = 1 << 20
 _MAX_RESULT = 64 << 10
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-_LET_GO = b"[pycron is short of descriptors: what this run left behind is no longer logged]\n"
+_NOT_LOGGED = b"[pycron is short of descriptors: what this run left behind is no longer logged]\n"
 
 # Gets a stream and its data, which is empty at the stream's end. True asks for a pause.
 OnOutput = Callable[[int, bytes], bool | None]
@@ -74,7 +74,7 @@ class Supervisor(EverySecond):
     """
 
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
-        super().__init__(self._look_for_exits, is_needed=lambda: self._by_pid or self._adopted)
+        super().__init__(self._look_for_exits, is_needed=lambda: self._unreaped or self._adopted)
         self._poller = poller
         self._is_congested = is_congested
         self.launcher = Launcher()
@@ -82,7 +82,7 @@ class Supervisor(EverySecond):
         self.capacity = self.launcher.capacity
         self.oom = OomWatch()
         self.on_orphan: Callable[[int, int], None] = lambda pid, status: None
-        self._by_pid: dict[int, Child] = {}  # until they are reaped
+        self._unreaped: dict[int, Child] = {}  # by pid
         self._being_ended: set[Child] = set()
         self._adopted: dict[Child, Callable[[], bool]] = {}  # each with a test of whether it lives
         self._paused: set[tuple[Child, int]] = set()  # the streams that are not being read
@@ -91,22 +91,29 @@ class Supervisor(EverySecond):
     def start(
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
     ) -> Child:
-        """Start a process and watch it, or raise OSError."""
+        """Start a process and watch it, or raise OSError.
+
+        Its descendants inherit `marker`, by which they are found if it must be ended.
+        """
         marker = marker or os.urandom(8).hex()
-        self._forget_idle_kills()
+        self._forget_old_oom_kills()
         pid, pipes = self._launch(process, marker)
         child = Child(pid, marker, on_output, on_exit)
-        self._by_pid[pid] = child
+        self._unreaped[pid] = child
         self._connect(child, pipes, process.stdin)
         return child
 
-    def _forget_idle_kills(self) -> None:
-        """Forget the out-of-memory kills that happened while there was no child to watch."""
+    def _forget_old_oom_kills(self) -> None:
+        """Forget the out-of-memory kills of an idle spell, so none is pinned on a new child.
+
+        `work` samples the count of kills each second, but only while there are children. After an
+        idle spell, the samples are therefore stale.
+        """
         now = time.monotonic()
-        # `work` samples the kills at `_due`, each second, but only while there are children.
-        has_missed_a_sample = now >= self._due + 1
-        if has_missed_a_sample and not self._by_pid:
-            self._due = now // 1 + 1  # as if that sample had been taken now
+        next_sample_at = self._due
+        has_missed_a_sample = now >= next_sample_at + 1
+        if has_missed_a_sample and not self._unreaped:
+            self._due = now // 1 + 1  # the next whole second, as after any sample
             self.oom.start_afresh()
 
     def _connect(self, child: Child, pipes: dict[int, int], unsent_input: bytes) -> None:
@@ -117,24 +124,28 @@ class Supervisor(EverySecond):
             if stream == STDIN:
                 unsent = bytearray(unsent_input)
                 child.unsent_input = unsent
-                self._poller.watch(descriptor, partial(self._feed, child, unsent), writing=True)
+                write_more = partial(self._write_input, child, unsent)
+                self._poller.watch(descriptor, write_more, writing=True)
             else:
                 self._listen(child, stream)
 
     def save(self) -> list[SavedChild]:
         """Describe every child for a restart, except adopted ones, which are found afresh."""
-        children = {*self._by_pid.values(), *self._being_ended, *self._lingering}
+        children = {*self._unreaped.values(), *self._being_ended, *self._lingering}
         return [self._save(child) for child in children if not child.is_adopted]
 
     def _save(self, child: Child) -> SavedChild:
-        """Describe a child, with how far the ending of its tree has got."""
+        """Describe a child for a restart. If it is being ended, add when its KILL is due."""
         if not child.is_being_ended:
             return child.save()
         kill_at, kill_after = self._terminator.progress(child.marker)
         return child.save()._replace(kill_at=kill_at, kill_after=kill_after)
 
     def resume(self, saved: SavedChild, on_output: OnOutput, on_exit: OnExit) -> Child:
-        """Watch a child that this process started before a restart."""
+        """Watch again a child that was started before a restart, and go on ending it if need be.
+
+        A restart is an `exec`, so the child and its pipes are still this process's own.
+        """
         child = Child(saved.pid, saved.marker, on_output, on_exit)
         child.output_bytes = saved.output_bytes
         child.result = saved.result
@@ -142,7 +153,7 @@ class Supervisor(EverySecond):
         child.is_over = saved.is_over
         self._connect(child, dict(saved.pipes), saved.unsent_input)
         if saved.exit is None:
-            self._by_pid[child.pid] = child
+            self._unreaped[child.pid] = child
         if saved.is_over:
             self._lingering[child] = None
         if saved.kill_at is not None:  # it was being ended, and has had its TERM
@@ -152,13 +163,14 @@ class Supervisor(EverySecond):
         return child
 
     def dismiss(self, saved: SavedChild) -> None:
-        """Kill a helper process from before a restart. What it left running goes on.
+        """Kill a helper process that was running before a restart, since nobody awaits it now.
 
-        It is watched again all the same, so that it is reaped and its pipes are emptied.
+        It is watched again all the same, so that it is reaped and its pipes are emptied. Its
+        descendants are left running.
         """
         child = self.resume(saved, lambda stream, data: None, lambda ending: None)
         if child.exit is None:
-            with contextlib.suppress(OSError):  # there may be no CAP_KILL
+            with contextlib.suppress(OSError):  # it may not be ours to signal
                 os.kill(child.pid, signal.SIGKILL)
 
     def quiesce(self, is_on: bool) -> None:
@@ -179,6 +191,7 @@ class Supervisor(EverySecond):
         if not (child.is_being_ended or child.is_over):
             child.is_being_ended = True
             self._being_ended.add(child)
+            # The terminator calls this on its own thread, so it only posts a call to the loop.
             done = partial(self._poller.post, partial(self._tree_is_gone, child))
             self._terminator.end(
                 child.pid, child.marker, kill_after, done, has_had_term=has_had_term
@@ -198,16 +211,17 @@ class Supervisor(EverySecond):
                 return
             if not pid:
                 return
-            child = self._by_pid.pop(pid, None)
+            child = self._unreaped.pop(pid, None)
             if child:
                 child.exit = _exit_of(status, usage, own_peak)
-                self._finish_if_over(child)
-            else:  # it came to us as PID 1
+                self._report_exit_if_over(child)
+            else:  # an orphan, which the kernel has made our child, as it does for PID 1
                 self.on_orphan(pid, status)
 
     def deadline(self, now: Now) -> float:
+        """Return when to resume the paused streams, or else when to look for exits."""
         if self._paused:
-            # While congested, the deadline keeps moving ahead, and only makes the loop ask again.
+            # While congested, this stays a millisecond away, so the loop keeps asking.
             return now.monotonic + (0.001 if self._is_congested() else 0)
         return super().deadline(now)
 
@@ -220,23 +234,26 @@ class Supervisor(EverySecond):
             self.oom.sample()
 
     def _launch(self, process: Process, marker: str) -> Started:
-        """Start a process. If descriptors run out, let go of lingering children, oldest first."""
+        """Start a process, freeing descriptors for it if they have run out.
+
+        They are taken from the oldest children that have exited but whose pipes are still open.
+        """
         while True:
             try:
                 return self.launcher.launch(process, marker)
             except OSError as error:
                 if error.errno != errno.EMFILE or not self._lingering:
                     raise
-            self._let_go(next(iter(self._lingering)))
+            self._stop_reading(next(iter(self._lingering)))
 
-    def _let_go(self, child: Child) -> None:
-        """Close a lingering child's pipes without killing its writers, and say so in its log."""
+    def _stop_reading(self, child: Child) -> None:
+        """Close an exited child's pipes, without killing the descendants that write to them."""
         for stream, descriptor in list(child.pipes.items()):
-            with contextlib.suppress(OSError):  # out of processes too: the writer must go without
+            with contextlib.suppress(OSError):  # if `cat` cannot start, the writer loses its pipe
                 discard_from(descriptor)
             self._close(child, stream)
             child.on_output(stream, b"")  # the end of the stream
-        child.on_output(STDERR, _LET_GO)
+        child.on_output(STDERR, _NOT_LOGGED)
 
     def _look_for_exits(self) -> None:
         """Reap our own children, and notice the adopted ones that have gone."""
@@ -244,17 +261,20 @@ class Supervisor(EverySecond):
         for child in [child for child, is_alive in self._adopted.items() if not is_alive()]:
             del self._adopted[child]
             child.exit = Exit()
-            self._finish_if_over(child)
+            self._report_exit_if_over(child)
 
     def _tree_is_gone(self, child: Child) -> None:
         """Report the exit that was held back while a child's tree was being ended."""
         child.is_being_ended = False
         self._being_ended.remove(child)
         self._look_for_exits()  # it may not have been reaped yet
-        self._finish_if_over(child)
+        self._report_exit_if_over(child)
 
-    def _finish_if_over(self, child: Child) -> None:
-        """Report a child's exit, once it has been reaped and any ending of its tree is done."""
+    def _report_exit_if_over(self, child: Child) -> None:
+        """Read a child's last output and call its `on_exit`, if that is due.
+
+        It is due once the child has been reaped and, if it was being ended, all its tree has gone.
+        """
         if child.exit is None or child.is_being_ended or child.is_over:
             return
         self._close(child, STDIN)
@@ -264,7 +284,7 @@ class Supervisor(EverySecond):
                 if not self._read(child, stream):
                     break
         self._close(child, RESULT)
-        if child.pipes:
+        if child.pipes:  # a descendant holds them open
             self._lingering[child] = None
         child.is_over = True
         ending = child.exit
@@ -291,11 +311,12 @@ class Supervisor(EverySecond):
         child.output_bytes += len(data)
         must_pause = child.on_output(stream, data)
         if must_pause and data and (child, stream) not in self._paused:
+            # Once its pipe is full, the child blocks until `work` reads from it again.
             self._poller.forget(child.pipes[stream])
             self._paused.add((child, stream))
         return bool(data)
 
-    def _feed(self, child: Child, unsent: bytearray) -> None:
+    def _write_input(self, child: Child, unsent: bytearray) -> None:
         """Write as much of a child's input as its pipe takes, and close that at the end."""
         try:
             written = os.write(child.pipes[STDIN], unsent)
@@ -324,7 +345,8 @@ class Supervisor(EverySecond):
 def _exit_of(status: int, usage: resource.struct_rusage, own_peak: int) -> Exit:
     """Turn what `wait4` returned into an `Exit`. `own_peak` is this process's `ru_maxrss`."""
     code = os.waitstatus_to_exitcode(status)  # a signal's number, negated, if one killed it
-    # A child's peak memory starts at its parent's. Unless it rose above that, it is only a bound.
+    # A forked child's peak memory starts at its parent's. If it rose no higher, all that is known
+    # is that the job's own peak was below that.
     peak = usage.ru_maxrss * _RSS_UNIT
     is_peak_known = usage.ru_maxrss > own_peak
     return Exit(

@@ -40,17 +40,20 @@ class _Target:
     def has_had_term(self) -> bool:
         return self.kill_at != NEVER
 
-    def needs_attention(self) -> bool:
-        """Return whether to look for its processes: if KILL is due, or none is known to be alive.
+    def needs_scan(self) -> bool:
+        """Return whether this tree needs a new list of all processes, which is slow to make.
 
-        The latter holds before the first look, and once the tree may have gone.
+        It is if KILL is due, or if no member is known to be alive: either none has been looked for
+        yet, or the tree may have gone.
         """
         return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
     def signal_next(self, table: ProcessTable | None) -> bool:
-        """Send the signal that is due. Return False once the tree is gone, or is given up.
+        """Send TERM the first time, and KILL once it is due. Return whether to keep at this tree.
 
-        With no table of processes, only the first process's own group can be reached.
+        That is false once the tree is gone, or has outlasted KILL for too long. `table` is None if
+        processes could not be listed, and then only the first process's group and the members that
+        were found earlier are reached.
         """
         groups = {self._pid}
         now = time.monotonic()
@@ -63,7 +66,7 @@ class _Target:
             try:
                 self._send(signal.SIGTERM, groups)
                 self._send(signal.SIGCONT, groups)  # lets a stopped process see its TERM
-            finally:
+            finally:  # even after an error, go on to KILL
                 self.kill_at = now + self.kill_after
         elif now >= self.kill_at:
             self._give_up_at = min(self._give_up_at, now + _UNKILLABLE_AFTER)
@@ -124,30 +127,32 @@ class Terminator:
         """
         # A tree that was hurried with a second `end` has two targets, and the sooner one counts.
         targets = [target for target in self._targets[:] if target.marker == marker]
-        kill_after = min(
-            (each.kill_after for each in targets if not each.has_had_term), default=None
-        )
-        if kill_after is not None:
-            return None, kill_after
+        awaiting_term = [target for target in targets if not target.has_had_term]
+        if awaiting_term:
+            return None, min(target.kill_after for target in awaiting_term)
         # With no target, the tree has just gone, and the next scheduler will find that at once.
         return min((target.kill_at for target in targets), default=time.monotonic()), None
 
     def _signal_targets(self) -> float:
-        """Signal the trees that need it, and report those that are gone. Return the next wait."""
+        """Signal the trees that need it, and call `done` for those that are gone.
+
+        The thread calls this over and over. It returns the seconds until the next call.
+        """
         try:
-            urgent = [target for target in self._targets[:] if target.needs_attention()]
+            urgent = [target for target in self._targets[:] if target.needs_scan()]
             table = ProcessTable() if urgent else None
         except Exception as error:  # processes cannot be listed, so signal every tree without that
             urgent = list(self._targets)
             table = None
-            if not isinstance(error, OSError | MemoryError):  # a shortage passes
+            if not isinstance(error, OSError | MemoryError):  # a shortage is no bug, and passes
                 report_failure(error)
         for target in urgent:
             try:
                 with self._signalling:
-                    must_wait = self._is_quiescing and not target.has_had_term
-                    may_be_left = must_wait or target.signal_next(table)
-                if not may_be_left:
+                    if self._is_quiescing and not target.has_had_term:
+                        continue  # a restart is near, so its TERM waits
+                    is_unfinished = target.signal_next(table)
+                if not is_unfinished:
                     self._targets.remove(target)
                     target.done()
             except Exception as error:

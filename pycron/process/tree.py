@@ -54,7 +54,8 @@ class ProcessTable:
     def members(self, leader: int, marker: str, known: Iterable[Process] = ()) -> set[Process]:
         """Return a run's processes: by its session, group or marker, and all their descendants.
 
-        The `known` ones were members before, and stay so for as long as they live.
+        `known` are those that an earlier table found. They count for as long as they live, even if
+        nothing else ties them to the run any more.
         """
         # The run's first process, `leader`, has given its pid to its session and its group.
         found = self._by_session[leader] | self._by_group[leader] | self._by_tag[tag_of(marker)]
@@ -67,7 +68,7 @@ class ProcessTable:
         return found
 
     def groups_within(self, members: set[Process]) -> set[int]:
-        """Return the process groups that have nobody in them but these members."""
+        """Return the process groups that hold only these members, and so can be signalled whole."""
         # 0 stands for a group outside this container, and to `killpg` it means our own.
         groups = {self._group_of.get(member, 0) for member in members} - {0, os.getpgrp()}
         return {group for group in groups if self._by_group[group] <= members}
@@ -84,9 +85,9 @@ class ProcessTable:
             group_leaders = [each for each in marked if each in self._by_group[each.pid]]
             return min(group_leaders, key=_birth, default=None)
         for process in self._by_group[pid]:  # a run's first process leads its own group
-            # The kernel gives start times relative to a boot time in whole seconds.
-            same_start = abs(processes.time_of(process.birth) - (started_at or 0)) < 2
-            if process.pid == pid and (same_start or process in marked):
+            # Allow two seconds, since the kernel gives its boot time only in whole ones.
+            began_with_run = abs(processes.time_of(process.birth) - (started_at or 0)) < 2
+            if process.pid == pid and (began_with_run or process in marked):
                 return process
         return None
 
@@ -103,7 +104,8 @@ class ProcessTable:
         self._group_of[process] = group
         self._by_group[group].add(process)
         self._by_parent[parent].add(process)
-        # No run is in our group, but another thread's child may have been born under its tag.
+        # The scheduler has a run's tag itself while it starts that run, so a child that another
+        # thread starts just then inherits it. Such a child is in our group, and no run is.
         if group != self._own_group:
             for tag in tags_on(pid):
                 self._by_tag[tag].add(process)
