@@ -98,6 +98,14 @@ class Source(NamedTuple):
         return self.path.lower().endswith(".toml") and not self.discovered
 
 
+class _ParsedTrigger(NamedTuple):
+    """Holds a trigger's text, and the schedule that it stands for in one zone."""
+
+    text: str
+    zone: Zone
+    schedule: Schedule
+
+
 class Builder:
     """Adds one file's jobs to `jobs`, which every file of a load shares."""
 
@@ -130,7 +138,7 @@ class Builder:
         # Caches, since thousands of jobs may have the same options, schedule or calendar.
         self._checked_options: dict[Options, Options] = {}
         self._options_and_sources: dict[tuple[object, ...], tuple[Options, str]] = {}
-        self._job_by_trigger: dict[str, Job] = {}
+        self._parsed_triggers: dict[str, _ParsedTrigger] = {}
         self._calendars: dict[tuple[object, ...], Calendar] = {}
 
     def expect(self, name: str) -> None:
@@ -159,22 +167,14 @@ class Builder:
             self._refuse_if_taken(name)
         default_zone = self.context.inherited_zones.get(name, self.context.zone)
         zone = get_zone(options.tz) if options.tz else default_zone
-        earlier = self._job_by_trigger.get(trigger)  # one whose parsed schedule can be reused
-        if earlier and earlier.zone is zone:
-            trigger = earlier.trigger  # an equal string, shared to save memory
-            schedule = earlier.schedule
-            can_share_schedule = False  # it is in the cache already
-        else:
-            problems_before = len(self.report.problems)
-            schedule = self._read_schedule(trigger, zone, name)
-            has_warnings = len(self.report.problems) > problems_before
-            # Each job must get its own warnings, and an `H` field depends on the job's name.
-            can_share_schedule = not has_warnings and not has_spread(trigger)
+        parsed = self._parsed_triggers.get(trigger)
+        if parsed is None or parsed.zone is not zone:
+            parsed = self._parse_and_cache(trigger, zone, name)
         checked, sources = self._checked_with_sources(options, own_keys)
-        job = Job(
+        return Job(
             name,
-            trigger,
-            schedule,
+            parsed.text,  # equal to `trigger`, and shared between jobs to save memory
+            parsed.schedule,
             zone,
             command,
             checked,
@@ -183,11 +183,18 @@ class Builder:
             self.report.line,
             stdin,
             sources=sources,
-            calendar=self._calendar_with_moves(checked, zone, schedule),
+            calendar=self._calendar_with_moves(checked, zone, parsed.schedule),
         )
-        if can_share_schedule:
-            self._job_by_trigger[trigger] = job
-        return job
+
+    def _parse_and_cache(self, trigger: str, zone: Zone, name: str) -> _ParsedTrigger:
+        """Parse a trigger, and cache the result if it would be right for other jobs too."""
+        problems_before = len(self.report.problems)
+        parsed = _ParsedTrigger(trigger, zone, self._read_schedule(trigger, zone, name))
+        has_warnings = len(self.report.problems) > problems_before  # each job must get its own
+        depends_on_name = has_spread(trigger)  # `H` and `~` pick their values by the job's name
+        if not has_warnings and not depends_on_name:
+            self._parsed_triggers[trigger] = parsed
+        return parsed
 
     def _refuse_if_taken(self, name: str) -> None:
         earlier = self.jobs.get(name)
@@ -200,7 +207,8 @@ class Builder:
     ) -> tuple[Options, str]:
         """Return the checked options, and JSON that says where each was set.
 
-        The check has a cache of its own, so that it warns only once of the same options.
+        Both are cached. The check is cached by the options alone, so that it warns only once even
+        if one job inherits them and another sets them itself.
         """
         key = (options, *own_keys)
         cached = self._options_and_sources.get(key)
@@ -227,7 +235,7 @@ class Builder:
         if may_never_fire and schedule.next_after(self.context.now) is None:
             self.report.warn("this schedule will never fire", "its date is past or impossible")
         if isinstance(schedule, After):
-            # Its list of names is still one string here. `links.check` splits it.
+            # `@after a,b` is still the one string "a,b". `links.check` splits it after the load.
             return After(self._prefix + schedule.jobs[0])
         return schedule
 
@@ -276,16 +284,19 @@ class Builder:
     def check_count(self, more: int = 0) -> None:
         """Raise if the jobs so far, plus `more`, are over the limit."""
         if len(self.jobs) + more > self.max_jobs:
-            # A private crontab's `max_jobs` includes other files' jobs, so it is not shown.
-            limit = MAX_JOBS if self.max_jobs == MAX_JOBS else MAX_PRIVATE_JOBS
+            has_private_limit = self.max_jobs != MAX_JOBS
+            limit = MAX_PRIVATE_JOBS if has_private_limit else MAX_JOBS
             raise PycronError(f"more than the limit of {limit:,} jobs")
 
     def add(self, job: Job, *, is_named: bool) -> None:
-        """Check a built job's alert targets and shell, and add it to `jobs`."""
+        """Check a built job's alert URLs and its shell, and add it to `jobs`.
+
+        `is_named` is true if the user gave the job its name, and false if that was generated.
+        """
         if job.options.urls and self.context.check_alerts:
-            start = len(self.report.problems)
+            problems_before = len(self.report.problems)
             self.context.check_alerts(job, self.report, is_named)
-            self.report.drop_repeats(start)
+            self.report.drop_repeats(problems_before)  # many jobs may share one bad URL
         uses_shell = not (job.program or job.call)
         if job.options.pipefail and uses_shell:
             shell = job.variables.get("SHELL") or "/bin/sh"
@@ -335,19 +346,20 @@ class Builder:
         """
         if self.context.elsewhere:
             return
-        start = len(self.report.problems)
+        problems_before = len(self.report.problems)
         try:
             check()
         except PycronError as error:
             if self.context.running:
                 raise
             self.report.warn(error.message, error.hint, error.culprit)
-        self.report.drop_repeats(start)  # many jobs may lack the same thing
+        self.report.drop_repeats(problems_before)  # many jobs may lack the same thing
 
     def _restrict_private(self, options: Options) -> Options:
-        """Refuse the options that a private crontab may not use, and return the rest.
+        """Confine a private crontab's options to its owner. Raise if they ask for root's rights.
 
-        The names in `lock` and `was` (the job's former name) get the user's prefix.
+        The names in `lock` and `was` (the job's former name) get the prefix `USER:`, so that nobody
+        can hold another user's lock, or take over another user's job.
         """
         if options.user != self.source.owner:
             raise PycronError(f"{self.source.owner}'s crontab cannot run jobs as another user")
@@ -355,7 +367,9 @@ class Builder:
             raise PycronError("only root's jobs may have a negative nice or a positive priority")
         if options.was and options.was != NO_JOB:  # `was=none` names no job
             options = options._replace(was=self._prefix + options.was.removeprefix(self._prefix))
-        return options._replace(lock=options.lock and self._prefix + options.lock)
+        if options.lock:
+            options = options._replace(lock=self._prefix + options.lock)
+        return options
 
     def _check_machine(self, options: Options) -> None:
         """Check that this machine has the user, the rights and the files that the options need."""
@@ -369,12 +383,16 @@ class Builder:
         can_read_as_owner = is_root or not self._is_private
         if options.secrets_dir and can_read_as_owner:
             read_secrets_dir(options.secrets_dir, self._origin.private_to)  # raises if it cannot
+        # This read has the scheduler's rights, which are not for a path that another user chose.
         if options.env_file and not self._is_private:
-            try:
-                read_env_files(options)
-            except PycronError as error:
-                # Only a warning, so that one missing file cannot keep other jobs from loading.
-                self.report.warn(error.message, "runs fail until it can be read")
+            self._warn_of_bad_env_file(options)
+
+    def _warn_of_bad_env_file(self, options: Options) -> None:
+        """Warn if an env file cannot be read. An error would keep other jobs from loading."""
+        try:
+            read_env_files(options)
+        except PycronError as error:
+            self.report.warn(error.message, "runs fail until it can be read")
 
     def _check_user(self, user: str) -> None:
         """Raise if the user does not exist, or if this scheduler cannot run jobs as them."""
@@ -400,8 +418,9 @@ def without_absolute_calendars(options: Options) -> Options:
 
 
 def _traits(job: Job, is_named: bool) -> str:
-    """Return the traits by which a job is recognised again after it has been edited."""
+    """Return hashes of a job's parts, by which it keeps its history after an edit."""
     job_input = job.call.params if job.call else job.stdin
+    # The hashes are stored, so secrets are masked first.
     return traits_of(
         user=job.options.user,
         file=valid(job.origin.path),
@@ -415,19 +434,20 @@ def _traits(job: Job, is_named: bool) -> str:
 def _sources_of(
     options: Options, own_keys: Iterable[str], from_flags: Options, dialect_overlap: Overlap
 ) -> str:
-    """Return JSON that says where each option was set: "flags", "dialect", "file" or "job".
+    """Return JSON that says where each option was set, for `pycron show`.
 
-    `from_flags` holds the defaults that the file started from: the scheduler's flags, on top of
-    the dialect's default for `overlap`. `own_keys` are the options that the job itself sets.
+    For example: {"timeout": "job", "tz": "file"}. Each layer below overrides the one before.
+    `from_flags` is what the file started from: the dialect's defaults and the scheduler's flags.
     """
-    sources = {option.key: "flags" for option in differing(from_flags, DEFAULTS)}
-    # For `overlap`, a flag is told by its differing from the dialect's default, and not pycron's.
-    if from_flags.overlap != dialect_overlap:
-        sources["overlap"] = "flags"
-    elif "overlap" in sources:
+    sources = {}
+    if dialect_overlap != DEFAULTS.overlap:  # the only default that a dialect can change
         sources["overlap"] = "dialect"
-    sources |= {option.key: "file" for option in differing(options, from_flags)}
-    sources |= {key.replace("_", "-"): "job" for key in own_keys}
+    for option in differing(from_flags, DEFAULTS._replace(overlap=dialect_overlap)):
+        sources[option.key] = "flags"
+    for option in differing(options, from_flags):
+        sources[option.key] = "file"
+    for key in own_keys:
+        sources[key.replace("_", "-")] = "job"
     return _as_json(*sources.items())
 
 

@@ -62,7 +62,7 @@ class CalendarFiles:
         return {path: _version(path) for path in self.versions_read}
 
     def begin_load(self) -> None:
-        """Start a load. Files that no job named in the last one are forgotten."""
+        """Clear the last load's results, and drop the caches of files that no job named in it."""
         in_use = self._results
         self._parsed = {key: parsed for key, parsed in self._parsed.items() if key in in_use}
         self._last_good = {key: good for key, good in self._last_good.items() if key in in_use}
@@ -98,22 +98,32 @@ class CalendarFiles:
         return parsed.result, parsed.digest
 
     def _parse_if_changed(self, text: str, request: _Request, now: int) -> _Parsed:
-        """Parse a text, or reuse the last result if neither the text nor the year has changed."""
+        """Parse a text, or reuse the last result, since parsing iCalendar is slow.
+
+        A new year needs a new parse too: repeating events are worked out for the years around now.
+        """
         digest = zlib.crc32(text.encode())
         year = time.gmtime(now).tm_year
-        parsed = self._parsed.pop(request, None)
-        if not parsed or (parsed.digest, parsed.year) != (digest, year):
-            parsed = _Parsed(digest, year, _parse(text, request, now))
-        is_worth_retrying = isinstance(parsed.result, CalendarError) and parsed.result.is_temporary
+        cached = self._parsed.get(request)
+        if cached and cached.digest == digest and cached.year == year:
+            return cached
+        self._parsed.pop(request, None)
+        result = _parse(text, request, now)
+        parsed = _Parsed(digest, year, result)
+        is_worth_retrying = isinstance(result, CalendarError) and result.is_temporary
         if not is_worth_retrying:
             self._parsed[request] = parsed
         return parsed
 
     def _fall_back(self, request: _Request, error: CalendarError) -> _Contents | CalendarError:
-        """Record the error and return the last good contents. With none, return the error."""
+        """Return a broken file's last good contents, and add its error to `problems`.
+
+        If the file was never good, return the error instead, for `read` to raise.
+        """
         if request not in self._last_good:
             return error
-        code = errno.EAGAIN if error.is_temporary else None  # has the scheduler try the load again
+        # The scheduler retries a load whose error has EAGAIN, even if no file changes.
+        code = errno.EAGAIN if error.is_temporary else None
         problem = Problem(request.path, error.line, "error", error.message, error.hint, errno=code)
         if problem not in self.problems:
             self.problems.append(problem)
@@ -134,7 +144,10 @@ def _version(path: str) -> Version:
 
 
 def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
-    """Parse a text as iCalendar or as a list of dates. An error is returned, not raised."""
+    """Parse a text as iCalendar or as a list of dates.
+
+    An error is returned and not raised, so that it can be cached like any other result.
+    """
     if not text.strip():  # as a failed download leaves it
         return CalendarError(
             f"the calendar {request.path} is empty", "for no dates, write a comment"
@@ -145,7 +158,7 @@ def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
             return _read_ical(text, request, now)
         return read_dates(text, request.zone, request.phrases)
     except CalendarError as error:
-        # An error with a line gets the path later, as PATH:LINE.
+        # `CalendarFiles` puts PATH:LINE before an error that has a line. Others get the path here.
         message = error.message if error.line else f"{request.path}: {error.message}"
         return CalendarError(message, error.hint, error.line, is_temporary=error.is_temporary)
     except PycronError as error:

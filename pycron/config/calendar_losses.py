@@ -52,7 +52,11 @@ def _loss(schedule: Schedule, calendar: Calendar, now: int) -> Loss:
 
 
 def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
-    """Warn of each calendar that costs a job far more weekdays than a country has holidays."""
+    """Warn of each calendar that costs a job far more weekdays than a country has holidays.
+
+    Published calendars often list observances too, which are working days. A job that sets
+    `skip-on-events` has chosen its events, and gets no warning.
+    """
     skipped_weekdays = cache(_skipped_weekdays)
     warned_of: set[Calendar] = set()
     for job, slots in _with_calendars(jobs):
@@ -75,18 +79,21 @@ def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
 
 
 def _with_calendars(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Schedule]]:
-    """Yield each job that has a calendar, with its schedule.
+    """Yield each job that has a calendar, with the schedule that the calendar applies to.
 
-    For a follower, that is the slots that all of its heads share.
+    A follower has no slots of its own, so it is given those that all of its heads share.
     """
-    graph = None
+    graph = None  # built only if a follower needs it
     for job in jobs.values():
-        # A calendar that leaves nothing out is false, but counts if the job names a file.
-        if not (job.calendar or job.options.skip_on or job.options.only_on):
+        # `job.calendar` is false if it leaves nothing out, even though the job names a file.
+        has_calendar = job.calendar or job.options.skip_on or job.options.only_on
+        if not has_calendar:
             continue
-        if parents_of(job):
+        is_follower = bool(parents_of(job))
+        if is_follower:
             graph = graph or Graph.of_jobs(jobs)
-            yield job, shared_schedule([jobs[head].schedule for head in graph.roots(job.name)])
+            heads = [jobs[name] for name in graph.roots(job.name)]
+            yield job, shared_schedule([head.schedule for head in heads])
         else:
             yield job, job.schedule
 

@@ -16,19 +16,15 @@ from pycron.schedule.triggers import Schedule
 from pycron.schedule.zones import Zone, parse_instant
 from pycron.text import valid
 
+# Takes a calendar file's path and the phrases that pick its events. Returns its dates, and a digest
+# of its text.
+_ReadFile = Callable[[str, tuple[str, ...]], tuple[Dates, int]]
+
 
 def build_calendar(
-    options: Options,
-    zone: Zone,
-    now: int,
-    read: Callable[[str, tuple[str, ...]], tuple[Dates, int]],
-    report: Report,
+    options: Options, zone: Zone, now: int, read: _ReadFile, report: Report
 ) -> Calendar:
-    """Return the times that a job's options leave out.
-
-    `read` takes a calendar file's path and the phrases that pick its events, and returns its dates
-    and a digest of its text.
-    """
+    """Return the times that a job leaves out: before `starts`, after `ends`, and by its files."""
     first = BEGINNING
     last = END
     if options.starts:
@@ -37,25 +33,34 @@ def build_calendar(
         _, last = _seconds_of(options.ends, zone)
     if last < first:
         raise PycronError(f"ends={options.ends} is before starts={options.starts}")
+    from_files, digest = _read_files(options, now, read, report)
+    before = [LeftOut(BEGINNING, first - 1, "starts", options.starts)] if options.starts else []
+    between = Calendar(disjoint(from_files)).cut_to(first, last)
+    after = [LeftOut(last + 1, END, "ends", options.ends)] if options.ends else []
+    return Calendar([*before, *between, *after], digest)
+
+
+def _read_files(
+    options: Options, now: int, read: _ReadFile, report: Report
+) -> tuple[list[LeftOut], int]:
+    """Return what the `skip-on` and `only-on` files leave out, and one digest of their texts."""
     intervals = []
-    digest = 0  # of both files' texts
+    digest = 0
     files: dict[Rule, tuple[str | None, tuple[str, ...]]] = {
         "skip-on": (options.skip_on, options.skip_on_events),
         "only-on": (options.only_on, options.only_on_events),
     }
     for rule, (path, phrases) in files.items():
-        if path:
-            dates, text_digest = read(path, phrases)
-            for message, hint in dates.warnings:
-                report.warn(f"{path}: {message}", hint)
-            digest = zlib.crc32(text_digest.to_bytes(4), digest)
-            intervals += _left_out_by(rule, valid(path), dates)
-            if not any(event.last > now for event in dates.events):
-                report.warn(f"the calendar {path} has no date in the future", "add the next ones")
-    inside = Calendar(disjoint(intervals)).cut_to(first, last)
-    before = [LeftOut(BEGINNING, first - 1, "starts", options.starts)] if options.starts else []
-    after = [LeftOut(last + 1, END, "ends", options.ends)] if options.ends else []
-    return Calendar([*before, *inside, *after], digest)
+        if not path:
+            continue
+        dates, text_digest = read(path, phrases)
+        for message, hint in dates.warnings:
+            report.warn(f"{path}: {message}", hint)
+        if not any(event.last > now for event in dates.events):
+            report.warn(f"the calendar {path} has no date in the future", "add the next ones")
+        intervals += _left_out_by(rule, valid(path), dates)
+        digest = zlib.crc32(text_digest.to_bytes(4), digest)
+    return intervals, digest
 
 
 def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Report) -> None:
@@ -79,8 +84,9 @@ def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
 def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
     """Return the intervals that one calendar file leaves out.
 
-    These are its events for `skip-on`, and the gaps between them for `only-on`. Times beyond the
-    range for which its dates are known are left out too, as "unread".
+    These are its events for `skip-on`, and the gaps between them for `only-on`. Repeating events
+    are worked out for some years only. Any day beyond those might be a day off, so that time is
+    left out too, under the rule "unread".
     """
     events = disjoint(
         LeftOut(first, last, rule, path, title) for first, last, title in dates.events

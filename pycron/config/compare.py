@@ -28,7 +28,7 @@ def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
     """Load the jobs as that cron reads them, and warn wherever pycron would differ."""
     loaded, texts = loader.read(now)
     context = loader.context._replace(now=now)
-    # Keep the errors about whole files. `compare` finds those of single lines.
+    # An error with no line is about a whole file. `compare` finds those of single lines again.
     problems = [problem for problem in loaded.errors if not problem.line]
     for source, text in texts.items():
         problems += compare(source, text, context, other)
@@ -83,13 +83,14 @@ def _only_they_cut_at_percent(theirs: Job, ours: Job) -> bool:
 
 
 def _hint(theirs: Job, ours: Job | None, source: Source) -> str:
-    """Return how to rewrite a line so that both crons read it alike.
+    """Return a hint that shows how to rewrite a line so that both crons read it alike.
 
-    `ours` is None if pycron refuses the line.
+    The rewrite keeps the other cron's meaning, unless that cron cut the command at a % that its
+    author surely meant as text, as in `date +%F`. `ours` is None if pycron refuses the line.
     """
     if ours and _only_they_cut_at_percent(theirs, ours):
-        whole = theirs._replace(command=ours.command, stdin=None)
-        rewritten = _rewrite(whole, ours, source)
+        uncut = theirs._replace(command=ours.command, stdin=None)
+        rewritten = _rewrite(uncut, ours, source)
         return f"cron cuts the command at the %; to have both run all of it, write:\n{rewritten}"
     return "to keep its meaning, write:\n" + _rewrite(theirs, ours, source)
 
@@ -100,22 +101,24 @@ def _in_words(job: Job) -> str:
 
 
 def _times_key(job: Job) -> object:
-    """Return a value that is equal for two jobs if their schedules name the same local times."""
+    """Return a value that is equal for two jobs if their schedules name the same local times.
+
+    Day fields that look different may match the same days, as `*` and `1-31` do. So the key holds
+    the days that they match in every possible shape of month, and not the fields themselves.
+    """
     cron = job.schedule
     if not isinstance(cron, Cron):
         return job.trigger
-    # Day fields that are written differently may match the same days, so compare what they match in
-    # each shape of month. Any year and month that the schedule allows will do for that.
     days = cron.days
+    # The sample months must pass the year and month fields, or no day in them would match.
     year = next(iter(values_of(days.years)), 2000)
     month = values_of(days.months)[0]
-    days_by_shape = [
-        days.in_month(
-            Month(first_day=0, length=length, year=year, number=month, first_weekday=weekday)
-        )
+    samples = [
+        Month(first_day=0, length=length, year=year, number=month, first_weekday=weekday)
         for length, weekday in _MONTH_SHAPES
     ]
-    return cron.seconds, cron.minutes, cron.hours, days.months, days.years, days_by_shape
+    matched_days = [days.in_month(sample) for sample in samples]
+    return cron.seconds, cron.minutes, cron.hours, days.months, days.years, matched_days
 
 
 def _changed_variables(theirs: Job, ours: Job) -> list[str]:
@@ -127,21 +130,32 @@ def _changed_variables(theirs: Job, ours: Job) -> list[str]:
 
 def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
     """Return crontab lines that make pycron do what the other cron does."""
+    settings = _lines_for_variables_and_zone(theirs, ours) if ours else []
+    user = f"{theirs.options.user} " if source.system else ""
+    job_line = f"{_native_schedule(theirs)} {user}{_command_and_input(theirs)}"
+    return "\n".join([*settings, job_line])
+
+
+def _lines_for_variables_and_zone(theirs: Job, ours: Job) -> list[str]:
+    """Return the lines to put above our job, so that it gets their variables and their zone."""
     lines = []
-    for name in _changed_variables(theirs, ours) if ours else []:
+    for name in _changed_variables(theirs, ours):
         if name in theirs.variables:
             lines.append(f"{name}={shlex.quote(theirs.variables[name])}")
         else:
             lines.append(f"# and remove the line that sets {name}")
-    if ours and theirs.zone != ours.zone:
+    if theirs.zone != ours.zone:
         lines.append(f"# pycron: tz={theirs.zone.name}")
-    command = theirs.command.replace("%", "\\%")
-    if theirs.stdin:
-        # The input follows a %, with another % for each newline. The last newline is implied.
-        without_last_newline = theirs.stdin[:-1]
-        command += "%" + without_last_newline.replace("%", "\\%").replace("\n", "%")
-    user = f"{theirs.options.user} " if source.system else ""
-    return "\n".join([*lines, f"{_native_schedule(theirs)} {user}{command}"])
+    return lines
+
+
+def _command_and_input(job: Job) -> str:
+    """Write a job's command and input in cron's notation: `command%first line%second line`."""
+    command = job.command.replace("%", "\\%")
+    if not job.stdin:
+        return command
+    without_last_newline = job.stdin[:-1]  # cron adds that one by itself
+    return command + "%" + without_last_newline.replace("%", "\\%").replace("\n", "%")
 
 
 def _native_schedule(job: Job) -> str:
@@ -152,7 +166,8 @@ def _native_schedule(job: Job) -> str:
     if not isinstance(schedule, Cron) or job.trigger.startswith("@"):
         return job.trigger
     words = job.trigger.replace("?", "*").split()
-    ends_in_year = len(words) == 6  # that is how the other cron reads a sixth field
-    if ends_in_year:
-        words.insert(0, "0")  # the seconds, which pycron would take the first of six fields for
+    # To the other cron, six fields end with a year. To pycron they start with seconds. Seven fields
+    # have both, so add the seconds.
+    if len(words) == 6:
+        words.insert(0, "0")
     return respell(schedule, words)

@@ -80,7 +80,7 @@ class CrontabReader:
             except PycronError as error:
                 report.error(error)
                 if report.errors >= MAX_ERRORS:
-                    report.text = ""
+                    report.text = ""  # this last error is not about the line
                     raise PycronError(f"gave up after {MAX_ERRORS} errors") from None
             self._builder.check_count()
         self._discard_pending()
@@ -88,18 +88,20 @@ class CrontabReader:
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
         """Yield each line with its number, joining continued lines if the dialect does.
 
-        A blank line is yielded only if there are pending options or an Ansible name for it to
-        cancel.
+        Blank lines are dropped, except one that comes between a job and the comments meant for
+        it. That one must be read, since it cancels them.
         """
-        continued: list[str] = []
+        continued: list[str] = []  # the lines so far that ended in a backslash, without it
         # Not `split`: a list of every line would leave its memory with a long-lived process.
         for number, found in enumerate(re.finditer(r"[^\n]*+\n?", text), 1):
-            line = found[0].lstrip("\ufeff").strip()
-            may_go_on = self._dialect.joins_lines and line.endswith("\\")
-            if may_go_on and (continued or line[0] != "#"):  # a comment is never continued
-                continued.append(found[0].rstrip()[:-1])
+            raw_line = found[0]
+            line = raw_line.lstrip("\ufeff").strip()
+            ends_in_backslash = self._dialect.joins_lines and line.endswith("\\")
+            if ends_in_backslash and (continued or line[0] != "#"):  # a comment is never continued
+                continued.append(raw_line.rstrip()[:-1])
             elif continued:
-                yield number - len(continued), ("".join(continued) + found[0]).strip()
+                first_number = number - len(continued)
+                yield first_number, ("".join(continued) + raw_line).strip()
                 continued = []
             elif line or self._pending_line or self._ansible_name:
                 yield number, line
@@ -123,51 +125,65 @@ class CrontabReader:
         if self._ansible_name:
             overrides.setdefault("description", self._ansible_name)
         self._clear_pending()
-        self._mask_in_errors(overrides)
-        # In cronie, a leading dash only keeps the job out of syslog. A lone one stays, as an error.
-        self._read_job(line.removeprefix("-") or line, overrides, keep=has_good_options)
+        self._mask_secrets_in_errors(overrides)
+        if line != "-":  # a lone dash is left to be reported as a bad schedule
+            line = line.removeprefix("-")  # cronie's sign for "keep out of syslog", ignored here
+        self._read_job(line, overrides, keep=has_good_options)
 
     def _read_comment(self, line: str) -> None:
-        """Read a comment or a blank line: a directive, Ansible's name for a job, or mere text."""
+        """Read a comment or a blank line: a directive, Ansible's name for a job, or mere text.
+
+        Pending options must stand directly above their job. So they are discarded at any line
+        here but Ansible's name and a further `# pycron:`.
+        """
         if line.startswith(_ANSIBLE_MARK):
             name = line.removeprefix(_ANSIBLE_MARK).strip()
             is_unnamed = name == "None"  # as Ansible writes for a job with no name
             self._ansible_name = "" if is_unnamed else without_secrets(valid(name))
             return
         directive = _DIRECTIVE.fullmatch(line)
-        is_for_next_job = directive and not directive["defaults"]
-        if not is_for_next_job:
+        if not directive:
             self._discard_pending()
-        if directive:
-            self._read_directive(directive["options"], for_later_lines=not is_for_next_job)
-            return
-        stray = _STRAY_OPTIONS.match(line)
-        if stray:
-            self._warn_if_option(stray[1], "write a colon after the name: # pycron: KEY=VALUE")
+            near_miss = _STRAY_OPTIONS.match(line)  # such as `# pycron timeout=5m`
+            if near_miss:
+                hint = "write a colon after the name: # pycron: KEY=VALUE"
+                self._warn_if_option(near_miss[1], hint)
+        elif directive["defaults"]:
+            self._discard_pending()
+            self._read_defaults(directive["options"])
+        else:
+            self._read_pending_options(directive["options"])
 
-    def _read_directive(self, text: str, *, for_later_lines: bool) -> None:
-        """Read `key=value` words into the defaults, or into the next job's pending options."""
-        self._hide_urls_in_errors()
+    def _read_defaults(self, text: str) -> None:
+        """Apply the options of a `# pycron-defaults:` line to all later jobs."""
+        values: dict[str, Any] = {}
+        self._read_options_into(values, text, is_default=True)
+        self._defaults = self._defaults._replace(**values)
+
+    def _read_pending_options(self, text: str) -> None:
+        """Keep the options of a `# pycron:` line for the next job."""
         errors_before = self._report.errors
-        values = {} if for_later_lines else self._pending
+        self._read_options_into(self._pending, text, is_default=False)
+        self._pending_line = self._pending_line or self._report.line
+        if self._report.errors > errors_before:
+            self._pending_is_broken = True
+
+    def _read_options_into(self, values: dict[str, Any], text: str, *, is_default: bool) -> None:
+        """Parse a directive's `key=value` words into `values`, and report those that are wrong."""
+        self._hide_urls_in_errors()
+        self._mask_secrets_in_errors(values)
         errors: list[PycronError] = []
-        self._mask_in_errors(values)
         for word in self._split_options(text):
             try:
-                self._add_option(values, word, is_default=for_later_lines)
+                self._add_option(values, word, is_default=is_default)
             except PycronError as error:
                 errors.append(error)
                 if len(errors) >= _MAX_ERRORS_PER_LINE:
                     break
-        self._mask_in_errors(values)  # `secrets=` may stand after a word that is wrong
+        # The errors were held back, since a later word may be `secrets=`, which says what to mask.
+        self._mask_secrets_in_errors(values)
         for each in errors:
             self._report.error(each)
-        if for_later_lines:
-            self._defaults = self._defaults._replace(**values)
-        else:
-            self._pending_line = self._pending_line or self._report.line
-            if self._report.errors > errors_before:
-                self._pending_is_broken = True
 
     def _add_option(self, values: dict[str, Any], word: str, *, is_default: bool) -> None:
         """Parse one `key=value` word, and add the option to `values`."""
@@ -184,8 +200,8 @@ class CrontabReader:
             self._hide_urls_in_errors()
             self._report.warn("these options have no effect", hint, f"{key}=")
 
-    def _mask_in_errors(self, overrides: dict[str, Any]) -> None:
-        """Have this line's problems mask the secrets of a job with these options of its own."""
+    def _mask_secrets_in_errors(self, overrides: dict[str, Any]) -> None:
+        """Tell the report what is secret for a job with these options, so that it masks it."""
         self._report.secret_names = overrides.get("secrets", self._defaults.secrets)
         self._report.variables = self._variables
 
@@ -226,7 +242,10 @@ class CrontabReader:
         return Variables(self._assignments, line)
 
     def _apply_last_zone(self, text: str) -> None:
-        """Apply the file's last CRON_TZ first, for dialects in which it covers the whole file."""
+        """Set the zone from the file's last CRON_TZ, before any line is read.
+
+        This is for a dialect in which a variable also covers the jobs above it.
+        """
         values = re.findall(r"(?m)^[^\S\n]*CRON_TZ\s*=(.*)", text)
         if values:
             with suppress(PycronError):  # a bad zone is reported when its own line is read
@@ -281,9 +300,13 @@ class CrontabReader:
         self._defaults = self._defaults._replace(jitter=seconds or None)
 
     def _check_value(self, name: str, written: str) -> None:
-        """Warn of a variable's value that expects a shell to read it, or is a bad MAILFROM."""
+        """Warn of a `$` or `#` in a variable's value, and of a bad MAILFROM.
+
+        People expect a shell to read the line, but cron takes both signs as part of the value.
+        """
         report = self._report
         value = unquote(written)
+        # The exception: cronie does fill in `$NAME` in these two.
         is_expanded = self._dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
         expects_expansion = re.search(r"\$[A-Za-z_{(]", value) and not written.startswith("'")
         if expects_expansion and not is_expanded:
@@ -291,7 +314,7 @@ class CrontabReader:
         if may_hold_comment(written):
             report.warn(f"the # is part of {name}, not a comment", "give comments their own line")
         if is_expanded:
-            value = REFERENCE.sub("x", value)  # a stand-in for whatever will be filled in
+            value = REFERENCE.sub("x", value)  # so `$USER@host` is checked as `x@host`
         doubts.check_variable(name, value, report)
 
     def _warn_if_other_zone(self, value: str) -> None:
@@ -311,15 +334,16 @@ class CrontabReader:
         name = overrides.pop("name", None)
         if name:
             self._builder.expect(name)
+        # `split_schedule` raises for a line like `TOKEN: abc`. That error must not quote the value.
         mistyped_variable = _NAME_THEN_MORE.match(line)
-        if mistyped_variable:  # its value may be a secret, which an error must not quote
+        if mistyped_variable:
             self._report.text = mistyped_variable[0] + "..."
         trigger, rest = split_schedule(line)
-        self._report.text = line  # it is a job after all, and may be quoted whole
+        self._report.text = line  # it is a job, so later errors may quote all of it
         try:
             command, stdin = self._read_command(rest, overrides)
         except PycronError:
-            # A bad schedule is the likelier cause. If it is bad, this raises its error instead.
+            # A missing field makes the command look wrong too, so raise a schedule's error first.
             parse_schedule(trigger, self._context.zone, "", self._dialect.syntax)
             raise
         options = self._defaults._replace(**overrides) if overrides else self._defaults
@@ -332,12 +356,9 @@ class CrontabReader:
 
     def _warn_of_likely_mistakes(self, job: Job) -> None:
         """Warn of a `%` that cuts the command, an odd zone, pasted text or misplaced options."""
-        if job.stdin and self._dialect.percent == "unless-quoted":  # only pycron's own dialect
-            hint = "for a percent sign, write \\%"
-            # A secret that is cut in two could no longer be found, and masked, in either part.
-            if not self._report.secret_spans_in_line():
-                hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
-            self._report.warn("% ends the command, and the rest is its input", hint, "%")
+        is_own_dialect = self._dialect.percent == "unless-quoted"
+        if job.stdin and is_own_dialect:
+            self._warn_of_percent(job)
         if job.zone.name not in self._zones_seen:
             self._zones_seen.add(job.zone.name)
             doubts.check_zone(job.zone.name, self._report)
@@ -345,6 +366,15 @@ class CrontabReader:
         stray = _STRAY_OPTIONS.search(job.command)
         if stray:
             self._warn_if_option(stray[1], "put them on their own line, above the job")
+
+    def _warn_of_percent(self, job: Job) -> None:
+        """Warn that a `%` has split the line into a command and its input, and show the two."""
+        hint = "for a percent sign, write \\%"
+        # If the `%` is inside a secret, neither half would be recognised and masked.
+        is_safe_to_show = not self._report.secret_spans_in_line()
+        if is_safe_to_show:
+            hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
+        self._report.warn("% ends the command, and the rest is its input", hint, "%")
 
     def _read_command(self, text: str, overrides: dict[str, Any]) -> tuple[str, str | None]:
         """Return the command and its input, from the text after the schedule.
@@ -380,19 +410,21 @@ class CrontabReader:
         return is_user_column(word, self._variables)
 
     def _read_stray_user(self, text: str, overrides: dict[str, Any]) -> str:
-        """Handle a command that starts with a user's name, in a file that has no user column.
+        """Return the command to run, for a line with a user column in a file that should have none.
 
-        Return the command to run. `root` is taken off in a user's own crontab, and is an error in
-        any other. Another name stays in the command, with a warning.
+        Such a line was probably copied from a system crontab. `root` is never a program, so it is
+        accepted in a user's own crontab and refused elsewhere. Another name only gets a warning.
         """
         user, command = split_word(text)
-        hint = "pass --system if this file has a user column"
-        if self._source.owner:
-            hint = "a user's crontab has no user column; that is for /etc/cron.d"
-        if user == "root" and self._source.owner:
-            # Many images install one file both as root's own and as a system crontab.
+        is_users_crontab = bool(self._source.owner)
+        if user == "root" and is_users_crontab:
+            # Many container images install one file both with `crontab` and in /etc/cron.d.
             overrides["user"] = user
             return command
+        if is_users_crontab:
+            hint = "a user's crontab has no user column; that is for /etc/cron.d"
+        else:
+            hint = "pass --system if this file has a user column"
         if user == "root":
             raise PycronError("'root' is a user, not a command", hint, user)
         is_followed_by_flag = command[0] == "-"  # so it is most likely a program after all

@@ -28,16 +28,18 @@ _HOW_TO_WRITE = (
 
 
 def read_dates(text: str, zone: Zone, phrases: tuple[str, ...] = ()) -> Dates:
-    """Return the days that the phrases pick.
+    """Parse a list of dates, and return the days that the phrases pick.
 
-    No error quotes more than a date, since the wrong file may have been named.
+    Errors quote no more than a date, since a file that was named by mistake may hold secrets.
     """
     lines = enumerate(text.split("\n"), 1)
     rows = [(number, line) for number, line in lines if _cells(_without_comment(line))]
     headings = _count_headings([_without_comment(line) for _, line in rows])
     if len(rows) - headings > MAX_EVENTS:
-        line, _ = rows[headings + MAX_EVENTS]
-        raise CalendarError(f"more than the limit of {MAX_EVENTS:,} dates", line=line)
+        first_line_too_many, _ = rows[headings + MAX_EVENTS]
+        raise CalendarError(
+            f"more than the limit of {MAX_EVENTS:,} dates", line=first_line_too_many
+        )
     picker = Picker(phrases)
     events = []
     for number, row in rows[headings:]:
@@ -65,24 +67,28 @@ def _cells(row: str) -> list[str]:
 
 
 def _count_headings(rows: list[str]) -> int:
-    """Count the rows above the dates: a header, and any titles above it.
+    """Return how many rows to skip at the top: a header such as `Date,Name`, and titles above it.
 
-    A badly written date must not pass for one of them. So a header has no digit, and a title has
-    none but a year's. The count runs to the last header before the first row that may be a date.
+    A header has no digit, and a title has none but a year's, as in `Holidays 2027`. The rule is
+    strict so that a badly written date is an error, and is not skipped in silence.
     """
-    count = 0
-    for index, row in enumerate(rows):
-        may_be_date = re.search(r"\d", _YEAR.sub("", row))
-        if may_be_date:
-            return count
-        may_be_header = not _YEAR.search(row)
-        if may_be_header:
-            count = index + 1
+    rows_through_header = 0
+    for row_count, row in enumerate(rows, 1):
+        has_other_digit_than_year = re.search(r"\d", _YEAR.sub("", row))
+        if has_other_digit_than_year:  # the dates begin here
+            return rows_through_header
+        is_header = not _YEAR.search(row)
+        if is_header:
+            rows_through_header = row_count
     return 0  # with no date below it, it is no header
 
 
 def _read_row(row: str, *, has_header: bool) -> tuple[date, date, str]:
-    """Return a row's first day, its last day and its name, which includes any comment."""
+    """Return a row's first day, its last day and its name.
+
+    The name is all of the row's other text. `2027-12-25,Christmas,UK # closed` has the name
+    `Christmas, UK #closed`.
+    """
     row, _, comment = row.partition("#")
     cells = _cells(row)
     starts_with_digit = re.match(r'[\s"]*[0-9]', row)
@@ -129,7 +135,10 @@ def _check_name(name: str, day: date) -> None:
 
 
 def _not_a_date(row: str) -> CalendarError:
-    """Return the error for a row with no valid date. For one like 3/4/2027, it lists meanings."""
+    """Return the error for a row with no valid date.
+
+    For an ambiguous one such as 3/4/2027, the error lists the days that it could mean.
+    """
     found = _ANY_DATE.search(row)
     readings = _readings_with_year_last(found) if found else set()
     if not found or not readings:

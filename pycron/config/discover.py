@@ -4,6 +4,9 @@ A spool is a folder of users' crontabs, each named after its user. A path is "na
 gave it, and "discovered" if it is one of the system's usual places. A dialect names the cron that
 pycron stands in for. `rooted` gives a system path's real location. `with_timeout` makes a call on
 the file system, and raises TimeoutError if it hangs, as on a dead NFS mount.
+
+What is yielded decides the fate of jobs that are already loaded. A path that is yielded as
+`Missing` keeps its jobs, since it may come back. One that is skipped or left out loses them.
 """
 
 import contextlib
@@ -79,7 +82,8 @@ def absolute(path: str) -> str:
 def spool_folders(dialect: str) -> list[str]:
     """List the spools that a dialect reads. Those that exist come first.
 
-    Apart from the usual one, leave out any that another user could have created.
+    Its usual spool is always listed. Any other is left out if another user could have created it,
+    and so could put crontabs of their own choosing in it.
     """
     usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
@@ -110,10 +114,14 @@ class Finder:
             yield from self._find_named(path)
         if self._settings.discover:
             if self._settings.dialect != "busybox":  # its crond reads only a spool
-                yield from self._find_system()
+                yield from self._find_etc_crontab()
+                yield from self._find_cron_d()
             yield from self._find_spools()
-            if os.geteuid() == 0 and not self._settings.spool:
+            replaces_system_cron = os.geteuid() == 0 and not self._settings.spool
+            if replaces_system_cron:
                 yield from self._find_periodic()
+                if self._settings.dialect == "cronie":
+                    yield from self._find_anacrontab()
 
     def other_paths(self) -> set[str]:
         """Return the other paths to watch, such as /etc/cron.allow: they affect what is found."""
@@ -155,7 +163,7 @@ class Finder:
             yield File(source, (), is_regular=False)
             return
         found = self.look_at(source, is_named=True)
-        is_folder = isinstance(found, Skipped)  # no other named path is ever skipped
+        is_folder = isinstance(found, Skipped)  # `look_at` skips a named path for no other reason
         if is_folder:
             yield from self._find_in_named_folder(path)
         else:
@@ -174,20 +182,23 @@ class Finder:
                 whole_path = os.path.join(self.named[path], name)
                 yield self.look_at(Source(file, is_system or is_system_path(whole_path)))
 
-    def _find_system(self) -> Iterator[Found]:
-        """Yield /etc/crontab, and then /etc/cron.d and each of its files.
+    def _find_etc_crontab(self) -> Iterator[Found]:
+        """Yield /etc/crontab, or nothing if it was deleted: many systems have none.
 
-        It is normal to have no /etc/crontab. So it is yielded as missing only if it is there and
-        cannot be looked at, or if /etc itself is away.
+        If it is only out of reach, yield it as `Missing`, so that its jobs are kept.
         """
         path = rooted("/etc/crontab")
         found = self.look_at(Source(path, system=True, discovered=True))
-        if not isinstance(found, Missing):
-            yield found
-        elif not self._is_folder(rooted("/etc")):
-            yield found._replace(kind="folder")
-        elif not self.was_deleted(path):
-            yield found
+        if isinstance(found, Missing):
+            is_etc_missing = not self._is_folder(rooted("/etc"))
+            if is_etc_missing:
+                found = found._replace(kind="folder")  # an error then blames the folder
+            elif self.was_deleted(path):
+                return
+        yield found
+
+    def _find_cron_d(self) -> Iterator[Found]:
+        """Yield /etc/cron.d and each file in it, as `Skipped` if the old cron ignores its name."""
         folder, files = self._list(rooted("/etc/cron.d"))
         yield folder
         for path in files:
@@ -201,71 +212,84 @@ class Finder:
                 yield self.look_at(Source(path, system=True, discovered=True))
 
     def _find_spools(self) -> Iterator[Found]:
-        """Yield the spools and their crontabs. Only a user's first crontab counts."""
-        files = []
+        """Yield each spool, and then the users' crontabs in them.
+
+        A user may have a crontab in several spools. Only the first, which `crontab -l` shows, runs.
+        """
+        paths = []
         for spool in self._spools:
-            folder, paths = self._list(spool, is_spool=True)
+            folder, paths_in_spool = self._list(spool, is_spool=True)
             yield folder
-            files += paths
-        first_by_user: dict[str, File] = {}  # the one that `crontab -l` shows
+            paths += paths_in_spool
         # Root's crontab goes first, so that no other user can take one of its jobs' names.
-        for path in sorted(files, key=lambda path: not path.endswith("/root")):
+        paths.sort(key=lambda path: not path.endswith("/root"))
+        first_by_user: dict[str, File] = {}
+        for path in paths:
             user = os.path.basename(path)
             # BusyBox's `crontab` leaves cron.update in the spool, as a note to its daemon.
             if user.startswith(".") or user == "cron.update" or self._is_folder(path):
                 continue
-            found = self._look_at_spool(path, user)
+            found = self._look_at_user_crontab(path, user)
             if not isinstance(found, File):
                 yield found
-            elif user not in first_by_user:
+                continue
+            first = first_by_user.get(user)
+            if first is None:
                 first_by_user[user] = found
                 yield found
-            elif found.version != first_by_user[user].version:  # else one spool links to the other
-                in_use = first_by_user[user].source.path
-                yield Skipped(path, f"{user}'s crontab is now {in_use}; remove this one")
+                continue
+            is_same_file = found.version == first.version  # one spool may be a link to another
+            if not is_same_file:
+                yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
 
-    def _look_at_spool(self, path: str, user: str) -> Found:
-        """Look at a user's crontab. Skip it if we cannot run as them, or they are barred."""
+    def _look_at_user_crontab(self, path: str, user: str) -> Found:
+        """Stat a user's crontab, unless we cannot run jobs as them or they may not use cron."""
         is_root = os.geteuid() == 0
         can_run_as_user = user == current_user() or (is_root and find_account(user))
         if not can_run_as_user:
             reason = f"this scheduler cannot run jobs as a user named {user}"
-            return Skipped(path, reason, is_temporary=is_root)  # LDAP may not be up yet
+            # Root fails only for an unknown user, who may yet appear, as when LDAP is not up.
+            return Skipped(path, reason, is_temporary=is_root)
         try:
             ban = with_timeout(rooted("/etc"), partial(reason_for_ban, user), self.timeout)
         except OSError as error:
-            # As a missing file, it keeps the jobs that it had and gains none.
+            # We cannot tell whether they are banned, so keep their old jobs and load no new ones.
             return Missing(path, error.errno, f"cron.allow or cron.deny: {error.strerror}")
         if ban:
             return Skipped(path, ban)
         return self.look_at(Source(path, owner=user, discovered=True))
 
     def _find_periodic(self) -> Iterator[Found]:
-        """Yield a made-up crontab for each folder such as /etc/cron.daily that nothing else runs.
+        """Yield a generated crontab for each folder such as /etc/cron.daily that nothing else runs.
 
-        For cronie, also yield the anacrontab if there is no anacron to read it.
+        The old cron's package ran those folders, and they would stop when it is uninstalled.
         """
         dialect = self._settings.dialect
         root = rooted("")
         for period in periodic.PERIODS.get(dialect, ()):
             folder = rooted(period.folder)
-            supply = partial(periodic.supply, period, root, dialect)
+            generate = partial(periodic.supply, period, root, dialect)
             try:
-                supplied = with_timeout(folder, supply, self.timeout)
-                if supplied:
-                    yield supplied
+                crontab = with_timeout(folder, generate, self.timeout)
+                if crontab:
+                    yield crontab
             except OSError as error:
                 yield missing(folder, error, "folder")
-        if dialect == "cronie":
-            table = rooted(periodic.ANACRONTAB)
-            try:
-                if with_timeout(table, partial(periodic.lacks_anacron, root), self.timeout):
-                    yield self.look_at(Source(table, system=True, discovered=True))
-            except OSError as error:
-                yield missing(table, error)
+
+    def _find_anacrontab(self) -> Iterator[Found]:
+        """Yield /etc/anacrontab if anacron is not installed, so that pycron runs its jobs."""
+        path = rooted(periodic.ANACRONTAB)
+        try:
+            if with_timeout(path, partial(periodic.lacks_anacron, rooted("")), self.timeout):
+                yield self.look_at(Source(path, system=True, discovered=True))
+        except OSError as error:
+            yield missing(path, error)
 
     def was_deleted(self, path: str) -> bool:
-        """Tell whether a file is gone from a folder that is still there."""
+        """Tell whether a file is gone while its folder is still there.
+
+        Someone removed such a file. If the folder is gone too, or hangs, a mount may be down.
+        """
         with contextlib.suppress(TimeoutError):
             is_there = with_timeout(path, partial(os.path.lexists, path), self.timeout)
             return not is_there and self._is_folder(os.path.dirname(path))
@@ -292,27 +316,38 @@ def is_system_path(path: str) -> bool:
 
 
 def _entries(folder: str, is_spool: bool) -> list[str]:
-    """Return the paths in a folder, sorted. For a spool that we may not list, return our own."""
+    """Return the paths in a folder, sorted.
+
+    A spool may forbid listing on purpose. Then return only our own crontab, if there is one.
+    """
     try:
         names = sorted(os.listdir(folder))
     except PermissionError:
-        # The system's spool is meant to be closed to listing, as is one that we may still enter.
-        is_closed_on_purpose = is_spool and ("/spool/" in folder or os.access(folder, os.X_OK))
-        if not is_closed_on_purpose:
+        if not (is_spool and _is_closed_on_purpose(folder)):
             raise
         ours = os.path.join(folder, current_user())
         return [ours] if os.path.exists(ours) else []
-    if not names and not os.stat(folder).st_nlink:  # a deleted working directory lists as empty
+    # A deleted folder that is still our working directory lists as empty, and has no links.
+    is_deleted = not names and os.stat(folder).st_nlink == 0
+    if is_deleted:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-    # A Kubernetes volume keeps its versions in `..data` and the like.
+    # A Kubernetes volume keeps its own bookkeeping in entries such as `..data`.
     return [os.path.join(folder, name) for name in names if not name.startswith("..")]
 
 
+def _is_closed_on_purpose(spool: str) -> bool:
+    """Tell whether a spool that we may not list is the system's, or is one that we may enter."""
+    return "/spool/" in spool or os.access(spool, os.X_OK)
+
+
 def mount_of(folder: str) -> str:
-    """Return an ID of the mount that a folder is on, which changes if the folder is unmounted."""
+    """Return an ID of the mount that a folder is on: Linux's mount ID, or else the device's.
+
+    If the ID changes and the folder is empty, it was unmounted, and nobody deleted its files.
+    """
     descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
     try:
-        # A bind mount may share its device with what it covers, but Linux numbers mounts too.
+        # The mount ID is better, since a bind mount may be on the same device as what it covers.
         with (
             contextlib.suppress(FileNotFoundError),
             open(f"/proc/self/fdinfo/{descriptor}") as info,

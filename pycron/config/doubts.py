@@ -29,10 +29,16 @@ def check_command(command: str, report: Report) -> None:
     character = command[index]
     name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
     hint = "the shell takes it for part of a word; if it was pasted, type it again"
-    # Search with the text after it, since the same character may be harmless earlier in the line.
-    # A `%` may have been written as `\%`, so stop there.
-    with_context = command[index : index + 11].partition("%")[0]
-    report.warn_at(report.text.find(with_context), f"the command holds a {name}", hint)
+    column = _column_in_line(report.text, command, index)
+    report.warn_at(column, f"the command holds a {name}", hint)
+
+
+def _column_in_line(line: str, command: str, index: int) -> int:
+    """Return where `command[index]` stands in the line that the command came from, or -1."""
+    # The same character may stand earlier in the line, so search for the next ten with it.
+    snippet = command[index : index + 11]
+    before_percent, _, _ = snippet.partition("%")  # the line may have `\%` there
+    return line.find(before_percent)
 
 
 def _find_pasted(command: str) -> int | None:
@@ -79,7 +85,10 @@ def check_for_job_in_value(name: str, written: str, report: Report) -> None:
 
 
 def check_zone(name: str, report: Report) -> None:
-    """Warn of a zone like `UTC+2` or `CET-1CEST`: POSIX rules that do not mean what they seem."""
+    """Warn of a POSIX zone that does not mean what it seems to.
+
+    `UTC+2` is two hours behind UTC, and `CET-1CEST` changes its clocks on American dates.
+    """
     offset = re.fullmatch(r"(?i)(?:GMT|UTC)(?P<sign>[+-]?)(?P<hours>0*[1-9][0-9:]*)", name)
     if offset:
         is_ahead = offset["sign"] == "-"
@@ -99,7 +108,7 @@ def check_after_lists(jobs: Mapping[str, Job]) -> Iterator[Problem]:
         if not isinstance(job.schedule, After) or job.program or job.call:
             continue
         word = job.command.split(None, 1)[0] if job.command.strip() else ""
-        owner = job.origin.private_to
+        owner = job.origin.private_to  # the names in a user's own crontab start with `USER:`
         name = f"{owner}:{word}" if owner else word
         names_another_job = name in jobs and name != job.name
         if not names_another_job:

@@ -128,7 +128,7 @@ class _Reader:
         return _COMMENT.split(rest[0] if rest else "", maxsplit=1)[0].strip()
 
     def _quoted_value(self, name: str) -> str:
-        """Read a value that begins with a quote. It may be several pieces that touch."""
+        """Read a value that begins with a quote. It may be several pieces, as in "$HOME"/bin."""
         pieces = []
         piece = self._consume(_PIECE)
         while piece:
@@ -139,8 +139,9 @@ class _Reader:
         if self._consume_rest_of_line():
             fix = 'look for a missing quote, or write \\" for one inside double quotes'
             raise self._error("has a value that goes on after its closing quote", fix)
-        is_literal = pieces[0].startswith("'")
-        holds_secret = self._is_secret_with_symbols(name, unquote("".join(pieces)), is_literal)
+        holds_secret = self._is_secret_with_symbols(
+            name, unquote("".join(pieces)), is_single_quoted=pieces[0].startswith("'")
+        )
         return "".join(self._read_piece(piece, holds_secret) for piece in pieces)
 
     def _read_piece(self, piece: str, holds_secret: bool) -> str:
@@ -160,50 +161,54 @@ class _Reader:
         exports_another = re.search(r";\s*+export\s", written)
         if sets_another or ends_statement or exports_another:
             raise self._error("may hold two statements", f"give each its own line; {_IF_TEXT}")
-        holds_secret = self._is_secret_with_symbols(name, written, is_literal=False)
+        holds_secret = self._is_secret_with_symbols(name, written, is_single_quoted=False)
         if written.startswith("~/") and "HOME" in self._known and not holds_secret:
             written = "${HOME}" + written[1:]
         return self._expand(written, holds_secret, is_quoted=False)
 
-    def _is_secret_with_symbols(self, name: str, value: str, is_literal: bool) -> bool:
-        """Tell whether a value is a secret with a `$` or `~` that must stay text, as in a password.
+    def _is_secret_with_symbols(self, name: str, value: str, *, is_single_quoted: bool) -> bool:
+        """Tell whether a value is a secret whose `$` or `~` must not be expanded, as in `pa$word`.
 
-        Raise if the secret is exactly `$NAME` of a known variable, since either could be meant.
-        `is_literal` says that it is in single quotes, which leave no doubt.
+        Raise for one like `PASSWORD=$OTHER` where OTHER is set, since either could be meant.
         """
         if "$" not in value and "~" not in value:
             return False
-        # SSH_KEY=$HOME/key names a file, just as SSH_KEY=~/key does.
-        holds_secret = is_secret(name, re.sub(rf"^\${_NAME}/", "~/", value), self._options)
-        may_be_reference = not is_literal and value[0] == "$" and value[1:] in self._known
-        if holds_secret and may_be_reference:
+        # `is_secret` knows that SSH_KEY=~/key is only a path. So is SSH_KEY=$HOME/key.
+        with_tilde = re.sub(rf"^\${_NAME}/", "~/", value)
+        if not is_secret(name, with_tilde, self._options):
+            return False
+        names_known_variable = value[0] == "$" and value[1:] in self._known
+        if names_known_variable and not is_single_quoted:
             fix = f"write ${{NAME}} for the variable; {_IF_TEXT}"
             raise self._error("has a secret that may be text or another variable", fix)
-        return holds_secret
+        return True
 
     def _expand(self, written: str, holds_secret: bool, is_quoted: bool) -> str:
         """Fill in `$NAME`, `${NAME}` and `${NAME:-text}`, and refuse what needs a shell.
 
-        In a secret, a `$NAME` with no braces is left as text.
+        In a secret, a `$NAME` with no braces is left as text, since passwords often hold a `$`.
         """
 
         def replace(found: re.Match[str]) -> str:
+            """Return what one match of `_EXPANSION` stands for."""
+            as_written = found[0]
             if found["command"]:
                 fix = f"put a secret in a file of secrets-dir; {_IF_TEXT}"
                 raise self._error("has a command, which pycron does not run", fix)
             if found["operator"]:
                 fix = f"write ${{NAME}} or ${{NAME:-text}}; {_IF_TEXT}"
                 raise self._error("has a form of ${...} that only a shell can read", fix)
-            if found["escape"]:
-                return unquote(f'"{found[0]}"') if is_quoted else found[0]
-            # There is no name for `$$`, or for a bare `$NAME` in a secret. Those stay as text.
-            name = found["braced"] or ("" if holds_secret else found["bare"])
+            if found["escape"]:  # a backslash escapes only between double quotes
+                return unquote(f'"{as_written}"') if is_quoted else as_written
+            if as_written == "$$" or (found["bare"] and holds_secret):
+                return as_written
+            name = found["braced"] or found["bare"]
             if found["fallback"] is not None and not self._known.get(name):
                 return self._expand(found["fallback"], holds_secret, is_quoted)
             if name in self._known:
                 return self._fill_in(name)
-            # An unknown name stays as text, except the one being set, as in LIBS=/opt/lib:$LIBS.
-            return "" if name == self._name else found[0]
+            extends_itself = name == self._name  # as in LIBS=/opt/lib:$LIBS, with no LIBS yet
+            return "" if extends_itself else as_written
 
         return _EXPANSION.sub(replace, written)
 
@@ -216,9 +221,9 @@ class _Reader:
         return value
 
     def _error(self, cause: str, fix: str) -> PycronError:
-        """Return an error about the current assignment.
+        """Return an error that gives the line of the current assignment, its cause and its fix.
 
-        The fix goes in the message, since a run that could not start keeps no hint.
+        The fix is part of the message, since a run that fails to start records no hint.
         """
         line = self._text.count("\n", 0, self._start) + 1
         return PycronError(f"line {line} of env-file {self._path} {cause}; {fix}")

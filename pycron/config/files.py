@@ -80,7 +80,7 @@ class Files:
 
     @property
     def last_seen(self) -> list[Found]:
-        """Return what `look` would have given when each file was last read."""
+        """Return what was at every path at the last read, to compare with `look` for changes."""
         # A copy, since the thread that watches for changes may ask in the middle of a load.
         return self._found + _as_found(self.calendars.versions_read.copy())
 
@@ -90,9 +90,12 @@ class Files:
         return found | self._finder.other_paths()
 
     def _look_with_timeout(self) -> list[Found]:
-        """Look at all files under one timeout. If that runs out, look again with one for each."""
+        """List what is at every path, without letting one path that hangs hide the others.
+
+        The usual case is one timeout for all paths, which needs only one thread. If that runs out,
+        look again with a timeout for each path.
+        """
         try:
-            # One call is cheapest, since the `with_timeout` calls inside it then share its thread.
             return with_timeout("", self._look, self._finder.timeout)
         except TimeoutError:
             return self._look()
@@ -145,16 +148,20 @@ class Files:
         return list(self._pipes)
 
     def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
-        """Return the texts with each broken file's last good one in its place, if it has one.
+        """Return the texts, with the last good one in place of each whose path is in `broken`.
 
-        A broken file with none is left out. Files keep their last order, and new ones come last.
+        A broken file that was never good is left out. Known files keep their old order and new
+        ones come last, since the first file to use a job's name gets it.
         """
-        usable = {source: text for source, text in texts.items() if source.path not in broken}
-        for source in texts:
-            if source.path in broken and source in self._last_good:
+        known = [source for source in self._last_good if source in texts]
+        new = [source for source in texts if source not in self._last_good]
+        usable = {}
+        for source in known + new:
+            if source.path not in broken:
+                usable[source] = texts[source]
+            elif source in self._last_good:
                 usable[source] = self._last_good_text(source)
-        order = {source: index for index, source in enumerate(self._last_good)}
-        return dict(sorted(usable.items(), key=lambda item: order.get(item[0], len(order))))
+        return usable
 
     def _last_good_text(self, source: Source) -> str:
         """Return a file's last good text."""
@@ -195,7 +202,10 @@ class Files:
         return from_anacrontab(text) if is_anacrontab else text
 
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
-        """Keep a folder's last good texts if it is empty only because it has been unmounted."""
+        """Keep a folder's last good texts if it is empty only because it has been unmounted.
+
+        To tell, remember which mount it is on whenever it has files.
+        """
         path = folder.path
         try:
             mount = with_timeout(path, partial(mount_of, path), self._finder.timeout)
@@ -205,24 +215,25 @@ class Files:
         if not folder.is_empty:
             self._mounts[path] = mount
             return
-        was_unmounted = self._mounts.get(path, mount) != mount
+        was_unmounted = path in self._mounts and self._mounts[path] != mount
         if was_unmounted and any(self._last_good_at(path)):
             hint = "mount it again; to do without its jobs, put an empty file in it"
             self._fall_back(path, "the folder is empty, and its mount is gone", reading, hint=hint)
 
     def _handle_missing(self, absent: Missing, reading: Reading) -> None:
-        """Report a path that could not be looked at: as an error, as skipped, or not at all.
+        """Report a path that could not be looked at, and keep any jobs that it had.
 
-        It is an error if the user named it, if it had jobs, or if it is a folder that may still
-        exist. Any other file is listed as skipped, and any other folder is ignored.
+        It is an error if jobs are or may be at stake. Otherwise a file is listed as skipped, and
+        a folder is ignored: many systems have no /etc/cron.d, for example.
         """
         path = absent.path
-        remembered = list(self._last_good_at(path))
-        # What is gone cannot say what it was, but a path with files under it was a folder.
-        was_folder = remembered and remembered[0].path != path
-        kind = "folder" if was_folder else absent.kind
-        may_exist = absent.errno not in (errno.ENOENT, errno.ENOTDIR)
-        if remembered or path in self.named or (kind == "folder" and may_exist):
+        loaded_before = list(self._last_good_at(path))
+        # The finder takes any named path that is gone for a file, but we may know better.
+        held_files = bool(loaded_before) and loaded_before[0].path != path
+        kind = "folder" if held_files else absent.kind
+        is_surely_gone = absent.errno in (errno.ENOENT, errno.ENOTDIR)
+        may_hide_files = kind == "folder" and not is_surely_gone
+        if loaded_before or path in self.named or may_hide_files:
             self._fall_back(path, f"cannot read the {kind}: {absent.cause}", reading)
         elif kind == "file":
             reading.skipped.append(Skipped(path, absent.cause))
@@ -243,17 +254,22 @@ class Files:
                 reading.fallen_back.append(source)
 
     def _last_good_at(self, path: str) -> Iterator[Source]:
-        """List the last good sources that are this file, or are in this folder."""
+        """Yield the last good sources that are this file, or are directly in this folder."""
         for source in self._last_good:
-            if source.path in (path, os.path.join(path, os.path.basename(source.path))):
+            is_in_folder = source.path == os.path.join(path, os.path.basename(source.path))
+            if source.path == path or is_in_folder:
                 yield source
 
     def _drop_moved(self, reading: Reading) -> None:
-        """Forget an absent file whose text has turned up elsewhere, or it would run twice."""
+        """Drop the last good text of a file that was renamed, or its jobs would run twice.
+
+        A missing file counts as renamed if a new file has the same owner and the same text.
+        """
         texts = reading.texts
-        in_new_files = {(new.owner, texts[new]) for new in texts if new not in self._last_good}
+        new_files = [source for source in texts if source not in self._last_good]
+        new_contents = {(source.owner, texts[source]) for source in new_files}
         for source in reading.fallen_back:
-            if (source.owner, texts[source]) in in_new_files:
+            if (source.owner, texts[source]) in new_contents:
                 del texts[source]
 
     def _read_environment(self, found: Found, reading: Reading) -> None:
@@ -270,7 +286,7 @@ class Files:
                 self.environment = variables
             except PycronError as error:
                 reading.skipped.append(Skipped(found.source.path, error.message))
-        elif isinstance(found, Skipped):
+        elif isinstance(found, Skipped):  # untrusted
             self.environment = {}
             reading.skipped.append(found)
         elif self._finder.was_deleted(_path_of(found)):
@@ -298,7 +314,8 @@ def _path_of(found: Found) -> str:
 def read_text(source: Source, despite: str | None = None) -> str:
     """Read a file of jobs, and raise a PycronError if that fails.
 
-    A discovered file is refused if `reason_to_distrust` gives any reason other than `despite`.
+    A discovered file must pass `reason_to_distrust`. `despite` names one reason to overlook, such
+    as `WRITABLE_BY_OTHERS` for the `crontab` command, which only shows or edits the file.
     """
     try:
         return _read_text(source, must_be_regular=source.discovered, despite=despite)
@@ -309,22 +326,23 @@ def read_text(source: Source, despite: str | None = None) -> str:
 def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | None = None) -> str:
     """Read a file, or stdin for `-`. Refuse one that is untrusted, too large or not text."""
     is_stdin = source.path == "-"
-    flags = os.O_NOCTTY | (os.O_NONBLOCK if must_be_regular else 0)
+    # Without O_NONBLOCK, opening a pipe would wait for a writer before we could refuse it.
+    extra_flags = os.O_NOCTTY | (os.O_NONBLOCK if must_be_regular else 0)
     with open(
         0 if is_stdin else source.path,
         encoding="utf-8-sig",
         errors="surrogateescape",
         closefd=not is_stdin,
-        opener=lambda path, usual: os.open(path, usual | flags),
+        opener=lambda path, flags: os.open(path, flags | extra_flags),
     ) as file:
-        status = os.fstat(file.fileno())
+        status = os.fstat(file.fileno())  # of the open file, which cannot be swapped any more
         if must_be_regular and not stat.S_ISREG(status.st_mode):
             raise PycronError("it is not a regular file", "a pipe is read only at the start")
         reason = reason_to_distrust(source, status) if source.discovered else None
         if reason and reason != despite:
             raise PycronError(reason)
         text = "" if status.st_size > MAX_FILE else _read_just_past_limit(file)
-    if max(status.st_size, len(text)) > MAX_FILE:
+    if max(status.st_size, len(text)) > MAX_FILE:  # a pipe has no size until it is read
         raise PycronError("the file is larger than the limit of 32 MiB")
     if "\0" in text:
         raise PycronError("the file holds NUL bytes", "if it is UTF-16, save it as UTF-8")
@@ -333,6 +351,6 @@ def _read_text(source: Source, *, must_be_regular: bool = False, despite: str | 
 
 def _read_just_past_limit(file: TextIO) -> str:
     """Read a file to its end, or far enough to show that it is larger than `MAX_FILE`."""
-    # In chunks: once glibc has freed one buffer of the limit's size, it gives no memory back.
+    # Not one `read(MAX_FILE)`: after freeing a buffer so large, glibc stops returning memory.
     chunks = iter(partial(file.read, _CHUNK), "")
     return "".join(islice(chunks, MAX_FILE // _CHUNK + 1))

@@ -32,14 +32,16 @@ _EXPORT_AGAIN = "export or download it again"
 
 
 def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) -> Dates:
-    """Return the occurrences that the phrases pick.
+    """Parse iCalendar, and return the occurrences that the phrases pick.
 
-    Repeating events are worked out only for the years around now.
+    A series may repeat for ever, so it is worked out only within a window of years around now. If
+    one goes beyond the window, the result's `known_from` or `known_through` says so.
     """
     today = datetime.fromtimestamp(now, UTC).date()
     first_day = date(today.year - _YEARS_EACH_WAY, 1, 1)
     end_day = date(today.year + _YEARS_EACH_WAY, 1, 1)
     first_second, last_second = whole_days(first_day, end_day - _DAY, zone)
+    # With a margin, since an event's zone may differ from the job's.
     window_start = first_day - _ANY_OFFSET
     window_end = end_day + _ANY_OFFSET
     picker = Picker(phrases)
@@ -64,7 +66,6 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
             raise CalendarError(f"cannot read this event: {_brief(error)}", line=line) from None
         if len(events) > MAX_EVENTS:
             raise CalendarError(f"more than the limit of {MAX_EVENTS:,} occurrences", line=line)
-        # If a series repeats beyond the window, the dates on that side of it are not known.
         if any(_date_of(event["DTSTART"].dt) < window_start for event in repeating):
             known_from = first_second
         if any(_may_outlast(event, window_end) for event in repeating):
@@ -76,8 +77,8 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
 
 
 def _may_be_picked(series: Any, picker: Picker) -> bool:
-    """Tell whether an event of the series is picked, or has a broken line that may hide that."""
-    # No shortcut: the picker must see every event, to know which phrases none of them has.
+    """Tell whether a series matters: one of its events is picked, or is too broken to tell."""
+    # A list, so that the picker sees every event: it warns of phrases that no event had.
     picked = [picker.picks(*_texts(event)) for event in series.subcomponents]
     return any(picked) or any(event.errors for event in series.subcomponents)
 
@@ -106,19 +107,11 @@ def _series(text: str) -> Iterator[tuple[int, Any]]:
 
     A series that is cancelled as a whole is left out.
     """
+    # The library keeps no line numbers, so pair its events with the text's, in order.
     rows = [row.rstrip().upper() for row in text.split("\n")]
     event_lines = (number for number, row in enumerate(rows, 1) if row == "BEGIN:VEVENT")
     for calendar in _parse(text):
-        by_uid: dict[object, tuple[int, list[Any]]] = {}
-        for event in calendar.walk("VEVENT"):
-            line = next(event_lines, 0)
-            _refuse_if_undated(event, line)
-            # Some holiday sites give every event the same UID, so it only groups those that recur.
-            recurs = any(key in event for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
-            key = str(event["UID"]) if recurs and "UID" in event else object()  # else, on its own
-            _, events = by_uid.setdefault(key, (line, []))
-            events.append(event)
-        for line, events in by_uid.values():
+        for line, events in _group_by_series(calendar, event_lines):
             # An event with a RECURRENCE-ID only changes one occurrence of an original.
             originals = [event for event in events if "RECURRENCE-ID" not in event]
             if originals and all(map(_is_cancelled, originals)):
@@ -126,6 +119,23 @@ def _series(text: str) -> Iterator[tuple[int, Any]]:
             series = icalendar.Calendar(calendar)  # a copy of its properties, such as its zone
             series.subcomponents = events
             yield line, series
+
+
+def _group_by_series(calendar: Any, event_lines: Iterator[int]) -> list[tuple[int, list[Any]]]:
+    """Return the first line and the events of each series. Raise if an event has bad dates.
+
+    The events of a series share a UID. But some holiday sites give every event the same one, so
+    an event that does not recur is a series of its own.
+    """
+    groups: dict[object, tuple[int, list[Any]]] = {}
+    for event in calendar.walk("VEVENT"):
+        line = next(event_lines, 0)
+        _refuse_if_undated(event, line)
+        recurs = any(name in event for name in ("RRULE", "RDATE", "RECURRENCE-ID"))
+        key = str(event["UID"]) if recurs and "UID" in event else object()  # `object()` is unique
+        _, events = groups.setdefault(key, (line, []))
+        events.append(event)
+    return list(groups.values())
 
 
 def _parse(text: str) -> Any:
@@ -153,9 +163,9 @@ def _refuse_if_undated(event: Any, line: int) -> None:
     A cancelled occurrence needs no start of its own, so it is given the one that it cancels.
     """
     for name, error in event.errors:
-        # A line that could not be split has no name, and its error quotes it.
-        names = [name] if name else re.findall(r"[\w-]+", error)
-        if any(each.upper() in _TIME_PROPERTIES for each in names):
+        # A garbled line has no property name, so look for one in the error, which quotes the line.
+        possible_names = [name] if name else re.findall(r"[\w-]+", error)
+        if any(each.upper() in _TIME_PROPERTIES for each in possible_names):
             message = f"cannot read this event's {name or 'lines'}: {_brief(error)}"
             raise CalendarError(message, line=line)
     if "DTSTART" not in event:
@@ -180,10 +190,10 @@ def _flaws(series: Any, line: int) -> Iterator[CalendarError]:
             if not name:
                 yield CalendarError(f"cannot read this event's lines: {_brief(error)}", line=line)
         for value in filter(None, (event.get("DTSTART"), event.get("DTEND"))):
-            is_floating = isinstance(value.dt, datetime) and not value.dt.tzinfo
             zone = value.params.get("TZID")
-            # The library gives no zone to a time whose TZID it does not know.
-            if zone and is_floating and not _is_all_day(event):
+            # The library drops a TZID that it does not know, and returns a naive time.
+            is_zone_unknown = zone and isinstance(value.dt, datetime) and not value.dt.tzinfo
+            if is_zone_unknown and not _is_all_day(event):
                 hint = f"change its TZID to a name such as Europe/Berlin, or {_EXPORT_AGAIN}"
                 yield CalendarError(f"unknown time zone '{title_of(zone)}'", hint, line)
         if _runs_backwards(event):  # the library would swap the two, and cover all between
@@ -276,7 +286,7 @@ def main() -> None:
     """Answer the request on stdin with the dates, or the error, as JSON on stdout."""
     _set_limit(resource.RLIMIT_AS, _MAX_MEMORY)
     text, zone, now, phrases, seconds = json.load(sys.stdin)
-    # Some rules never yield a date, and the process that would stop this one may have been killed.
+    # Some RRULEs search for ever. The parent times us out, but it may be killed before it can.
     _set_limit(resource.RLIMIT_CPU, seconds + 1)
     try:
         print(json.dumps({"dates": read_ical(text, get_zone(zone), now, tuple(phrases))}))

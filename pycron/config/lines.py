@@ -69,15 +69,16 @@ def _refuse_if_not_job(line: str) -> None:
 
 
 def job_after_value(written: str) -> tuple[str, str] | None:
-    """Split a variable's text like `UTC 0 9 * * * cmd` into a value and a job's line.
+    """Split the text after `TZ=` in `TZ=UTC 0 9 * * * cmd` into the value and a job's line.
 
-    Return None if no job seems to follow the value.
+    People write that to set a variable for one job, but cron takes it all for the value. Return
+    None if no job seems to follow the value.
     """
     found = _VALUE_THEN_JOB.fullmatch(written)
     if not found:
         return None
     value, job_line = found.groups()
-    if is_field_shaped(value):  # the whole text may be a schedule, kept in a variable
+    if is_field_shaped(value):  # as in `WHEN=0 9 * * * *`, which only stores a schedule
         return None
     schedule, command = split_schedule(job_line)
     words = schedule.split()
@@ -131,9 +132,9 @@ def _unescape(command: str, dialect: Dialect) -> str:
 
 
 def _is_literal(text: str, at: int) -> bool:
-    """Tell whether the `%` at that index is in quotes, a `+FORMAT` or a URL's escape.
+    """Tell whether the `%` at that index is in quotes, in `date +%F`, or in a URL's `%20`.
 
-    Cutting the line there could only break the command.
+    Cron would end the command there, which nobody intends.
     """
     word = re.split(r"\s", text[:at])[-1]
     is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])

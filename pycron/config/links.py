@@ -67,7 +67,8 @@ def _impossible_joins(
 def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
     """Return the zone that each follower should take from its heads, by the follower's name.
 
-    That is for one with no `tz` of its own, whose heads are all in one other zone.
+    A follower is listed if it sets no `tz`, and its heads agree on a zone that is not yet its own.
+    The dates in its options then mean the same days as theirs.
     """
     followers = [job for job in jobs.values() if parents_of(job) and not job.options.tz]
     if not followers:
@@ -104,8 +105,11 @@ def _with_links_resolved(job: Job, jobs: Mapping[str, Job]) -> Job:
 def _unknown_names(
     linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
 ) -> Iterator[tuple[str, _Mistake]]:
-    """Yield the name of each job that links to one that is not loaded, with the error."""
-    suggestions_left = _MOST_SUGGESTIONS  # each one searches every job's name
+    """Yield the name of each job that links to one that is not loaded, with the error.
+
+    `broken` gives the FILE:LINE of each job that exists, but failed to load.
+    """
+    suggestions_left = _MOST_SUGGESTIONS  # limited, since each searches every job's name
     for job in linked:
         name = next((each for each in _links(job) if each not in jobs), None)
         if name is None:
@@ -117,8 +121,8 @@ def _unknown_names(
             continue
         hint = suggest(name, jobs) if suggestions_left > 0 else None
         suggestions_left -= 1
-        _, _, without_user = name.rpartition(":")
-        if not without_user:  # `@after a, b` names `a` and an empty name
+        is_empty = name == "" or name.endswith(":")  # apart from any `USER:` before it
+        if is_empty:  # in `@after a, b`, the list ends at the blank
             hint = "write the list with no blanks, as in @after a,b"
         yield job.name, (f"{word} names an unknown job '{name}'", hint)
 
@@ -126,28 +130,36 @@ def _unknown_names(
 def _cycles(links: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, _Mistake]]:
     """Yield the name of each job that is part of a cycle, with the error.
 
-    This is one depth-first walk. graphlib would start again for each cycle, and a generated file
+    This is one depth-first search. graphlib would start again for each cycle, and a generated file
     can have thousands.
     """
-    # Both `unseen` and `path` map a job to the links that are still to be followed from it.
-    unseen = {name: iter(others) for name, others in reversed(list(links.items()))}
-    while unseen:
-        path = dict([unseen.popitem()])
-        while path:
-            current = next(reversed(path))
-            target = next(path[current], None)
-            if target is None:
-                path.popitem()
-            elif target in unseen:
-                path[target] = unseen.pop(target)
-            elif target in path:  # a cycle, of the jobs on the path from `target` onwards
-                members = []
-                while target in path:
-                    member, _ = path.popitem()
-                    members.append(member)
-                hint = _describe_cycle([*reversed(members), target])
-                for name in members:
+    # Each job has an iterator over the links that are still to be followed from it. The order is
+    # reversed so that `popitem` gives the first job first.
+    unvisited = {name: iter(targets) for name, targets in reversed(list(links.items()))}
+    while unvisited:
+        start, start_targets = unvisited.popitem()
+        stack = {start: start_targets}  # the path so far; a dict, so that `in` is fast
+        while stack:
+            top = next(reversed(stack))
+            target = next(stack[top], None)
+            if target is None:  # all of its links have been followed
+                stack.popitem()
+            elif target in unvisited:
+                stack[target] = unvisited.pop(target)
+            elif target in stack:
+                cycle = _pop_through(stack, target)
+                hint = _describe_cycle([*cycle, target])
+                for name in reversed(cycle):
                     yield name, (f"this makes a cycle: '{name}' ends up waiting for itself", hint)
+
+
+def _pop_through(stack: dict[str, Iterator[str]], first: str) -> list[str]:
+    """Remove `first` and every later name from the stack, and return them in their order."""
+    popped = []
+    while first in stack:
+        name, _ = stack.popitem()
+        popped.append(name)
+    return popped[::-1]
 
 
 def _describe_cycle(names: list[str]) -> str:
@@ -157,7 +169,10 @@ def _describe_cycle(names: list[str]) -> str:
 
 
 def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
-    """Return an error if a join's heads are never due at the same time."""
+    """Return an error if a job's heads are never due at the same time.
+
+    A join runs for a slot once all of its heads have, so they must have a slot in common.
+    """
     if len(heads) < 2:
         return None
     # `initial-delay` moves the slots of an @every job.
@@ -167,12 +182,12 @@ def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
     ]
     if shared_schedule(schedules).next_after(now) is not None:
         return None
-    is_over = any(
+    # Heads with the same one-off date did share it. Their file must still load once it has passed.
+    have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
+    has_run_out = any(
         head.schedule.is_fixed_time and head.schedule.next_after(now) is None for head in heads
     )
-    have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
-    # Such heads did share their slots until those ran out, and the file must stay loadable.
-    if is_over and have_same_schedule:
+    if have_same_schedule and has_run_out:
         return None
     names = listing([head.name for head in heads[:5]])
     hint = "give this job a schedule of its own, and name those jobs in needs="

@@ -81,25 +81,29 @@ class Loader:
         return loaded
 
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
-        """Return the jobs to run from now on, and what the files hold now.
+        """Read the files again. Return the jobs to run from now on, and the load to report on.
 
-        A broken file counts with its last good text. If that clashes with the other files, the jobs
-        are None, which means that nothing changes.
+        The two differ if a file is broken, since the jobs then come from its last good text. If
+        that text clashes with the other files, the jobs are None: the old ones should stay.
         """
         loaded, texts = self.read(now)
-        usable = loaded
-        survives_bad_lines = self.dialect.survives_bad_lines
-        fatal_errors = loaded.errors
-        if survives_bad_lines:  # then only an error of the whole file, with no line, breaks it
-            fatal_errors = [error for error in fatal_errors if not error.line]
-        broken_files = {error.file for error in fatal_errors}
+        jobs = loaded.jobs
+        broken_files = self._broken_files(loaded)
         if broken_files:
             texts = self.files.with_last_good(texts, broken_files)
-            usable = parse_texts(texts, self._context_at(now))
-            if usable.errors and not survives_bad_lines:
+            repaired = parse_texts(texts, self._context_at(now))
+            if repaired.errors and not self.dialect.survives_bad_lines:
                 return None, loaded
+            jobs = repaired.jobs
         self.files.remember(texts)
-        return usable.jobs, loaded
+        return jobs, loaded
+
+    def _broken_files(self, loaded: Loaded) -> set[str]:
+        """Return the paths of the files whose new text cannot be used at all."""
+        if self.dialect.survives_bad_lines:
+            # A bad line costs only its own job. An error with no line is about the whole file.
+            return {error.file for error in loaded.errors if not error.line}
+        return {error.file for error in loaded.errors}
 
     def read(self, now: int) -> tuple[Loaded, dict[Source, str]]:
         """Return what the files hold now, and their texts."""
@@ -123,7 +127,7 @@ def unexpected(path: str, error: Exception) -> Problem:
     """Turn an exception that no reader expected into an error of that file."""
     if isinstance(error, RecursionError):
         return Problem(path, 0, "error", "cannot load the file: it is nested too deeply")
-    # Memory may come free, and a module may be away only during an upgrade.
+    # EAGAIN makes the scheduler retry: memory may come free, and an upgrade may be under way.
     is_temporary = isinstance(error, MemoryError | ImportError)
     error_number = errno.EAGAIN if is_temporary else getattr(error, "errno", None)
     return Problem(path, 0, "error", f"cannot load the file: {error!r}", errno=error_number)
@@ -170,64 +174,77 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
 
 
 def _remove_duplicates(texts: dict[Source, str], context: Context) -> list[Skipped]:
-    """Edit `texts` so that jobs in both a system crontab and a user's spool run only once.
+    """Edit `texts` so that a file that was installed twice runs once. Return what was skipped.
 
-    If the system crontab is valid, the spool loses its copies. If not, the system crontab is
-    dropped, provided that the spool is root's or that it has no valid job. Return what was skipped.
+    Container images often put one file in /etc/cron.d and also pass it to `crontab`.
     """
     skipped = []
     spools = [source for source in texts if source.owner]
-    for system in [source for source in texts if source.system and texts[source].strip()]:
+    system_crontabs = [source for source in texts if source.system and texts[source].strip()]
+    for system in system_crontabs:
         for spool in spools:
             if system not in texts:  # it was dropped for an earlier spool
                 break
             is_copied = texts[system].strip() in texts[spool]
             if not is_copied:
                 continue
-            parsed = parse_texts({system: texts[system]}, context)
-            if not parsed.errors:
-                lines = texts[system].split("\n")
-                taken = {lines[job.line - 1].strip() for job in parsed.jobs.values()}
-                texts[spool] = _without_jobs(texts[spool], taken)
-                copies = f"its copies of the jobs in {system.path}"
-                skipped.append(Skipped(spool.path, copies, is_harmless=True))
-            elif spool.owner == "root" or not parsed.jobs:
-                del texts[system]
-                reason = f"its jobs run from {spool.path}"
-                skipped.append(Skipped(system.path, reason, is_harmless=True))
+            dropped = _drop_one_copy(texts, system, spool, context)
+            if dropped:
+                skipped.append(dropped)
     return skipped
+
+
+def _drop_one_copy(
+    texts: dict[Source, str], system: Source, spool: Source, context: Context
+) -> Skipped | None:
+    """Remove from `texts` either a system crontab or its copy in a spool, and say which.
+
+    The system crontab wins if it is valid. If not, it was probably written with no user column,
+    and the spool wins. But only root's spool may switch off a system crontab's valid jobs.
+    """
+    parsed = parse_texts({system: texts[system]}, context)
+    if not parsed.errors:
+        lines = texts[system].split("\n")
+        job_lines = {lines[job.line - 1].strip() for job in parsed.jobs.values()}
+        texts[spool] = _without_jobs(texts[spool], job_lines)
+        return Skipped(spool.path, f"its copies of the jobs in {system.path}", is_harmless=True)
+    if spool.owner == "root" or not parsed.jobs:
+        del texts[system]
+        return Skipped(system.path, f"its jobs run from {spool.path}", is_harmless=True)
+    return None
 
 
 def _without_jobs(text: str, job_lines: set[str]) -> str:
     """Blank out those lines and the `# pycron:` comments above them. Line numbers stay."""
     lines = text.split("\n")
-    is_dropped = False
+    is_above_blanked = False  # the line below this one has just been blanked
     for index in reversed(range(len(lines))):  # upwards, to meet each job before its comments
         line = lines[index].strip()
-        is_above_dropped = is_dropped
         sets_options = line.startswith("#") and "pycron:" in line
-        is_dropped = line in job_lines or (is_above_dropped and sets_options)
-        if is_dropped:
+        if line in job_lines or (is_above_blanked and sets_options):
             lines[index] = ""
+            is_above_blanked = True
+        else:
+            is_above_blanked = False
     return "\n".join(lines)
 
 
 def share_of(jobs: dict[str, Job], index: int, count: int) -> dict[str, Job]:
-    """Return the jobs of node `index`, when `count` nodes divide them by a hash of their names.
+    """Return the jobs that node number `index` runs, when `count` nodes split them by a hash.
 
-    Jobs that follow or need each other form a group (by union-find). The whole group goes where its
-    leader's name hashes to.
+    Jobs that follow or need each other must run on one node. So they are joined into groups, by
+    union-find, and each group is placed by the name of one member, its leader.
     """
-    leaders = {name: name for name in jobs}
+    toward_leader = {name: name for name in jobs}  # a leader points to itself
 
     def leader(name: str) -> str:
-        while leaders[name] != name:
-            leaders[name] = leaders[leaders[name]]  # shortens the way for next time
-            name = leaders[name]
+        while toward_leader[name] != name:
+            toward_leader[name] = toward_leader[toward_leader[name]]  # shortens the next search
+            name = toward_leader[name]
         return name
 
     for name, job in jobs.items():
-        for other in parents_of(job) + job.options.needs:
-            if other in jobs:
-                leaders[leader(name)] = leader(other)
+        for linked in parents_of(job) + job.options.needs:
+            if linked in jobs:
+                toward_leader[leader(name)] = leader(linked)  # merges the two groups
     return {name: job for name, job in jobs.items() if spread(leader(name)) % count == index}

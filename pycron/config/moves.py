@@ -33,7 +33,7 @@ def with_own_moves(
     """
     option = f"if-left-out={options.if_left_out}"
     if isinstance(schedule, After):
-        return calendar  # `pass_moves_down` sees to it
+        return calendar  # a follower gets its heads' moves later, in `pass_moves_down`
     if not (options.skip_on or options.only_on):
         report.warn(f"{option} does nothing without a calendar", "add skip-on or only-on")
         return calendar
@@ -58,34 +58,28 @@ def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
     for interval in calendar.intervals:
         if interval.rule not in ("skip-on", "only-on") or interval.last <= now:
             continue
-        after = max(now, interval.first - 1)  # `count` does not include this second
-        start = max(now, interval.first)
-        until = min(interval.last, start + _YEAR)  # a year at most, since it may never end
+        # Count the slots in the interval's future part. It may never end, so stop after a year.
+        until = min(interval.last, max(now, interval.first) + _YEAR)
+        after = max(now, interval.first - 1)  # `count` leaves out the second that it starts at
         if schedule.count(after, until):
             return True
     return False
 
 
 def pass_moves_down(jobs: dict[str, Job]) -> Iterator[Problem]:
-    """Give each follower its heads' moves, so that its calendar judges the day of the run.
+    """Copy the heads' moves into each follower's calendar, replacing the follower in `jobs`.
 
-    Yield a warning for each follower whose own `if-left-out` has no effect.
+    If a head's slot moves from a holiday to the next day, its follower runs on that day too, and
+    must not be left out for the holiday. Yield a warning for each `if-left-out` that does nothing.
     """
-    if not any(job.options.if_left_out is not IfLeftOut.SKIP for job in jobs.values()):
+    if all(job.options.if_left_out is IfLeftOut.SKIP for job in jobs.values()):
         return
     graph = Graph.of_jobs(jobs)
-
-    @cache
-    def moved(own: Calendar, heads: tuple[Calendar, ...]) -> Calendar:
-        """Return a follower's calendar with the moves in its heads' calendars."""
-        slots = sorted({move.slot for head in heads for move in head.moves})
-        # A follower of several heads runs when the last of them has.
-        moves = (Move(slot, max(head.run_time(slot) for head in heads)) for slot in slots)
-        return own.with_moves(move for move in moves if move.at != move.slot)
-
-    for job in [job for job in jobs.values() if parents_of(job)]:
+    with_moves_of_heads = cache(_with_moves_of_heads)  # many followers share their calendars
+    followers = [job for job in jobs.values() if parents_of(job)]
+    for job in followers:
         heads = [jobs[name] for name in graph.roots(job.name) if name in jobs]
-        calendar = moved(job.calendar, tuple(head.calendar for head in heads))
+        calendar = with_moves_of_heads(job.calendar, tuple(head.calendar for head in heads))
         jobs[job.name] = job._replace(calendar=calendar)
         choice = job.options.if_left_out
         matches_a_head = any(head.options.if_left_out is choice for head in heads)
@@ -93,3 +87,14 @@ def pass_moves_down(jobs: dict[str, Job]) -> Iterator[Problem]:
             message = f"if-left-out={choice} does nothing on an @after job"
             hint = "a follower moves with the head of its pipeline, so put the option there"
             yield Problem(job.origin.path, job.line, "warning", message, hint)
+
+
+def _with_moves_of_heads(own: Calendar, heads: tuple[Calendar, ...]) -> Calendar:
+    """Return a follower's calendar, with each slot moved to when the last of its heads runs it."""
+    moved_slots = {move.slot for head in heads for move in head.moves}
+    moves = []
+    for slot in sorted(moved_slots):
+        run_time = max(head.run_time(slot) for head in heads)
+        if run_time != slot:
+            moves.append(Move(slot, run_time))
+    return own.with_moves(moves)

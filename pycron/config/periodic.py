@@ -76,7 +76,10 @@ PERIODS = {
 
 
 def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
-    """Return a crontab that runs a folder's scripts, or None if it has none or a table is there."""
+    """Return a crontab that runs the scripts in a folder such as /etc/cron.daily.
+
+    Return None if the folder has no scripts, or if the package's own table still runs them.
+    """
     folder = root + period.folder
     tables = (root + table for table in period.overridden_by)
     if any(map(_is_real_table, tables)):
@@ -84,7 +87,8 @@ def supply(period: TableLine, root: str, dialect: str) -> Supplied | None:
     command = _command_to_run(folder)
     if not command:
         return None
-    if dialect != "busybox":  # Alpine's table has no `cd /`, and to BusyBox a % is only text
+    # Alpine's own table has no `cd /`, and its BusyBox crond takes a `%` as plain text.
+    if dialect != "busybox":
         command = f"cd / && {command}".replace("%", r"\%")
     name = period.folder.removeprefix("/etc/").replace("/", ".")  # cron.daily, or periodic.daily
     text = f"# pycron: name={name} {period.options}\n{period.schedule} root {command}\n"
@@ -97,7 +101,7 @@ def _command_to_run(folder: str) -> str | None:
     if not scripts:
         return None
     if find_program("run-parts", _PATH):
-        # Debian's, Red Hat's and BusyBox's run-parts have no flag in common.
+        # With no flags, since Debian's, Red Hat's and BusyBox's run-parts have none in common.
         return f"run-parts {shlex.quote(folder)}"
     # Red Hat's run-parts is uninstalled with cronie, so do its work in a loop.
     allowed = _allowed(scripts, folder)
@@ -107,14 +111,18 @@ def _command_to_run(folder: str) -> str | None:
 
 
 def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
-    """Tell whether a system crontab, or root's, already runs run-parts on the supplied folder."""
-    folder = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
-    return any(
-        folder.search(arguments)
-        for source, text in texts.items()
-        if source != supplied and source.owner in (None, "root")
-        for arguments in _arguments_of_run_parts(text)
-    )
+    """Tell whether a system crontab, or root's, already runs run-parts on the supplied folder.
+
+    If one does, the line that pycron supplies would run the folder's scripts a second time.
+    """
+    whole_path = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
+    for source, text in texts.items():
+        is_system_or_root = source.owner in (None, "root")
+        if source == supplied or not is_system_or_root:
+            continue
+        if any(whole_path.search(arguments) for arguments in _arguments_of_run_parts(text)):
+            return True
+    return False
 
 
 def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
@@ -126,15 +134,19 @@ def _arguments_of_run_parts(crontab: str) -> Iterator[str]:
 
 
 def _is_real_table(table: str) -> bool:
-    """Tell whether a table exists and is trusted, so that pycron should supply no line.
+    """Tell whether a package's table is still installed, so that pycron need supply no line.
 
-    The placeholder that `install-shims` writes does not count, as long as its first line stays.
+    A file that another user could have created does not count. Nor does the placeholder that
+    `pycron install-shims` writes, which starts with `EMPTY_TABLE`.
     """
     if not os.path.lexists(table) or could_be_planted(table):
         return False
-    with contextlib.suppress(OSError), open(os.open(table, os.O_NONBLOCK), "rb") as file:
-        return file.read(len(EMPTY_TABLE)) != EMPTY_TABLE.encode()
-    return True
+    try:
+        with open(os.open(table, os.O_NONBLOCK), "rb") as file:  # a pipe must not block us
+            is_placeholder = file.read(len(EMPTY_TABLE)) == EMPTY_TABLE.encode()
+    except OSError:
+        return True
+    return not is_placeholder
 
 
 def _scripts_in(folder: str) -> list[str]:
@@ -172,7 +184,7 @@ def from_anacrontab(text: str) -> str:
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
-    # The defaults replace a first line that is blank or a comment, so lines keep their numbers.
+    # One line is added at the top. If the old first line can go, errors keep their line numbers.
     first_line = lines[0].strip()
     if not first_line or first_line.startswith("#"):
         del lines[0]
@@ -180,7 +192,10 @@ def from_anacrontab(text: str) -> str:
 
 
 def _from_anacron(line: str, first_hour: int) -> str:
-    """Rewrite an anacron job as a crontab line, with its delay counted from `first_hour`."""
+    """Rewrite an anacron job as a crontab line, with its delay counted from `first_hour`.
+
+    With a `first_hour` of 3, `1 25 backup ./run` becomes `25 3 * * * root ./run`.
+    """
     job = _ANACRON_JOB.fullmatch(line)
     if not job:
         return line

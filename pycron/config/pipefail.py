@@ -12,9 +12,10 @@ _BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 
 @cache
 def pipefail_shell(shell: str) -> str:
-    """Return the shell to use in place of `shell` for a job with `pipefail`.
+    """Return a shell with `pipefail` that can run a job whose SHELL is `shell`, or raise.
 
-    A crontab's own shell is judged by its name, since the scheduler must not run it.
+    That is `shell` itself if it is known to have the option. A plain `sh` gives way to /bin/sh or
+    bash. `shell` is judged by its name alone: a user chose it, so the scheduler must not run it.
     """
     name = os.path.basename(shell)
     if name.startswith(("bash", "zsh", "ksh", "mksh")):

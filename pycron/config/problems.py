@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from pycron.errors import PycronError
-from pycron.masking.masker import compile_secrets
+from pycron.masking.masker import Secrets, compile_secrets
 from pycron.masking.spans import hide, secret_forms_in, without_secrets
 from pycron.model.secrets import secret_spans
 from pycron.shell.fragments import Span
@@ -16,6 +16,7 @@ from pycron.text import one_line, printable
 
 MAX_ERRORS = 1000
 _EXCERPT_WIDTH = 76
+_CONTEXT_WIDTH = 20  # characters shown before a culprit that is far to the right
 
 
 class Problem(NamedTuple):
@@ -46,12 +47,14 @@ class Problem(NamedTuple):
     def _excerpt(self) -> list[str]:
         """Return the part of the line around the culprit, and a line that underlines it."""
         culprit_fits = self.column + self.width <= _EXCERPT_WIDTH
-        start = 0 if culprit_fits else max(0, self.column - 20)
+        start = 0 if culprit_fits else max(0, self.column - _CONTEXT_WIDTH)
         shown = self.text[start : start + _EXCERPT_WIDTH]
         lines = ["    " + one_line(shown)]
         if self.width:
-            indent = len(one_line(shown[: self.column - start]))
-            lines.append("    " + " " * indent + "^" * min(self.width, len(shown)))
+            # `one_line` escapes control characters, which makes the text wider.
+            before_culprit = one_line(shown[: self.column - start])
+            underline = "^" * min(self.width, len(shown))
+            lines.append("    " + " " * len(before_culprit) + underline)
         return lines
 
 
@@ -81,12 +84,11 @@ class Report:
         self._add("warning", PycronError(message, hint, culprit))
 
     def warn_at(self, column: int, message: str, hint: str) -> None:
-        """Warn, and point at one character of the text unless the column is negative."""
-        problem = Problem(self.file, self.line, "warning", message, hint)
-        if column < 0:
-            self._append(problem, column=0, width=0)
-        else:
-            self._append(problem, column, width=1)
+        """Add a warning that underlines one character of the line, or none if `column` is -1."""
+        problem = Problem(self.file, self.line, "warning", message, hint, self.text)
+        if column >= 0:
+            problem = problem._replace(column=column, width=1)
+        self.problems.append(self._with_secrets_masked(problem))
 
     def warn_of_line(self, line: int, message: str, hint: str) -> None:
         """Add a warning about an earlier line, without quoting it."""
@@ -97,10 +99,10 @@ class Report:
         return secret_spans(self.text, self.secret_names, self.variables)
 
     def drop_repeats(self, start: int) -> None:
-        """Drop those problems from index `start` onwards whose message has been reported already.
+        """Remove duplicates from `problems[start:]`, so that a fault of many jobs is shown once.
 
-        Only the messages that this method has seen count. It is for faults that many jobs share,
-        such as a missing user, which one fix cures.
+        A missing user is such a fault. A problem is a duplicate if this method has already kept
+        one with the same message, in this call or an earlier one.
         """
         recent = self.problems[start:]
         del self.problems[start:]
@@ -110,14 +112,17 @@ class Report:
                 self.problems.append(problem)
 
     def _add(self, severity: Literal["error", "warning"], error: PycronError) -> None:
-        """Add a problem at the current line, pointing at the error's culprit."""
+        """Add a problem that quotes the current line, and underlines the error's culprit."""
         column, width = self._locate_culprit(error)
-        problem = Problem(self.file, self.line, severity, error.message, error.hint)
-        self._append(problem, column, width)
+        problem = Problem(
+            self.file, self.line, severity, error.message, error.hint, self.text, column, width
+        )
+        self.problems.append(self._with_secrets_masked(problem))
 
     def _locate_culprit(self, error: PycronError) -> tuple[int, int]:
         """Return the column and width of an error's culprit in the current line, or (0, 0)."""
-        word_index = getattr(error, "position", None)  # only a schedule's errors have it
+        # A schedule's error gives its culprit as the index of a field, since fields can look alike.
+        word_index = getattr(error, "position", None)
         if word_index is not None:
             words = list(re.finditer(r"\S+", self.text))
             if word_index < len(words):
@@ -127,22 +132,27 @@ class Report:
             return self.text.index(error.culprit), len(error.culprit)
         return 0, 0
 
-    def _append(self, problem: Problem, column: int, width: int) -> None:
-        """Add a problem with the current line, and with no secret of that line in any part."""
+    def _with_secrets_masked(self, problem: Problem) -> Problem:
+        """Return a problem of the current line that is safe to print or log.
+
+        The line's secrets are masked in the quoted line, and in the message and the hint, which
+        may repeat parts of it.
+        """
         spans = self.secret_spans_in_line()
-        as_written = (self.text[start:end] for start, end in spans)
-        secrets = frozenset([*as_written, *secret_forms_in(self.text, self.secret_names)])
-        # The message and the hint may quote the line's secrets too, which `known` masks there.
-        known = compile_secrets(secrets)
-        hint = problem.hint and without_secrets(known.masked(problem.hint), self.secret_names)
-        # Masking changes the line's length, so a mark at or after a secret would be misplaced.
-        is_mark_in_place = all(column + width <= start for start, _ in spans)
-        self.problems.append(
-            problem._replace(
-                message=known.masked(problem.message),
-                hint=hint,
-                text=hide(self.text, spans),
-                column=column if is_mark_in_place else 0,
-                width=width if is_mark_in_place else 0,
-            )
-        )
+        secrets = self._secret_values(spans)
+        message = secrets.masked(problem.message)
+        hint = problem.hint
+        if hint:
+            hint = without_secrets(secrets.masked(hint), self.secret_names)
+        masked = problem._replace(message=message, hint=hint, text=hide(self.text, spans))
+
+        # A mask is shorter or longer than its secret, so the text after it shifts.
+        underline_end = problem.column + problem.width
+        is_underline_shifted = any(start < underline_end for start, _ in spans)
+        return masked._replace(column=0, width=0) if is_underline_shifted else masked
+
+    def _secret_values(self, spans: list[Span]) -> Secrets:
+        """Return the current line's secrets, as an object that can mask them in any other text."""
+        as_written = [self.text[start:end] for start, end in spans]
+        unquoted_forms = secret_forms_in(self.text, self.secret_names)
+        return compile_secrets(frozenset([*as_written, *unquoted_forms]))

@@ -6,7 +6,6 @@ hands nobody a file that they could not read themselves.
 
 import errno
 import os
-import re
 import stat
 import subprocess
 from functools import partial
@@ -16,7 +15,9 @@ from pycron.errors import PycronError
 from pycron.runtime.file_timeout import with_timeout
 
 _TIMEOUT = 1.0  # other runs wait to start meanwhile
-_MAX_SECRET = 64 << 10
+_KIB = 1 << 10
+_MIB = 1 << 20
+_MAX_SECRET = 64 * _KIB
 _MAX_FILES = 200
 _READ_SCRIPT = '[ -f "$1" ] && head -c "$2" < "$1"'
 _LIST_SCRIPT = (
@@ -69,12 +70,16 @@ def read_secrets_dir(path: str, user: str | None = None) -> dict[str, str]:
 
 
 def _read_folder(path: str, user: str | None) -> dict[str, str]:
-    """Read a folder's files, passing over hidden ones and folders, such as Kubernetes keeps."""
-    if user:  # the script ends each name with a slash, which no name can hold
+    """Return the secret in each of a folder's files, by the file's name.
+
+    Subfolders and hidden files are passed over, since a Kubernetes volume has both.
+    """
+    if user:  # the script ends each name with a slash, since no name can hold one
         names = os.fsdecode(_as_user(user, _LIST_SCRIPT, path)).split("/")
     else:
         names = [name for name in os.listdir(path) if not os.path.isdir(os.path.join(path, name))]
-    names = [name for name in names if re.fullmatch("[^.=][^=]*", name)]  # no variable has an =
+    # Each name becomes a variable's, which cannot hold `=`.
+    names = [name for name in names if name and not name.startswith(".") and "=" not in name]
     if len(names) > _MAX_FILES:
         raise PycronError(f"secrets-dir {path} has more than {_MAX_FILES} files")
     return {name: read_secret(os.path.join(path, name), user) for name in names}
@@ -82,7 +87,7 @@ def _read_folder(path: str, user: str | None) -> dict[str, str]:
 
 def _read(path: str, limit: int, user: str | None) -> bytes:
     """Return a file's bytes. Raise OSError unless it is regular and within the limit."""
-    size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+    size = f"{limit // _MIB} MiB" if limit >= _MIB else f"{limit // _KIB} KiB"
     unfit = OSError(errno.EINVAL, f"it is not a regular file of at most {size}")
     if user:
         data = _as_user(user, _READ_SCRIPT, path, str(limit + 1))
@@ -110,7 +115,7 @@ def _as_user(user: str, script: str, *arguments: str) -> bytes:
         raise refusal
     try:
         output = subprocess.run(
-            # The last byte tells of success, since the scheduler may reap the exit status first.
+            # The scheduler reaps every child, so the exit status may be lost. Print y or n instead.
             ["/bin/sh", "-c", f"{script} && printf y || printf n", "sh", *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,

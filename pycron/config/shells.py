@@ -16,9 +16,11 @@ def shell_of(job: Job) -> tuple[str, str]:
     call has none. With no shell, both are empty.
     """
     match job.program:
-        case None if not job.call:
+        case None if not job.call:  # a plain command line
             shell = job.variables.get("SHELL") or "/bin/sh"
-            return pipefail_shell(shell) if job.options.pipefail else shell, job.command
+            if job.options.pipefail:
+                shell = pipefail_shell(shell)
+            return shell, job.command
         case (shell, "-c", command) if shell.endswith("sh"):
             return shell, command
     return "", ""

@@ -15,13 +15,13 @@ WRITABLE_BY_OTHERS = "others can write to it (fix: chmod go-w)"
 
 
 def is_shared(folder: str) -> bool:
-    """Tell whether other users can put files in a folder.
-
-    Kubernetes' volumes have such a mode too, but are mounted read-only.
-    """
+    """Tell whether other users can put files in a folder."""
     # The sticky bit marks a folder that a group shares, as Debian's spool is.
-    is_open = os.stat(folder).st_mode & (stat.S_IWOTH | stat.S_ISVTX)
-    return bool(is_open) and not os.statvfs(folder).f_flag & os.ST_RDONLY
+    has_open_mode = os.stat(folder).st_mode & (stat.S_IWOTH | stat.S_ISVTX)
+    if not has_open_mode:
+        return False
+    is_read_only = os.statvfs(folder).f_flag & os.ST_RDONLY  # as a Kubernetes volume is
+    return not is_read_only
 
 
 def could_be_planted(path: str) -> bool:
@@ -29,7 +29,10 @@ def could_be_planted(path: str) -> bool:
     try:
         if not is_shared(os.path.dirname(path)):
             return False
-        return not os.path.lexists(path) or os.lstat(path).st_uid not in (0, os.geteuid())
+        if not os.path.lexists(path):
+            return True
+        is_roots_or_ours = os.lstat(path).st_uid in (0, os.geteuid())
+        return not is_roots_or_ours
     except OSError:
         return False
 
@@ -42,7 +45,7 @@ def reason_to_distrust(source: Source, status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     is_in_shared_spool = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
-    # The checks are for root's scheduler. Any other needs them only where a stranger can add files.
+    # Root always checks. An ordinary user checks only where a stranger can add files.
     if os.geteuid() != 0 and not is_in_shared_spool:
         return None
     account = find_account(source.owner or "root")
@@ -79,7 +82,7 @@ def reason_for_ban(user: str) -> str | None:
         except PermissionError:
             if os.geteuid() == 0:
                 raise
-            return None  # root's scheduler can read it, and has the last word
+            return None  # only root may read it, and root's scheduler will apply any ban
         if is_listed == must_be_listed:
             return None
         return f"{user} is {'in' if is_listed else 'not in'} {name}"
