@@ -26,7 +26,11 @@ class Backpressure:
         self.is_letting_go = False
 
     def hold(self, holdup: Holdup, file: LogFile) -> bool:
-        """Make a run wait for a file if that is needed and allowed. Return whether it must wait."""
+        """Make a run wait if the log is behind, and return whether it must wait.
+
+        It does not wait if it has been delayed enough already, or if the reader is so slow that
+        waiting would not help. `holdup` stands for the run.
+        """
         has_waited_enough = holdup.seconds >= MAX_LATENESS
         if self.is_letting_go or has_waited_enough or not file.is_worth_waiting_for():
             return False
@@ -34,7 +38,11 @@ class Backpressure:
         return True
 
     def is_holding(self) -> bool:
-        """Tell whether runs must go on waiting. If not, record their delays and let them go."""
+        """Tell whether the waiting runs must go on waiting. If not, let them all go.
+
+        They go once one has been delayed for `MAX_LATENESS`, or once a file has caught up or its
+        reader has become too slow to wait for.
+        """
         if not self._waiting:
             return False
         delays = {holdup: self._total_delay(holdup) for holdup in self._waiting}
@@ -43,7 +51,7 @@ class Backpressure:
         if all_can_wait and all(file.is_worth_waiting_for() for file in files):
             return True
         for holdup, seconds in delays.items():
-            holdup.seconds = seconds
+            holdup.seconds = seconds  # counts against the run's next wait
         self._waiting = {}
         self.is_letting_go = True
         return False
@@ -53,4 +61,5 @@ class Backpressure:
         file, lateness_at_start = self._waiting[holdup]
         if file.is_file:  # a regular file may hold a run up without a limit
             return 0
-        return max(0, holdup.seconds + file.lateness() - lateness_at_start)
+        in_this_wait = file.lateness() - lateness_at_start  # negative if the reader is fast
+        return max(0, holdup.seconds + in_this_wait)

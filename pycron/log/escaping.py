@@ -37,17 +37,23 @@ class _Escaper:
         self._plain_ascii = bytes(range(0x80)).translate(None, bytes(self._codes_to_escape))
 
     def __call__(self, lines: bytes) -> bytes:
-        """Return the lines as valid UTF-8, with the rule applied to the characters that need it."""
-        unusual = lines.translate(None, self._plain_ascii)  # deletes the plain ASCII
+        """Return the lines as valid UTF-8, with the rule applied to the characters that need it.
+
+        There are three kinds to escape, and most output has none, so each is ruled out cheaply.
+        """
+        unusual = lines.translate(None, self._plain_ascii)  # what is left without the plain ASCII
         if not unusual:
             return lines
+        # 1. ASCII characters, such as ESC.
         for code in self._codes_to_escape:
             if code in unusual:
                 lines = lines.replace(b"%c" % code, self._rule(chr(code)).encode())
         if unusual.isascii():
             return lines
-        if 0xC2 in unusual and _HIGH_CONTROL.search(unusual):  # the first test is only for speed
+        # 2. The control characters above ASCII, which all start with the byte 0xC2.
+        if 0xC2 in unusual and _HIGH_CONTROL.search(unusual):
             lines = _HIGH_CONTROL.sub(lambda found: self._rule(found[0].decode()).encode(), lines)
+        # 3. Bytes that are not UTF-8.
         try:
             lines.decode()
         except UnicodeDecodeError:
@@ -55,16 +61,18 @@ class _Escaper:
         return lines
 
     def _with_invalid_bytes_spelled_out(self, lines: bytes) -> bytes:
-        """Write each byte that is not valid UTF-8 as a backslash, `x` and two hex digits.
+        r"""Write each byte that is not valid UTF-8 in hex: the byte 0xFF becomes the text `\xff`.
 
-        Decoding with `backslashreplace` would do that, but slowly. So the bytes are decoded to
-        surrogates, those are encoded with `backslashreplace`, and their prefix is then swapped.
+        Decoding with `backslashreplace` would do that, but slowly. Encoding with it is fast, and
+        turns the escaped byte into `\udcff`, in which only `\udc` remains to be replaced.
         """
-        # Text that already looks like that prefix hides behind a NUL. Real NULs are escaped by now.
-        hidden = b"\0".join(lines.rsplit(_SURROGATE))
-        with_surrogates = hidden.decode(errors="surrogateescape").encode(errors="backslashreplace")
-        spelled_out = with_surrogates.replace(_SURROGATE, self._rule("\\").encode() + b"x")
-        return spelled_out.replace(b"\0", _SURROGATE)
+        # The job may have printed `\udc` itself. Swap that for NUL meanwhile: no real one is left.
+        protected = b"\0".join(lines.rsplit(_SURROGATE))
+        text = protected.decode(errors="surrogateescape")
+        with_udc_escapes = text.encode(errors="backslashreplace")
+        backslash = self._rule("\\").encode()  # doubled in JSON
+        with_hex_escapes = with_udc_escapes.replace(_SURROGATE, backslash + b"x")
+        return with_hex_escapes.replace(b"\0", _SURROGATE)
 
 
 _for_terminal = _Escaper(printable)

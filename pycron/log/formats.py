@@ -115,7 +115,8 @@ class Json(Format):
     def _around_message(self, at: float, fields: Fields) -> tuple[bytes, bytes]:
         """Return the bytes that come before and after the message, in a line of output.
 
-        It writes a line with an empty message, and cuts it between that message's quotes.
+        All lines of a chunk share them, which saves encoding a record for each. They are found by
+        formatting a line with an empty message, and cutting it between that message's quotes.
         """
         line = self._line(self._record(at, "info", "", fields))
         before, opening, after = line.partition(self._OPEN_MESSAGE)
@@ -149,19 +150,25 @@ class LogrusText(Logfmt):
     """Writes logfmt as supercronic does: a one-word message has no quotes."""
 
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
-        """Tag each line of a job's output, and quote those that are more than one plain word."""
-        prefix, suffix = self._around_message(at, fields)
-        # Every line gets quotes, and stretches of one-word lines then lose theirs.
-        messages = b'\n"%b"\n' % for_json(lines)[:-1].replace(b"\n", b'"\n"')
-        parts = _BARE_LINES.split(messages)  # every second part is such a stretch
+        """Tag each line of a job's output, as `msg=done` if it is one word, or else `msg="a b"`.
+
+        For speed there is no loop over lines: all are quoted, and one-word ones then unquoted.
+        """
+        # A newline goes before the first line too, since `_BARE_LINES` starts with one.
+        all_quoted = b'\n"%b"\n' % for_json(lines)[:-1].replace(b"\n", b'"\n"')
+        parts = _BARE_LINES.split(all_quoted)  # the odd parts are stretches of one-word lines
         parts[1::2] = [part.replace(b'"', b"") for part in parts[1::2]]
         messages = b"".join(parts).removeprefix(b"\n")
-        # The messages now have their own quotes, so take those off the prefix and the suffix.
+        # The prefix ends with a quote and the suffix starts with one, but messages have their own.
+        prefix, suffix = self._around_message(at, fields)
         return _tagged(prefix.removesuffix(b'"'), messages, suffix.removeprefix(b'"'))
 
 
 def as_json_lines(format: Format, at: float, lines: bytes, fields: Fields) -> bytes:
-    """Return a job's output with its JSON objects as they are, and its other lines tagged."""
+    """Return a job's output with its JSON objects as they are, and its other lines tagged.
+
+    That lets a job write its own records into a JSON log, in which every line must be JSON.
+    """
     parts = []
     for are_json, group in groupby(lines[:-1].split(b"\n"), _is_json_object):
         stretch = b"\n".join(group) + b"\n"

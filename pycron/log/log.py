@@ -97,9 +97,10 @@ class Log(Part):
         return self._format.event(time.time(), "warning", message, fields)
 
     def may_repeat(self, key: str) -> bool:
-        """Tell whether the message with this key may be logged now, and if so, note the time.
+        """Rate-limit a message: return whether it may be logged now, and if so, note the time.
 
-        Each key is allowed once a minute. One that starts with `once` is allowed only once.
+        `key` names the message, and each is allowed once a minute. A key that starts with `once` is
+        allowed only once.
         """
         now = time.monotonic()
         last = self._said_at.get(key)
@@ -107,19 +108,20 @@ class Log(Part):
             is_too_soon = now - last < _REPEAT_SECONDS
             if is_too_soon or key.startswith("once"):
                 return False
-        if len(self._said_at) > _MOST_KEYS:
+        if len(self._said_at) > _MOST_KEYS:  # better a repeat than unbounded memory
             self._said_at.clear()
         self._said_at[key] = now
         return True
 
     def _forget_old_keys(self) -> None:
-        """Drop the keys for which `may_repeat` would say yes anyway.
+        """Free the entries of `may_repeat` that no longer hold a message back.
 
-        They hold the names of jobs, which come and go, and so would pile up.
+        Keys hold the names of jobs, which come and go, and so would pile up.
         """
         oldest = time.monotonic() - _REPEAT_SECONDS
-        said = self._said_at.items()
-        self._said_at = {key: at for key, at in said if at > oldest or key.startswith("once")}
+        self._said_at = {
+            key: at for key, at in self._said_at.items() if at > oldest or key.startswith("once")
+        }
 
     def note(self, note: Note) -> None:
         """Log a note that the scheduler has made about itself or a job."""
@@ -175,27 +177,32 @@ class Log(Part):
             self.say("warning", advice, {"job": start.run.job, "run": start.run.id})
 
     def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
-        """Log a start, and put off the flush so that a short run's lines are written together."""
+        """Log a start, and put off the flush so that a short run's lines are written together.
+
+        If earlier lines are waiting, their flush stays as it is, or busy jobs could put it off for
+        ever.
+        """
         if not self._has_unsent():
             self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
         self.say("info", message, fields)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
-        """Log how a run ended. A job's slots that do not run are logged once a minute at most.
+        """Log how a run ended, at a level that says how bad that is.
 
-        `job` is only for supercronic's style, which overrides this.
+        A slot that did not run, such as a skipped one, is logged at most once a minute for each job
+        and state. `job` is unused here, but supercronic's style needs it.
         """
         run = entry.run
         if run.state in NOT_RUN and not self.may_repeat(f"{run.state} {run.job}"):
             return
-        # A line that was quoted from the job's own log file must not be copied into this log.
+        # The ending may quote the job's own log file, whose text must not leak into this log.
         ending = describe_ending(entry._replace(run=run.without_logged_text))
         message = run.state.replace("_", " ") + ending
         if run.is_trial:
             message = f"trial {message}"
         if run.state == SUCCEEDED:
             level = "info"
-        elif run.state in FAILURES and not run.is_trial:  # a user's experiment must wake nobody
+        elif run.state in FAILURES and not run.is_trial:  # a trial is only a user's test
             level = "error"
         else:
             level = "warning"
@@ -279,8 +286,8 @@ class Log(Part):
         self._flush_at = 0.0
 
     def deadline(self, now: Now) -> float:
-        """Return the monotonic time at which to flush."""
-        # After waiting runs are let go, none can be made to wait until `work` clears this flag.
+        """Return the monotonic time at which the loop should next call `work`."""
+        # At once: no run can be made to wait for the log again until `work` clears this flag.
         if self._backpressure.is_letting_go:
             return 0
         return self._flush_at if self._has_unsent() else NEVER

@@ -70,9 +70,10 @@ class LogFile:
         self._worker.start()
 
     def write(self, data: bytes, *, is_event: bool = False) -> None:
-        """Queue lines to be written. If the backlog is full, drop them, unless they are an event.
+        """Queue lines to be written, or drop them if the backlog is full.
 
-        Events have some extra room of their own.
+        Events may go beyond a full backlog by `_ROOM_FOR_EVENTS`, so that a flood of one job's
+        output does not hide the scheduler's own messages.
         """
         backlog = self._accepted - self._written
         has_room = backlog < _BEHIND or not self._is_full()  # the first test is only for speed
@@ -84,7 +85,7 @@ class LogFile:
             self._dropped += data.count(b"\n") or 1
             self.loss = "its reader is too slow"
             return
-        if self._dropped:
+        if self._dropped:  # the notice of those lines must come before these
             self._mark_gap()
         self._accepted += len(data)
         self.unsent.append(data)
@@ -103,20 +104,23 @@ class LogFile:
         return bool(self.loss or self._dropped or self._unreported)
 
     def take_loss(self) -> str | None:
-        """Return why lines were lost since the last call, if any were.
+        """Return why lines were lost since the last call, or None. Also retry any gap's notice.
 
-        Call it each second while it `has_loss`, so that a gap is marked even if no line follows it.
+        A notice is usually written before the next line, but there may never be one. So call this
+        each second while `has_loss` is true.
         """
-        if (self._dropped or self._unreported) and not self._is_full():
+        has_unmarked_gap = self._dropped or self._unreported
+        if has_unmarked_gap and not self._is_full():
             self._mark_gap()
         loss = self.loss
         self.loss = None
         return loss
 
     def lateness(self) -> float:
-        """Return the time now, less the time that the bytes so far would take at the expected pace.
+        """Return a clock, in seconds, that advances while the reader is slower than its pace.
 
-        Only differences mean anything: it rises while the reader is slower than that pace.
+        It is the time now, less the time that the bytes written so far should have taken. Only the
+        difference between two readings means anything: the reader fell behind by that much.
         """
         return time.monotonic() - self._written / self._pace
 
@@ -130,17 +134,21 @@ class LogFile:
         self._wait_until_written(lambda now: now < deadline)
 
     def close(self, deadline: float) -> None:
-        """Write what is left. What cannot be written in time is counted, in the last line."""
+        """Write what is left by a monotonic deadline, and end with a notice of what was not.
+
+        A slow reader gets only a moment, so that it cannot hold up the scheduler's exit.
+        """
         self._mark_gap()
-        # Wait a moment in any case, and until the deadline if the reader keeps pace.
-        soonest = time.monotonic() + _LAST_MOMENT
-        self._wait_until_written(
-            lambda now: now < soonest or (now < deadline and not self._is_slow())
-        )
-        # The thread now skips what is left, and gets one more moment to write the notice.
+        grace_end = time.monotonic() + _LAST_MOMENT
+
+        def is_worth_waiting(now: float) -> bool:
+            return now < grace_end or (now < deadline and not self._is_slow())
+
+        self._wait_until_written(is_worth_waiting)
+        # The thread now counts the rest as lost, and gets one more moment to write the notice.
         self._is_given_up = True
-        latest = time.monotonic() + _LAST_MOMENT
-        self._wait_until_written(lambda now: now < latest)
+        notice_deadline = time.monotonic() + _LAST_MOMENT
+        self._wait_until_written(lambda now: now < notice_deadline)
 
     def _wait_until_written(self, may_wait: Callable[[float], bool]) -> None:
         """Wait until the thread is done, or until `may_wait` is false for the monotonic time."""
@@ -189,27 +197,32 @@ class LogFile:
         self._least_lateness = min(self._least_lateness, self.lateness())
 
     def _go_idle_if_done(self) -> float:
-        """Once all is written, report any gap and start the reader's pace afresh.
+        """If the thread has run out of work, write the notice of any gap, and mark it idle.
 
-        The thread calls this after each batch of tasks. NEVER tells it to set no timer.
+        An idle thread forgets the reader's lateness, since time with nothing to read is no delay.
+        The worker calls this after each batch of tasks, and NEVER tells it to set no timer.
         """
         if not self._is_idle() and not self._worker.has_tasks:
-            with contextlib.suppress(Exception):  # it is tried again in a second
+            with contextlib.suppress(Exception):  # `take_loss` has it tried again
                 self._reopen_and_report_gap()
             self._least_lateness = _IDLE
         return NEVER
 
     def _write_lines(self, data: bytes) -> None:
-        """Write lines, on the thread. Those that cannot be written are counted as lost."""
+        """Write lines, on the thread. Those that cannot be written are counted as lost.
+
+        They go in pieces, so that the reader's pace can be measured between one and the next.
+        """
         self._note_lateness()
+        piece_size = _WRITE_TO_A_FILE if self.is_file else _WRITE_TO_A_READER
         done = 0
         try:
+            if data and not self._is_given_up:
+                self._reopen_and_report_gap()
             while done < len(data) and not self._is_given_up:
-                if done == 0:  # once, and not at all if we have given up
-                    self._reopen_and_report_gap()
-                # Whole lines, so that a stop or another writer does not cut one in two.
-                limit = done + (_WRITE_TO_A_FILE if self.is_file else _WRITE_TO_A_READER)
-                end = data.rfind(b"\n", done, limit) + 1 or limit
+                # End at a newline if possible, so that a stop or another writer cuts no line.
+                last_newline = data.rfind(b"\n", done, done + piece_size)
+                end = last_newline + 1 if last_newline >= 0 else done + piece_size
                 count = self._send(data[done:end])
                 done += count
                 self._written += count
@@ -245,12 +258,12 @@ class LogFile:
                 return count
 
     def _reopen_if_moved(self, path: str) -> None:
-        """Point the descriptor at `path` again if the file was moved or deleted.
+        """Point the descriptor at `path` again if the file was moved or deleted, as by logrotate.
 
         A file that `rotates` is first moved to `PATH.1` if it has grown too large.
         """
         ours = os.fstat(self._descriptor)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # most likely `path` is gone, so go on and create it
             if self._rotates and ours.st_size > _ROTATE_AT:
                 os.replace(path, path + ".1")
             elif os.path.samestat(ours, os.stat(path)):
@@ -258,9 +271,10 @@ class LogFile:
         try:
             fresh = open_log(path)
         except OSError:
-            if ours.st_nlink:  # the old file was moved and not deleted, so go on writing to it
-                return
-            raise
+            was_deleted = ours.st_nlink == 0
+            if was_deleted:
+                raise
+            return  # the old file was only moved, so it is better than none
         os.dup2(fresh, self._descriptor, os.get_inheritable(self._descriptor))
         os.close(fresh)
 

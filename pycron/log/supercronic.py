@@ -113,7 +113,8 @@ class SupercronicLog(Log):
             self.say("info", "reaping dead processes")
         for path in self._settings.paths:
             self.say("info", f"read crontab: {path}")
-        variables = next((job.variables for job in jobs.values()), {})  # the whole file's
+        # Any job's will do, since supercronic gives all of a file's variables to every job.
+        variables = next((job.variables for job in jobs.values()), {})
         for name, label in (("SHELL", "shell"), ("CRON_TZ", "TZ")):
             if name in variables:
                 self.say("info", f"processes will be spawned using {label}: {variables[name]}")
@@ -137,33 +138,32 @@ class SupercronicLog(Log):
         run = start.run
         job = start.job
         is_on_time = run.cause is Cause.SCHEDULE and run.attempt == 1 and not start.was_queued
-        since = int(run.scheduled_at if is_on_time else time.time())
         slot = _slot_after(job, time.time())
-        self._live[run.id] = _LiveRun(run, job, self._starts[job.name], since, slot, slot)
+        self._live[run.id] = _LiveRun(
+            run,
+            job,
+            iteration=self._starts[job.name],
+            since=int(run.scheduled_at if is_on_time else time.time()),
+            first_slot=slot,
+            next_slot=slot,
+        )
         self._nearest_slot = min(self._nearest_slot, slot)
         if not run.is_task:  # a task is a one-off command, with no later run to number
             self._starts[job.name] += 1
         self._say_start("starting", self._run_fields(run, job))
-        if job.options.overlap is Overlap.ALLOW:  # otherwise that is said when the run ends
+        # Supercronic announces the next run now if runs may overlap, and otherwise after this one.
+        if job.options.overlap is Overlap.ALLOW:
             self._say_next(job)
 
     def finished(self, entry: Entry, job: Job | None) -> None:
-        """Log how a run ended, and warn if it made its job miss a slot.
-
-        The ending is left out if `job` is None, since that line needs the job's keys.
-        """
+        """Log how a run ended, and warn if it made its job miss a slot."""
         run = entry.run
         now = time.time()
-        live = self._live.get(run.id)
+        live = self._live.get(run.id)  # None if its start was not logged here
         if live:
-            self._warn_if_outlasted(live, now)
-        if job and run.state == SUCCEEDED:
-            self.say("info", "job succeeded", self._run_fields(run, job))
-        elif job and run.state in NOT_RUN:
-            self._say_not_run(run, job, now)
-        elif job:
-            level = "warning" if run.is_trial else "error"
-            self.say(level, describe_failure(run), self._run_fields(run, job))
+            self._warn_if_outlasted(live, now)  # in case `work` has not yet seen the last slot
+        if job:  # the line needs the job's keys
+            self._say_ending(run, job, now)
         self._live.pop(run.id, None)
         if live and live.job.options.overlap is not Overlap.ALLOW:
             if live.first_slot < now:
@@ -172,16 +172,27 @@ class SupercronicLog(Log):
                 self.say("warning", message, self._job_fields(live.job))
             self._say_next(live.job)
 
+    def _say_ending(self, run: Run, job: Job, now: float) -> None:
+        """Log that a run succeeded, did not start, or failed."""
+        if run.state == SUCCEEDED:
+            self.say("info", "job succeeded", self._run_fields(run, job))
+        elif run.state in NOT_RUN:
+            self._say_not_run(run, job, now)
+        else:
+            level = "warning" if run.is_trial else "error"  # a trial is only a user's test
+            self.say(level, describe_failure(run), self._run_fields(run, job))
+
     def _say_not_run(self, run: Run, job: Job, now: float) -> None:
-        """Log why a run did not start, unless `_warn_if_outlasted` will say so."""
+        """Log why a run did not start. An overlap gets supercronic's "still running" message."""
         earlier = next((live for live in self._live.values() if live.run.job == run.job), None)
-        if run.state != SKIPPED or not earlier:  # an earlier run is not the cause
+        if run.state == SKIPPED and earlier:
+            # `_warn_if_outlasted` gives that message for each slot of a cron expression already.
+            has_cron_slots = earlier.first_slot != NEVER
+            is_said_elsewhere = has_cron_slots and run.cause is Cause.SCHEDULE
+            if not is_said_elsewhere:
+                self._say_still_running(earlier, int(now))
+        else:
             self.say("warning", f"not starting: {run.reason}", self._run_fields(run, job))
-            return
-        # Only the slots of a cron expression are watched. Any other schedule has no `first_slot`.
-        is_watched_slot = run.cause is Cause.SCHEDULE and earlier.first_slot != NEVER
-        if not is_watched_slot:
-            self._say_still_running(earlier, int(now))
 
     def _warn_if_outlasted(self, live: _LiveRun, now: float) -> None:
         """Warn if the job's next slot has come while the run is going, and watch the one after."""
@@ -190,6 +201,7 @@ class SupercronicLog(Log):
             live.next_slot = _slot_after(live.job, now)
 
     def _say_still_running(self, live: _LiveRun, at: float) -> None:
+        """Warn that a run was still going at the time `at`, when its job was due again."""
         job = live.job
         effect = "overlapping jobs" if job.options.overlap is Overlap.ALLOW else "not starting"
         since = formats.go_time(job.zone, live.since)

@@ -22,7 +22,7 @@ _VARIABLE_OR_HOME = re.compile(rf"{_VARIABLE}|^~(?=/|$)")
 _SPLITS_OR_MATCHES = re.compile(r"[\s*?\[]")
 # Each starts an expansion or a wildcard, or is a quote that is never closed.
 _NEEDS_A_SHELL = frozenset("$`*?[{<>'\"")
-_BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")  # in an assignment, as in PATH=/bin:~/bin
+_BEFORE_HOME = re.compile(r"(?<!\\):(?=~)")
 _DECLARES = ("export", "readonly", "declare", "typeset")
 _SETS_ANYTHING = (".", "source", "eval", "read", "unset", "for", "getopts")
 _CHANGES_DIRECTORY = ("cd", "chdir", "pushd", "popd")
@@ -62,16 +62,17 @@ class Scope(NamedTuple):
         if not self.directory and not os.path.isabs(name):
             return None
         path = os.path.join(self.directory or "", name)
-        # After a link, `..` leads somewhere else than `normpath` thinks.
+        # `normpath` would shorten `a/../b` to `b`, which is wrong if `a` is a symbolic link.
         return path if ".." in path.split("/") else os.path.normpath(path)
 
     def entering(self, directory: str | None) -> "Scope":
-        """Return this scope in another directory, which the shell also puts in $PWD."""
-        variables = {**self.variables, "PWD": directory or ""}
-        variables.pop("OLDPWD", None)  # it changes too, and is not followed
-        is_pwd_known = os.path.isabs(variables["PWD"]) and ".." not in variables["PWD"]
-        if not is_pwd_known:
-            del variables["PWD"]
+        """Return the scope after a `cd` to that directory, with $PWD set as the shell sets it."""
+        variables = dict(self.variables)
+        variables.pop("OLDPWD", None)  # `cd` sets it too, so the old value is now wrong
+        if directory and os.path.isabs(directory) and ".." not in directory:
+            variables["PWD"] = directory
+        else:
+            variables.pop("PWD", None)
         return Scope(directory, variables)
 
 
@@ -86,27 +87,27 @@ def expand_path(text: str, variables: Mapping[str, str]) -> str:
 
 
 def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
-    """Yield each command with its scope, following `cd` and assignments.
+    """Yield each command with the scope that it runs in, following `cd` and assignments.
 
-    The end of a group has the scope of the group's start, which is when its redirects are made.
+    In `cd /app && ./run`, the second command gets the directory /app. The end of a group counts as
+    a command too. It gets the scope of the group's start, where the shell opens its redirects.
     """
-    # The groups that are open, each with the scope before it and the chain that it is part of.
-    open_groups: list[tuple[str, Scope, _Chain]] = []
+    open_groups: list[_OpenGroup] = []
     chain = _Chain(scope)
     for command in script.commands:
         for opener in command.opens:
-            open_groups.append((opener, scope, chain))
+            open_groups.append(_OpenGroup(opener, scope_before=scope, outer_chain=chain))
             chain = _Chain(scope)
         if command.keyword in ("else", "elif") and open_groups:
             # The branch before this one has not run, so forget whatever changed since the `if`.
-            _, before_if, _ = open_groups[-1]
-            scope = _in_common(before_if, scope)
+            scope = _in_common(open_groups[-1].scope_before, scope)
             chain = _Chain(scope)
         if command.closes and open_groups:
-            opener, before, chain = open_groups.pop()
-            # A subshell's changes end with it. Those in any other group may or may not be made.
-            is_subshell = opener == "("
-            after = before if is_subshell else _in_common(before, scope)
+            # To the chain around it, the whole group is one command.
+            group = open_groups.pop()
+            chain = group.outer_chain
+            before = group.scope_before
+            after = group.scope_after(at_its_end=scope)
         else:
             before = scope
             after = _scope_after(command, scope)
@@ -114,30 +115,52 @@ def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
         scope = chain.advance(before, after, command.then)
 
 
+class _OpenGroup(NamedTuple):
+    """A group that `walk` is inside."""
+
+    opener: str  # `(`, `{`, `if`, or a loop's keyword
+    scope_before: Scope
+    outer_chain: "_Chain"
+
+    def scope_after(self, at_its_end: Scope) -> Scope:
+        """Return the scope that the group leaves behind, given the one at its last command."""
+        if self.opener == "(":  # a subshell's changes end with it
+            return self.scope_before
+        return _in_common(self.scope_before, at_its_end)  # its changes may not have been made
+
+
 class _Chain:
-    """Follows commands joined by `&&`, `||` and pipes, to tell which changes of scope will last."""
+    """Follows commands joined by `&&`, `||` and pipes, to tell which changes of scope will last.
+
+    In `a && cd /x && b; c`, `b` runs only after the `cd`, and so is in /x. But the chain may have
+    stopped at `a`, so the directory of `c` is not known.
+    """
 
     def __init__(self, start: Scope) -> None:
         self._start = start  # the scope in which the current chain began
-        self._at_any_end: Scope | None = None  # what holds after whichever command it stops at
+        self._certain: Scope | None = None  # what holds whichever command the chain stops at
         self._previous_operator = ""
 
     def advance(self, before: Scope, after: Scope, operator: str) -> Scope:
-        """Move past a command, and return the scope of the next one.
+        """Move past one command, and return the scope in which the next one runs.
 
-        It takes the scopes before and after the command, and the operator that follows it.
+        `before` and `after` are the scopes on either side of the command, if it succeeds.
+        `operator` is the one that follows it.
         """
         # After `||` a command may not run, and in a pipe it may run in a subshell.
         may_have_no_effect = self._previous_operator in ("||", *PIPES) or operator in PIPES
         if may_have_no_effect:
             after = _in_common(before, after)
-        self._at_any_end = _in_common(self._at_any_end or after, after)
         self._previous_operator = operator
-        if operator in ("&&", "||", *PIPES):  # the chain goes on
+        certain = after if self._certain is None else _in_common(self._certain, after)
+        chain_goes_on = operator in ("&&", "||", *PIPES)
+        if chain_goes_on:
+            self._certain = certain
             return after
-        if operator != "&":  # a chain in the background changes nothing here
-            self._start = self._at_any_end
-        self._at_any_end = None
+        ran_in_background = operator == "&"  # and so in a subshell
+        if not ran_in_background:
+            self._start = certain
+        self._certain = None
         return self._start
 
 
@@ -146,11 +169,12 @@ def _scope_after(command: Command, scope: Scope) -> Scope:
     name = command.name
     if name in _CHANGES_DIRECTORY:
         return scope.entering(destination(command, scope))
-    if name in _SETS_ANYTHING:  # a profile may set any variable, but has no reason to move HOME
+    if name in _SETS_ANYTHING:
+        # After `. ~/.profile` or the like, no variable is known. HOME is assumed not to change.
         kept = {"HOME": scope.variables["HOME"]} if "HOME" in scope.variables else {}
         return scope._replace(variables=kept)
     if name in _DECLARES:
-        # All of its words are expanded before any is assigned.
+        # In `export A=1 B=$A`, B gets the old A: all words are expanded before any is assigned.
         assignments = [word for word in command.words[1:] if "=" in word.written]
         return _with_assignments(scope, assignments, expand_with=scope.variables)
     if command.words:  # assignments before a program last only for that program
@@ -164,10 +188,10 @@ def destination(command: Command, scope: Scope) -> str | None:
         return None
     operands = scope.values(command)[1:] or [scope.variables.get("HOME")]  # a bare `cd` goes home
     target = operands[0]
-    if len(operands) > 1 or not target or target.startswith("-"):
+    if len(operands) > 1 or not target or target.startswith("-"):  # as in `cd -P x` and `cd -`
         return None
-    is_searched_for = "CDPATH" in scope.variables and not os.path.isabs(target)
-    return None if is_searched_for else scope.path(target)
+    depends_on_cdpath = "CDPATH" in scope.variables and not os.path.isabs(target)
+    return None if depends_on_cdpath else scope.path(target)
 
 
 def _with_assignments(
@@ -180,11 +204,12 @@ def _with_assignments(
     if not assignments:
         return scope
     variables = dict(scope.variables)
+    known = variables if expand_with is None else expand_with
     for word in assignments:
         name, _, written = word.written.partition("=")
+        # A `~` is expanded after a colon too, as in PATH=/bin:~/bin, so cut the value there.
+        parts = _BEFORE_HOME.split(written)
         try:
-            parts = _BEFORE_HOME.split(written)
-            known = variables if expand_with is None else expand_with
             variables[name] = ":".join(_expand(part, known) for part in parts)
         except UnknownValueError:
             variables.pop(name, None)
@@ -214,14 +239,15 @@ def _expand(written: str, variables: Mapping[str, str]) -> str:
     for found in _PIECE.finditer(written):
         piece = found[0]
         is_variable = found["bare"] or found["braced"]
+        is_double_quoted = piece[0] == '"' and len(piece) > 1  # a lone quote is never closed
         if is_variable:
             value = _look_up(found, variables)
             # Outside quotes, the shell goes on to split a value at blanks and to match wildcards.
             is_unknown = bool(_SPLITS_OR_MATCHES.search(value))
         elif piece == "~" and found.start() == 0:
             value = _look_up(found, variables)
-            is_unknown = written[1:2] not in ("", "/")  # another user's home
-        elif piece[0] == '"' and len(piece) > 1:
+            is_unknown = written[1:2] not in ("", "/")  # `~bob` is another user's home
+        elif is_double_quoted:
             value = _expand_in_quotes(piece[1:-1], variables)
             is_unknown = False
         else:

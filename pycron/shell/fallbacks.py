@@ -27,7 +27,8 @@ _PRINTS_NOTHING = ("true", ":", "cd")
 def has_fallback(line: str, shell: str, text: str) -> bool:
     """Tell whether every command that may have printed an error is followed by `||`.
 
-    `line` is the error, and `text` is the whole command line that `shell` ran.
+    If so, the job's author expected the error, and it is no sign of trouble. `line` is the error,
+    and `text` is the whole command line that `shell` ran.
     """
     script = read_script(text) if "||" in text else None
     if not script:
@@ -37,24 +38,23 @@ def has_fallback(line: str, shell: str, text: str) -> bool:
 
 
 def _possible_sources(line: str, shell: str, script: Script) -> list[int]:
-    """Return the indexes of the commands that may have caused a line of error.
+    """Return the indexes of the commands that may have printed an error line.
 
-    If the shell complains of a file, they are those that name it, or else those that build a name.
-    Otherwise they are those that run the program that the line starts with. Failing that, they are
-    all that may print.
+    It tries the narrowest guess first, and in the end blames every command that can print.
     """
 
-    def where(test: Callable[[Command], bool]) -> list[int]:
+    def indexes_where(test: Callable[[Command], bool]) -> list[int]:
         return [index for index, command in enumerate(script.commands) if test(command)]
 
-    subject = _subject_of_complaint(line, shell)
-    if subject:
-        sources = where(lambda command: subject in _words_to_find(command))
-        sources = sources or where(_has_unknown_word_to_find)
+    file = _subject_of_complaint(line, shell)  # as in "/bin/sh: 1: ./run: not found"
+    if file:
+        sources = indexes_where(lambda command: file in _words_to_find(command))
+        if not sources:  # its name may have come from a variable
+            sources = indexes_where(_has_unknown_word_to_find)
     else:
         program = os.path.basename(line.partition(":")[0])  # as in "tar: cannot open"
-        sources = where(lambda command: program in _programs(command))
-    return sources or where(_may_print)
+        sources = indexes_where(lambda command: program in _programs(command))
+    return sources or indexes_where(_may_print)
 
 
 def _subject_of_complaint(line: str, shell: str) -> str | None:
@@ -94,6 +94,7 @@ def _may_print(command: Command) -> bool:
         return True
     if not command.words or command.name in _PRINTS_NOTHING or is_test(command):
         return False
-    # `exit 1` prints nothing either, but counts as a source so that `x || exit 1` excuses no error:
-    # a run that succeeded never took that fallback.
-    return [word.value for word in command.words] != ["exit", "0"]
+    # `exit 1` is silent too, but is counted on purpose. Only runs that succeeded are judged, and
+    # those never took the fallback in `x || exit 1`, so it must not excuse an error of `x`.
+    is_exit_zero = [word.value for word in command.words] == ["exit", "0"]
+    return not is_exit_zero

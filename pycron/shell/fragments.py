@@ -23,15 +23,19 @@ _SEPARATOR = re.compile("[;&|]")
 
 
 def assigned_value(command: str, name_start: int, start: int) -> Span:
-    """Find the value of `NAME=value`, given where the name and the value start."""
-    before = command[max(0, name_start - len('-c "')) : name_start]
-    # In -e "NAME=a b" the value runs to the quote, but in sh -c "NAME=a b" it does not.
-    follows_quote = before.endswith(("'", '"'))
-    is_shell_text = before[:-1].endswith("c ")  # -c, or a group of flags such as -lc
-    if follows_quote and not is_shell_text:
-        closing_quote = command.find(before[-1], start)
-        if closing_quote > start:
-            return start, closing_quote
+    """Return the span of the value in `NAME=value`, given where the name and the value start.
+
+    In `docker run -e "NAME=a b"` the value is `a b`, up to the closing quote. In
+    `sh -c "NAME=a b"` the quotes hold a command, and the value is only the word `a`.
+    """
+    opens_quotation = command.endswith(("'", '"'), 0, name_start)
+    if opens_quotation:
+        quote_index = name_start - 1
+        holds_command = command.endswith("c ", 0, quote_index)  # after -c, or flags such as -lc
+        if not holds_command:
+            closing_quote = command.find(command[quote_index], start)
+            if closing_quote > start:
+                return start, closing_quote
     return word_at(command, start)
 
 

@@ -39,7 +39,8 @@ def is_test(command: Command) -> bool:
 def with_refusal_reported(text: str) -> str | None:
     """Return the command with a clause that writes `REFUSAL` if its guards say no.
 
-    The clause runs only then, and exits as the guard would have. None means that there is no guard.
+    `[ -f x ] && work` exits 1 both if there is no x and if `work` fails. The clause lets the
+    scheduler tell which, and keeps the guard's exit status. None means that there is no guard.
     """
     if not _MAY_START_WITH_GUARD.match(text):  # most commands need be neither parsed nor cached
         return None
@@ -67,23 +68,25 @@ def _is_guard(command: Command) -> bool:
 
 
 def starts_with_lock(text: str) -> bool:
-    """Tell whether a command's work is behind a `flock` that exits 1 if its lock is held."""
+    """Tell whether all of a command's work is behind a `flock` that exits 1 if its lock is held.
+
+    A silent exit with 1 may then mean only that an earlier run is still going. An example is
+    `cd /app && flock -n /tmp/lock ./work && curl URL`: only a ping may follow the locked work.
+    """
     script = read_script(text) if "flock" in text else None
     if not script or not script.is_one_chain:
         return False
     commands = [command for command in script.commands if command.words]
-    work = list(dropwhile(_is_preparation, commands))
-    if not work:
+    after_preparation = list(dropwhile(_is_preparation, commands))
+    if not after_preparation:
         return False
-    first, *rest = work
-    # The lock must cover all the work, so that an earlier run that is still going is sure to hold
-    # it. Only a quick ping to a monitor may come after.
-    only_pings_follow = all(program_name([command.name]) in _PINGS for command in rest)
-    is_status_lost = first.then == "|"  # a pipe exits as its last command does
+    work, *later = after_preparation
+    only_pings_follow = all(program_name([command.name]) in _PINGS for command in later)
+    is_status_lost = work.then == "|"  # a pipe exits as its last command does
     if not only_pings_follow or is_status_lost:
         return False
-    argv = [word.value or word.written for word in first.words]
-    return any(map(_is_refusing_flock, layers(argv)))
+    argv = [word.value or word.written for word in work.words]
+    return any(map(_is_refusing_flock, layers(argv)))  # also behind a wrapper such as `nice`
 
 
 def _is_preparation(command: Command) -> bool:

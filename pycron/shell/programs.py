@@ -52,15 +52,23 @@ class Program(NamedTuple):
         return not (self.is_script or "/" in self.name)
 
     def paths(self) -> list[str]:
-        """Return each place where it may be, in order, or nothing if one of them is not known."""
-        names = [self.name]
+        """Return the absolute paths at which the shell would look for it, in order.
+
+        The list is empty if any is not known, since the program might be at just that one.
+        """
+        candidates = [self.name]
         if self.is_searched_for:
             if self.search_path is None or "~" in self.search_path:  # only some shells expand it
                 return []
-            names = [os.path.join(folder, self.name) for folder in self.search_path.split(":")]
+            candidates = [os.path.join(folder, self.name) for folder in self.search_path.split(":")]
         scope = Scope(self.directory, {})
-        paths = list(filter(None, map(scope.path, names)))
-        return paths if len(paths) == len(names) else []
+        paths = []
+        for candidate in candidates:
+            path = scope.path(candidate)
+            if not path:
+                return []
+            paths.append(path)
+        return paths
 
 
 class Step(NamedTuple):
@@ -84,18 +92,22 @@ class Step(NamedTuple):
 
 
 def steps(script: Script, scope: Scope) -> Iterator[Step]:
-    """Yield each command of a line with its scope, and with whether it is sure to be needed."""
-    is_guarded = False
+    """Yield each command of a line with its scope, and with whether the line can do without it.
+
+    A missing program is no fault in `a || b`, where each is an alternative. Nor is it in
+    `test -x a && a`, where the second command is guarded.
+    """
+    is_guarded = False  # once true, it stays so to the end of the line
     is_after_or = False
     for index, (command, command_scope) in enumerate(walk(script, scope)):
-        if command.keyword:
+        if command.keyword:  # `if`, `while` and the like
             is_guarded = True
-        is_alternative = is_after_or or script.has_fallback(_end_of_pipeline(script, index))
+        is_before_or = script.has_fallback(_end_of_pipeline(script, index))
+        is_alternative = is_before_or or is_after_or
         yield Step(command, command_scope, is_alternative, is_guarded)
-        if command.words:
-            name = os.path.basename(command_scope.value(command.words[0]) or "")
-            if not name or _MAKES_REST_UNSURE.fullmatch(name):
-                is_guarded = True
+
+        if _may_guard_the_rest(command, command_scope):
+            is_guarded = True
         ends_statement = command.then in (";", "&") and not command.depth
         if command.then == "||":
             is_after_or = True
@@ -103,28 +115,39 @@ def steps(script: Script, scope: Scope) -> Iterator[Step]:
             is_after_or = False
 
 
+def _may_guard_the_rest(command: Command, scope: Scope) -> bool:
+    """Tell whether later commands may depend on this one: it is a test or the like, or unknown."""
+    if not command.words:
+        return False
+    name = os.path.basename(scope.value(command.words[0]) or "")
+    return not name or _MAKES_REST_UNSURE.fullmatch(name) is not None
+
+
 def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
-    """Yield the program of one command, those that it wraps, and an interpreter's script."""
+    """Yield the program of one command, those that it wraps, and an interpreter's script.
+
+    `nice python x.py` gives all three of its words.
+    """
     for layer in layers(argv):
         name = layer[0]
         if not name:
             return
-        index = len(argv) - len(layer)  # of that name, in the whole command
-        env_sets_path = any(each and each.startswith("PATH=") for each in argv[:index])
-        uses_scopes_path = not (env_sets_path or "/" in name)
-        search_path = scope.variables.get("PATH") if uses_scopes_path else None
-        yield Program(name, index, scope.directory, search_path)
-        offset = _find_script(layer)
-        script_name = layer[offset] if offset else None
-        if offset and script_name:
-            yield Program(script_name, index + offset, scope.directory, None, is_script=True)
+        name_index = len(argv) - len(layer)  # in the whole command
+        # As in `env PATH=/opt/bin tool`, after which the scope's PATH does not apply.
+        wrapper_sets_path = any(word and word.startswith("PATH=") for word in argv[:name_index])
+        search_path = None if wrapper_sets_path or "/" in name else scope.variables.get("PATH")
+        yield Program(name, name_index, scope.directory, search_path)
+        script_offset = _find_script(layer)
+        if script_offset:
+            script = layer[script_offset] or ""  # `_find_script` finds only a word that is known
+            yield Program(script, name_index + script_offset, scope.directory, None, is_script=True)
 
 
 def needed_programs(command: str | Sequence[str], scope: Scope) -> dict[str, Program]:
     """Return the programs that a line, or a list of words, is sure to need.
 
-    Each key is the program's position, "COMMAND.WORD" as two indexes, which stays the same
-    whatever the variables hold.
+    Each key is the position of the program's name: "1.0" is word 0 of command 1. Unlike the name or
+    the path, that identifies it even if the variables change.
     """
     if not isinstance(command, str):
         return {f"0.{program.word}": program for program in programs_of(command, scope)}

@@ -25,7 +25,7 @@ class Nesting:
         self._outer: list[str] = []  # the closers of those around it
 
     def take(self, mark: str) -> None:
-        """Move past a mark. One that opens or closes nothing here is ignored."""
+        """Update what is open after one more mark: it may close the innermost, or open another."""
         closer = self.closer
         in_single_quotes = closer == "'"
         # Between single quotes a backslash is only text, so `\'` closes them.

@@ -68,7 +68,7 @@ class _Writer(NamedTuple):
 
     stdout: _Sink
     stderr: _Sink
-    can_fail: bool  # its failure counts: it is not a test, and no `||` catches it
+    failure_counts: bool  # it is not a test, and no `||` catches its failure
 
 
 def may_redirect_errors(text: str) -> bool:
@@ -105,8 +105,9 @@ def _is_to_descriptor(operator: str, target: Word) -> bool:
 
 
 def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bool]) -> Routes:
-    """Follow every redirect and pipe of a command line, as its shell would.
+    """Return where a command line's output and errors end up, after its redirects and pipes.
 
+    Errors that go to a log file never reach the scheduler, so it must know where to look for them.
     `is_dash` says whether a shell is dash, which lacks `&>`.
     """
     writers = list(_Reader(is_dash).writers(text, shell, scope, _CAPTURED))
@@ -115,7 +116,7 @@ def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bo
     out_of_reach = [
         each.stderr.name
         for each in writers
-        if each.can_fail and each.stderr.kind is _Kind.ELSEWHERE
+        if each.failure_counts and each.stderr.kind is _Kind.ELSEWHERE
     ]
     return Routes(
         logs=tuple(_log_file(path, writers) for path in _distinct(error_files)),
@@ -128,14 +129,17 @@ def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bo
 def _log_file(path: str, writers: list[_Writer]) -> LogFile:
     """Describe how the commands write to one log.
 
-    It counts as truncated if every write to it truncates it, or if the first does and is sure to
-    happen. A log that is only trimmed at the end, or emptied after a test, does not.
+    It is truncated if the run is sure to empty it before writing to it, so that all of its text is
+    that run's. That is so for `a 2>log; b 2>>log`, but not for `a 2>>log; b 2>log`.
     """
-    sinks = [sink for each in writers for sink in (each.stdout, each.stderr) if sink.name == path]
-    earlier = takewhile(lambda each: path not in (each.stdout.name, each.stderr.name), writers)
-    first_write_is_sure = all(each.can_fail for each in earlier)  # no test or `||` comes before it
-    is_truncated_first = sinks[0].is_truncated and first_write_is_sure
-    is_truncated = is_truncated_first or all(sink.is_truncated for sink in sinks)
+    writes = [sink for each in writers for sink in (each.stdout, each.stderr) if sink.name == path]
+    before_first_write = takewhile(
+        lambda each: path not in (each.stdout.name, each.stderr.name), writers
+    )
+    # After a test or a `||`, the first write may be skipped, and a later one may append.
+    may_skip_first_write = any(not each.failure_counts for each in before_first_write)
+    first_write_truncates = writes[0].is_truncated and not may_skip_first_write
+    is_truncated = first_write_truncates or all(write.is_truncated for write in writes)
     overwrite = _Sink(_Kind.FILE, path, is_truncated=True)
     is_overwritten_by_stdout = any(each.stdout == overwrite for each in writers)
     return LogFile(path, is_truncated, may_be_data=is_truncated and is_overwritten_by_stdout)
@@ -148,66 +152,76 @@ class _Reader:
         self._is_dash = is_dash
 
     def writers(
-        self, text: str, shell: str, scope: Scope, given: _Streams, depth: int = 0
+        self, text: str, shell: str, scope: Scope, inherited: _Streams, depth: int = 0
     ) -> Iterator[_Writer]:
-        """Yield where each command of a line sends stdout and stderr, starting from `given`.
+        """Yield where each command of a line sends stdout and stderr.
 
-        `depth` counts the shells that the line is nested in.
+        `inherited` are the streams that the line's shell starts with. The commands inside an
+        `sh -c` are yielded too, and `depth` counts how many such shells the line is in.
         """
         script = read_script(text)
-        if not script:
+        if not script:  # too complex to parse
             if may_redirect_errors(text):
                 unknown = _Sink(_Kind.ELSEWHERE, "wherever its command sends them")
-                yield _Writer(unknown, unknown, can_fail=True)
+                yield _Writer(unknown, unknown, failure_counts=True)
             return
         scopes = [each for _, each in walk(script, scope)]
-        for index, streams in enumerate(self._streams(script, shell, scopes, given)):
+        for index, streams in enumerate(self._streams(script, shell, scopes, inherited)):
             command = script.commands[index]
             inner = _inner_command(command, scopes[index], shell) if depth < _DEEPEST else None
             if inner:
                 inner_text, inner_shell = inner
                 yield from self.writers(inner_text, inner_shell, scopes[index], streams, depth + 1)
-            if not (command.closes or command.is_empty):
-                can_fail = not (is_test(command) or script.has_fallback(index))
-                yield _Writer(streams["1"], streams["2"], can_fail)
+            if not (command.closes or command.is_empty):  # those run nothing themselves
+                failure_counts = not (is_test(command) or script.has_fallback(index))
+                yield _Writer(streams["1"], streams["2"], failure_counts)
 
     def _streams(
-        self, script: Script, shell: str, scopes: list[Scope], given: _Streams
+        self, script: Script, shell: str, scopes: list[Scope], inherited: _Streams
     ) -> list[_Streams]:
         """Return each command's streams.
 
-        It goes from the end, since a command inherits from the end of its group, and what becomes
-        of a pipe depends on the command that reads it.
+        It works from the last command back, since a command's streams depend on later ones. In
+        `{ a; } >log`, the redirect is at the group's end. In `a | sed x >log`, it is on the reader.
         """
         commands = script.commands
-        group_ends = script.enclosing()
-        outermost = []  # the shell's own streams at each command
-        for command, scope in zip(commands, scopes, strict=True):
-            outermost.append(given)
-            # A bare `exec`, as in `exec >log`, redirects the shell itself for all that follows.
-            if command.name == "exec" and len(command.words) == 1:
-                given = self._redirected(command, shell, scope, given)
-        found: dict[int, _Streams] = {}
+        group_ends = script.group_ends()
+        shell_streams = self._shell_streams(script, shell, scopes, inherited)
+        by_index: dict[int, _Streams] = {}
         for index in reversed(range(len(commands))):
             command = commands[index]
             group_end = group_ends[index]
-            streams = outermost[index] if group_end is None else found[group_end]
-            if command.then in PIPES and index + 1 in found:
-                pipe = _pipe_to(commands[index + 1], scopes[index + 1], found[index + 1])
+            streams = shell_streams[index] if group_end is None else by_index[group_end]
+            reader = index + 1
+            if command.then in PIPES and reader < len(commands):
+                pipe = _pipe_to(commands[reader], scopes[reader], by_index[reader])
                 streams = streams | {"1": pipe}
             streams = self._redirected(command, shell, scopes[index], streams)
-            if command.then == "|&":
+            if command.then == "|&":  # bash's short form of `2>&1 |`
                 streams = streams | {"2": streams["1"]}
-            found[index] = streams
-        return [found[index] for index in range(len(commands))]
+            by_index[index] = streams
+        return [by_index[index] for index in range(len(commands))]
+
+    def _shell_streams(
+        self, script: Script, shell: str, scopes: list[Scope], streams: _Streams
+    ) -> list[_Streams]:
+        """Return the shell's own streams at each command. `exec >log` changes them from then on."""
+        at_each_command = []
+        for command, scope in zip(script.commands, scopes, strict=True):
+            at_each_command.append(streams)
+            is_bare_exec = command.name == "exec" and len(command.words) == 1
+            if is_bare_exec:
+                streams = self._redirected(command, shell, scope, streams)
+        return at_each_command
 
     def _redirected(self, command: Command, shell: str, scope: Scope, given: _Streams) -> _Streams:
         """Return the given streams as they are after a command's own redirects."""
         streams = dict(given)
         for operator, target in command.redirects:
-            number = operator[0] if operator[0].isdigit() else "1"
-            if "<" in operator:
+            is_input = "<" in operator
+            if is_input:
                 continue
+            number = operator[0] if operator[0].isdigit() else "1"  # `2>` or a plain `>`
             if _is_to_descriptor(operator, target):
                 streams[number] = streams.get(target.written, _CLOSED)
                 continue
@@ -215,7 +229,7 @@ class _Reader:
             is_for_both_streams = "&" in operator  # `&>file` or `>&file`
             if not is_for_both_streams:
                 streams[number] = sink
-            elif not self._is_dash(shell):  # dash takes the `&` for the end of the command
+            elif not self._is_dash(shell):  # dash has neither form
                 streams["1"] = streams["2"] = sink
         return streams
 

@@ -62,30 +62,40 @@ class Script(NamedTuple):
     commands: tuple[Command, ...]
     bashisms: tuple[str, ...]
 
-    def enclosing(self) -> list[int | None]:
+    def group_ends(self) -> list[int | None]:
         """Return, for each command, the index of the command that closes its innermost group.
 
-        It is None for a command that is in no group.
+        It is None for a command that is in no group. `(a; b) >log` has the commands `a`, `b` and
+        the closing `>log`, and gives [2, 2, None].
         """
         found: list[int | None] = []
-        ends: list[int] = []  # of the groups that we are in, going backwards
+        # Going backwards, we enter a group at its end and leave it at its start.
+        entered: list[int] = []
         for index, command in reversed(list(enumerate(self.commands))):
-            found.append(ends[-1] if ends else None)
+            found.append(entered[-1] if entered else None)
             if command.closes:
-                ends.append(index)
-            for _ in command.opens:  # going backwards, we leave each group that begins here
-                if ends:
-                    ends.pop()
+                entered.append(index)
+            for _ in command.opens:
+                if entered:
+                    entered.pop()
         return found[::-1]
 
     @property
     def is_one_chain(self) -> bool:
-        """Tell whether only `&&` and pipes join its parts, so that nothing follows a failure."""
-        parts = zip(self.commands, self.enclosing(), strict=True)
-        outermost = [each for each, end in parts if end is None and not each.is_empty]
-        is_joined = all(each.then in ("&&", *PIPES) for each in outermost[:-1])
-        ends_plainly = bool(outermost) and outermost[-1].then in ("", ";")  # and not with `&`
-        return is_joined and ends_plainly
+        """Tell whether only `&&` and pipes join its parts, so that nothing runs after a failure.
+
+        A group counts as one part, whatever is inside it.
+        """
+        operators = [
+            command.then
+            for command, group_end in zip(self.commands, self.group_ends(), strict=True)
+            if group_end is None and not command.is_empty
+        ]
+        if not operators:
+            return False
+        *between, last = operators
+        ends_in_foreground = last in ("", ";")
+        return ends_in_foreground and all(each in ("&&", *PIPES) for each in between)
 
     def has_fallback(self, index: int) -> bool:
         """Tell whether the failure of the command at `index` leads straight to a `||`.
@@ -132,13 +142,13 @@ def commands_in(text: str) -> Iterator[Command]:
 def _commands(lexer: Lexer) -> Iterator[Command]:
     """Gather the lexer's tokens into commands, and yield them.
 
-    It clears the lexer's `is_sure` at a redirect with no target, a function, an array, or brackets
-    that do not match.
+    Syntax that is not understood does not raise, since some callers can use a guess. It sets
+    `lexer.is_sure` to False instead.
     """
     draft = _Draft(depth=0)
-    tokens = lexer.tokens()
+    tokens = lexer.tokens()  # each is a `Word`, or an operator as a string
     for token in tokens:
-        # A brace is an operator only where a command would start. Either group ends with ")".
+        # A brace is an operator only where a command would start. `}` is then treated as `)`.
         if isinstance(token, Word) and not draft.words and token.written in ("{", "}"):
             token = ")" if token.written == "}" else "{"
         if isinstance(token, Word):
@@ -148,21 +158,26 @@ def _commands(lexer: Lexer) -> Iterator[Command]:
             if isinstance(target, Word):
                 draft.redirects.append((token, target))
                 draft.end = target.end
-            else:
+            else:  # a redirect with no file
                 lexer.is_sure = False
         elif token in ("(", "{"):
-            if draft.words or draft.assignments:  # a function or an array
+            if draft.words or draft.assignments:  # a function, `f()`, or an array, `A=(1 2)`
                 lexer.is_sure = False
                 yield draft.finish(then=token)
                 draft = _Draft(draft.depth)
             draft.depth += 1
             draft.opens.append(token)
-        elif token == "\n" and draft.is_empty:
-            continue
-        else:  # an operator that ends the command
-            yield draft.finish(then=";" if token == "\n" else token)
-            draft = _Draft(draft.depth - 1 if token == ")" else draft.depth)
-            draft.closes = token == ")"
+        elif token == ")":
+            yield draft.finish(then=")")
+            draft = _Draft(draft.depth - 1)
+            draft.closes = True  # the extra command that will hold the group's redirects
+        elif token == "\n":
+            if not draft.is_empty:  # a blank line, or one that ended in `&&`, ends no command
+                yield draft.finish(then=";")
+                draft = _Draft(draft.depth)
+        else:  # `;`, `&&`, `|` and the like
+            yield draft.finish(then=token)
+            draft = _Draft(draft.depth)
     if draft.depth:  # the brackets do not match
         lexer.is_sure = False
     yield draft.finish(then="")

@@ -59,5 +59,7 @@ def _without_middle(text: str, room: int) -> str:
     """
     if len(text) <= room:
         return text
-    tail = (room - 1) * 2 // 3
-    return f"{text[: room - 1 - tail]}…{text[len(text) - tail :]}"
+    kept = room - len("…")
+    tail_length = kept * 2 // 3
+    head_length = kept - tail_length
+    return f"{text[:head_length]}…{text[len(text) - tail_length :]}"

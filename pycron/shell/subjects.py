@@ -40,10 +40,12 @@ _compiled = cache(re.compile)  # compiles at first use, since only unnamed jobs 
 
 
 def subject_of(command: str) -> tuple[str, str] | None:
-    """Return the program and its first argument that is not a flag, which may be empty.
+    """Return what identifies a command through edits: its program, and its first argument.
 
-    Wrappers such as `cd` and `flock` are set aside, and so is a folder such as /usr/bin. A plain
-    word after a flag may be only that flag's value, so the next argument is then added to it:
+    `cd /app && /usr/bin/python -u report.py --all` gives ("python", "report.py"). Wrappers, flags
+    and standard folders are left out.
+
+    A plain word after a flag may be only that flag's value, so the next argument is added to it:
     `mysqldump -u root shop orders` gives ("mysqldump", "root shop").
     """
     found = _compiled(_SUBJECT).match(command)

@@ -70,7 +70,10 @@ class Lexer:
         return found[0]
 
     def _read_operator(self) -> str:
-        """Move past an operator or a redirect, and return it. It is empty if none is here."""
+        """Move past an operator or a redirect, and return it. It is empty if none is here.
+
+        On the way, note any operator that only bash has, or whose syntax this lexer cannot follow.
+        """
         is_arithmetic = self._text.startswith("((", self._position)
         operator = self._consume(REDIRECT) or self._consume(_OPERATOR)
         is_here_document_or_case = operator.lstrip("0123456789") in ("<<", ";;")
@@ -80,40 +83,47 @@ class Lexer:
             self.bashisms.append(operator)
         if operator in (";", "\n"):
             ends_group = self._consume(_GAP_OR_GROUP_END).strip()
-            if ends_group:  # `; }` and `; )` count as one operator
+            if ends_group:  # `; }` and `; )` become one `)`, so no empty command lies between
                 return ")"
         return operator
 
     def _read_word(self) -> Word:
-        """Move past a word that has quotes or expansions in it, and return it."""
+        """Move past a word that has quotes or expansions in it, and return it.
+
+        It steps from one special character to the next, tracking which quotes are open. The word
+        ends at the first separator that is outside all of them.
+        """
         text = self._text
         start = self._position
+        end = len(text)  # unless a separator comes first
         nesting = Nesting()
         is_built = False
         subshells = []
-        opened_at = start  # where the inside of the outermost quotation begins
-        self._position = len(text)  # unless a separator ends the word sooner
+        inside_start = start  # where the contents of the outermost quote or $( ) begin
         for found in _SPECIAL.finditer(text, start):
             mark = found[0]
-            closer = nesting.closer  # as it is before this mark
-            if not closer and _ends_word(mark):
-                self._position = found.start()
+            closer_before = nesting.closer
+            is_outside_quotes = not closer_before
+            if is_outside_quotes and _ends_word(mark):
+                end = found.start()
                 break
-            if closer != "'":
-                self._note_bashisms(found, closer)
-                is_built |= _expands(found, closer)
+            if closer_before != "'":  # nothing is special in single quotes
+                self._note_bashisms(found, closer_before)
+                is_built |= _expands(found, closer_before)
             nesting.take(mark)
-            if not closer:
-                opened_at = found.end()
-            elif closer == ")" and not nesting.closer:  # an outermost $( ) has just ended
-                subshells.append(text[opened_at : found.start()])
-        if nesting.closer:
+            ends_outermost_subshell = closer_before == ")" and not nesting.closer
+            if is_outside_quotes:
+                inside_start = found.end()
+            elif ends_outermost_subshell:
+                subshells.append(text[inside_start : found.start()])
+        if nesting.closer:  # a quote was never closed
             self.is_sure = False
-        written = text[start : self._position]
+        self._position = end
+        written = text[start:end]
         return Word(written, start, _value_of(written, is_built), tuple(subshells))
 
     def _note_bashisms(self, found: re.Match[str], closer: str) -> None:
-        """Record the bashism that starts at a mark, if one does."""
+        """Record `<(`, `${NAME/a/b}`, `{1..5}` or the like, if one starts at this mark."""
         mark = found[0]
         if mark in ("<(", ">(") and not closer:
             self.bashisms.append(mark)
@@ -146,7 +156,7 @@ def _value_of(written: str, is_built: bool) -> str | None:
         return None
     value = unquote(written)
     is_own_home = written == "~" or written.startswith("~/")
-    # A leading ~ in a value always means the user's own home, so `~bob` and `'~'` are not known.
+    # Callers take a leading ~ for the user's own home, which would be wrong for `~bob` and `'~'`.
     return None if value.startswith("~") and not is_own_home else value
 
 

@@ -17,12 +17,16 @@ INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(python|pypy|php|lua)[\d.]*|perl|ruby|
 
 
 def layers(argv: Argv) -> Iterator[Argv]:
-    """Yield a command's words, and then those of the command that it wraps, and so on."""
+    """Yield a command's words, and then those of the command that it wraps, and so on.
+
+    `nice flock -n lock ./run` gives itself, then `flock -n lock ./run`, and then `./run`.
+    """
     while argv:
         yield argv
-        # Match the words as one text, in which each stays one word. `$` stands for an unknown one.
-        words = [program_name(argv), *[_BLANK.sub("_", each or "$") for each in argv[1:]]]
-        wrapper = _WRAPPER.match(" ".join(words))
+        # `_WRAPPER` matches text, so join the words. A blank within one becomes `_`, so that blanks
+        # still count words. An unknown word becomes `$`.
+        arguments = [_BLANK.sub("_", word or "$") for word in argv[1:]]
+        wrapper = _WRAPPER.match(" ".join([program_name(argv), *arguments]))
         if not wrapper:
             return
         words_in_wrapper = wrapper[0].count(" ")  # a blank follows each
