@@ -54,6 +54,18 @@ def without_additions(printed):
     return list(map(without_additions, printed)) if isinstance(printed, list) else printed
 
 
+def with_todays_description(printed):
+    """Put today's words for a schedule where 0.2.0's were wrong or vague."""
+    descriptions = {
+        "rescue": "After broken fails",
+        "comma": "After a,b ends, whatever the outcome",
+        "publish": "After clean and index succeed",
+    }
+    if printed.get("name") in descriptions and "description" in printed:
+        return printed | {"description": descriptions[printed["name"]]}
+    return printed
+
+
 def timeless(jobs):
     """Also without what the released code did not give."""
     blank = dict.fromkeys(["next", "states", "concerns"])

@@ -11,7 +11,7 @@ import pytest
 
 from pycron.journal.bookmark import Bookmark
 from tests.harness import PYCRON, ROOT, entry, need_program, until
-from tests.releases import without_additions
+from tests.releases import with_todays_description, without_additions
 
 RELEASE = ROOT / "tests/data/released/0.2.0"
 QUESTIONS = list(json.loads((RELEASE / "expected.json").read_text())["printed"])
@@ -19,9 +19,7 @@ QUESTIONS = list(json.loads((RELEASE / "expected.json").read_text())["printed"])
 
 def reworded(printed):
     """Put today's words where the release's were wrong or vague."""
-    descriptions = {"rescue": "After broken fails", "comma": "After a,b ends, whatever the outcome"}
-    if printed.get("name") in descriptions and "description" in printed:
-        printed["description"] = descriptions[printed["name"]]
+    printed = with_todays_description(printed)
     if printed.get("details") == ["clean has already ended for that slot"]:
         printed["details"] = ["clean is done for that slot"]
     if printed.get("state") == "queued" and "age" in printed and not printed["reason"]:  # of `ps`

@@ -23,7 +23,16 @@ from pycron.core.core import Node
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.task import Task, task_spec
 from tests.harness import EVERY_SECOND, PYCRON, SHORT_WAITS, Link, entry, is_gone, tick, until
-from tests.releases import COMMITS, as_released, ended, stored, timeless, unpack, without_additions
+from tests.releases import (
+    COMMITS,
+    as_released,
+    ended,
+    stored,
+    timeless,
+    unpack,
+    with_todays_description,
+    without_additions,
+)
 
 PREFIXES = {"0.1.0": "pycron:{shop}:", "0.2.0": "pycron:{shop}:v2:"}
 TODAY = f"pycron:{{shop}}:v{FORMAT}:"
@@ -138,7 +147,7 @@ def test_a_released_cluster_is_read_whole_and_then_imported(
         "logs"
     ]
     jobs = reader.json("ls", *flags)
-    assert timeless(jobs) == timeless(expected["ls"])
+    assert timeless(jobs) == timeless(map(with_todays_description, expected["ls"]))
     assert waiting_tasks(reader.run("ps", *flags).stdout) == 2
     assert not client.keys(TODAY + "*")
 

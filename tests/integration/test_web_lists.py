@@ -132,7 +132,7 @@ def test_what_went_wrong_says_what_has_been_rerun_with_success(box):
     first, second = (run["id"] for run in box.runs("load"))
     box.write("fixed", "")
     box.run("trigger", "load", "--wait")
-    assert "rerun with success" not in site.call("/")[1] + box.run("status").stdout
+    assert "mended by a rerun" not in site.call("/")[1] + box.run("status").stdout
     box.run("rerun", first, "--wait")
     assert "1 of 2 mended by a rerun" in site.call("/")[1]
     box.run("rerun", second, "--wait")

@@ -65,7 +65,7 @@ def test_a_missed_slot_that_was_late_is_listed_once(box, page):
     expect(page.locator("h1")).to_contain_text("succeeded")
     page.goto(site.url)
     expect(page.locator("#recent .badge")).to_have_text(["missed"])
-    expect(page.locator("#recent li")).to_contain_text("rerun with success")
+    expect(page.locator("#recent li")).to_contain_text("mended by a rerun")
     assert [each["kind"] for each in box.json("status")["recent"]] == ["missed"]
     link = page.locator("#recent li").get_by_role("link").last
     expect(link).to_have_text(f"Open run #{missed['id']}")
