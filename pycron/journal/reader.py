@@ -470,7 +470,7 @@ class Journal:
         """
         found = []
         for run in reversed(self.open_runs()):
-            is_of_job = job is None or run.job == job
+            is_of_job = job in (None, run.job, run.family)
             is_early_enough = run.id < before and (until is None or run.scheduled_at < until)
             if run.state is INTERRUPTED and is_of_job and is_early_enough:
                 found.append(run)
