@@ -111,7 +111,7 @@ def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
         _alert(core, AlertEvent.FAILURE, job, entry, streak=1, tail=tail)
         streak = job_state.streak + 1 if run.is_task else job_state.streak
         core.state.put_job(job_state._replace(streak=streak))
-    elif _is_owed(core, job, run):
+    elif owed.is_still_wanted(core, job, run.scheduled_at):
         core.state.put_job(job_state._replace(streak=job_state.streak + 1))
         _raise_failing(core, job, entry, tail, begins_streak=not job_state.streak)
     elif run.cause is Cause.BACKFILL and not run.failed_at_guard:
@@ -157,20 +157,6 @@ def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_st
         elif is_older and not replaces_a_guard:
             failing = known  # keep the concern about the later slot
     concerns.raise_or_update(core, failing, tail)
-
-
-def _is_owed(core: Core, job: Job, run: Run) -> bool:
-    """Return whether a failed slot is owed.
-
-    It is not if it is from before the job existed, or if a later slot is done and `catch-up=all`
-    does not still want it.
-    """
-    if job.name in core.jobs and core.predates(job, run.scheduled_at):
-        return False
-    is_to_be_caught_up = (
-        job.name in core.jobs and run.scheduled_at >= core.now - core.catch_up_window(job)
-    )
-    return is_to_be_caught_up or not _is_outdated(core, run)
 
 
 def _is_outdated(core: Core, run: Run) -> bool:

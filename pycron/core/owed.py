@@ -154,7 +154,7 @@ def _sort_out_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool)
     ledger = core.state.of(job.name).ledger_or_empty
     first_own = None
     blamed_jobs = []
-    for each in (*_unrun(job, ledger), *_with_a_missed_share(core, runs)):
+    for each in (*_unrun(job, ledger), *_with_a_missed_share(core, job, runs)):
         if _is_being_made_up(core, job, each, runs, is_late=is_late):
             continue
         blamed_job = None if is_late else _listed_under(core, job, each)
@@ -182,18 +182,35 @@ def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
     return [each for each in owed if not each.has_failed and each.last > last_failure]
 
 
-def _with_a_missed_share(core: Core, runs: Sequence[Run]) -> list[Stretch]:
+def _with_a_missed_share(core: Core, job: Job, runs: Sequence[Run]) -> list[Stretch]:
     """Return, as owed stretches, the open slots in which one shard's or node's run was missed.
 
-    Such a slot is sure to be owed, but reaches the ledger only when its other runs end. A long one
-    must not put off the alert.
+    Such a slot reaches the ledger only when its other runs end, and a long one must not put off the
+    alert. The oldest comes first, so that every node of a cluster names the same one.
     """
-    slots = (core.state.slots[slot] for slot in dict.fromkeys(run.slot for run in runs))
-    return [
-        slot._replace(outcome=MISSED, reason=Why.SHARE_MISSED()).as_stretch()
-        for slot in slots
-        if slot.worst_so_far is MISSED
+    open_slots = (core.state.slots[slot_id] for slot_id in {run.slot for run in runs})
+    missed = [
+        slot
+        for slot in open_slots
+        if slot.worst_so_far is MISSED and is_still_wanted(core, job, slot.scheduled_at)
     ]
+    missed.sort(key=attrgetter("scheduled_at", "id"))
+    return [
+        slot._replace(outcome=MISSED, reason=Why.SHARE_MISSED()).as_stretch() for slot in missed
+    ]
+
+
+def is_still_wanted(core: Core, job: Job, at: float) -> bool:
+    """Return whether the job would owe the slot of this time, if it ended now with its work undone.
+
+    It would not if the slot is from before the job existed, or if a later slot is done and
+    `catch-up=all` does not ask for this one too.
+    """
+    is_loaded = job.name in core.jobs
+    if is_loaded and core.predates(job, at):
+        return False
+    is_to_be_caught_up = is_loaded and at >= core.now - core.catch_up_window(job)
+    return is_to_be_caught_up or not core.precedes(at, core.done_through(job.name))
 
 
 def _is_being_made_up(

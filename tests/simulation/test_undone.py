@@ -117,6 +117,32 @@ def test_a_missed_share_is_late_whatever_the_other_shares_do(own_share):
     assert world.loud == []
 
 
+@pytest.mark.parametrize(("catch_up", "loud"), [("none", []), ("all", [("a", "late")])])
+def test_a_later_success_settles_a_missed_share_while_its_slot_is_still_open(catch_up, loud):
+    def first_run_hangs(run, job):
+        return (DAY if run.id == 1 else 1), 0
+
+    options = f"{TELL} nodes=all overlap=allow slow-after=none catch-up={catch_up}"
+    world = World(job("a", HOURLY, options=options), behave=first_run_hangs)
+    join(world, Node("other", "there")).wait(HOUR + 5)
+    join(world).send(events.Evict("other", Why.NODE_GONE()))
+    world.wait(20 * MINUTE)
+    assert world.loud == [("a", "late")]
+    world.wait(HOUR)
+    assert world.loud == loud
+
+
+def test_late_names_the_oldest_open_slot_with_a_missed_share():
+    """If it went by their order in memory, nodes would rewrite each other's concern without end."""
+    options = "nodes=all overlap=allow slow-after=none catch-up=all"
+    world = World(job("a", HOURLY, str(HOUR + 10 * MINUTE), options))
+    join(world, Node("other", "there"), Node("idle", "yonder")).wait(2 * HOUR + 5)
+    join(world, Node("idle", "yonder")).send(events.Evict("other", Why.NODE_GONE()))
+    world.wait(20 * MINUTE)
+    [late] = world.job_states["a"].concerns
+    assert late.entry.run.scheduled_at == world.runs[1].scheduled_at
+
+
 def behind_a_lock(options=""):
     hog = job("hog", "@reboot", str(15 * HOUR), "lock=x")
     return hog + job("a", NIGHTLY, "1", f"{TELL} lock=x {options}")
