@@ -78,7 +78,9 @@ class JournalQueue:
         """Delete a task, or all tasks of the batch with this name. Return how many went."""
         named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"  # "/" follows "."
         with schema.translated("write", self._path):
-            return self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
+            count = self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
+            schema.empty_wal(self._db)  # their commands may have held secrets
+        return count
 
     def count(self) -> int:
         return int(self._value("SELECT count(*) FROM inbox"))

@@ -245,6 +245,20 @@ def open_empty() -> sqlite3.Connection:
     return db
 
 
+def empty_wal(db: sqlite3.Connection) -> bool:
+    """Move the write-ahead log into the journal and truncate it. Return whether that worked.
+
+    A reader in the middle of a query prevents it, and is waited for only briefly.
+    """
+    [usual_timeout] = db.execute("PRAGMA busy_timeout").fetchone()
+    db.execute("PRAGMA busy_timeout = 50")
+    try:
+        was_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {usual_timeout}")
+    return not was_blocked
+
+
 def version_of(db: sqlite3.Connection, path: str) -> int:
     """Return the schema's version, which is 0 for a new file. Raise an error if it is too new."""
     version: int = db.execute("PRAGMA user_version").fetchone()[0]

@@ -23,7 +23,7 @@ from pycron.journal.schema import translated
 from pycron.journal.space import TYPICAL_RECORD
 from pycron.model.job import Definition, Job, Listing, definition_of
 from pycron.model.settings import Settings
-from pycron.model.task import Task
+from pycron.model.task import Task, is_masked
 
 _SECONDS_BETWEEN_SYNCS = 0.05
 _PAGE_SIZE = 4096
@@ -50,6 +50,7 @@ class Store:
         self._next_size_check = 0.0
         self._next_sync = 0.0
         self._needs_sync = False
+        self._wal_has_secret = False
         self._unchecked_bytes = 0  # written since the size was last checked
 
     @property
@@ -184,6 +185,7 @@ class Store:
                 self._truncate_wal()
                 # Empty SQLite's cache, or it would hide any damage that is done to the file.
                 self.db.execute("PRAGMA shrink_memory")
+            self._erase_task_secrets(batch)
 
     def _is_size_check_due(self, batch: Batch) -> bool:
         """Return whether to check the journal's size now: after much writing, or once a second."""
@@ -195,14 +197,21 @@ class Store:
     def _truncate_wal(self) -> None:
         """Truncate the write-ahead log if it is over its budget.
 
-        Overlapping readers keep it from restarting by itself, so this waits briefly for them.
+        SQLite reuses the log by itself, but not while readers keep overlapping.
         """
         with contextlib.suppress(FileNotFoundError):
             if os.path.getsize(self.path + "-wal") > self._retention.wal_budget:
-                self.db.executescript(
-                    "PRAGMA busy_timeout = 50; PRAGMA wal_checkpoint(TRUNCATE);"
-                    "PRAGMA busy_timeout = 1000;"
-                )
+                schema.empty_wal(self.db)
+
+    def _erase_task_secrets(self, batch: Batch) -> None:
+        """Empty the write-ahead log if this batch has masked the secrets of a task that ended.
+
+        The log still has the task as it was submitted. If a reader is in the way, this is tried
+        again after the next batch.
+        """
+        self._wal_has_secret |= any(is_masked(slot.task) for slot in batch.slots.values())
+        if self._wal_has_secret and schema.empty_wal(self.db):
+            self._wal_has_secret = False
 
     def is_in_place(self) -> bool:
         """Return whether the open journal is still on disk, at its path.
