@@ -23,7 +23,7 @@ from pycron.core.queue import is_ready
 from pycron.model.orders import Kill
 from pycron.model.run import QUEUED, TASKS, Cause
 from pycron.model.slot import Slot
-from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_batch_name, task_spec
+from pycron.model.task import Peek, Task, batch_of, first_run, is_awaited, is_batch_name
 
 # Retries wait in memory. Past this many, a lock takes in only tasks of a higher priority.
 MAX_RETRYING = 10_000
@@ -127,10 +127,10 @@ class TaskIntake:
         remembered, so that a read that is under way does not bring the task or batch back.
         """
         name = str(kill.target)
-        command_in_local_queue = kill.task
+        spec_in_local_queue = kill.task
         queued_task: Task | None
-        if command_in_local_queue and isinstance(kill.target, str):
-            queued_task = Task(name, task_spec(command_in_local_queue), due=self._core.now)
+        if spec_in_local_queue and isinstance(kill.target, str):
+            queued_task = Task(name, spec_in_local_queue, due=self._core.now)
         else:
             queued_task = kill.shared_task  # None unless it is in the cluster's queue
         if queued_task:

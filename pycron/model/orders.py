@@ -84,7 +84,7 @@ class Kill(Order[Killed], command="kill"):
     """End or cancel a run by its id, or by name all the runs of a job, a task or a batch."""
 
     target: Name | int
-    task: str | None = None  # the command of that task, if it is still in this machine's queue
+    task: str | None = None  # the spec of that task, if it is still in this machine's queue
     dropped: int = 0  # how many tasks of that batch have just been taken out of a queue
     shared_task: Local[Task | None] = None  # that task, if it is still in the cluster's queue
     reason: Local[Reason] = Reason(Why.KILLED)

@@ -20,6 +20,7 @@ from pycron.schedule.triggers import Manual
 from pycron.schedule.zones import get_zone
 
 MAX_WAITING = 1_000_000
+_ABRIDGED_LENGTH = 1000
 # Added to a task's priority in the queue alone, to bring it out ahead of those that a pause holds.
 _HEAD_START = 3_000_000
 _ONLY_FOR_JOBS = (
@@ -87,7 +88,8 @@ def read_task_options(written: Mapping[str, Any]) -> Options:
     misplaced = [key for key in write_options(options) if key in _ONLY_FOR_JOBS]
     if misplaced:
         raise UsageError(f"the {misplaced[0]} option is for scheduled jobs, not tasks")
-    if not all(url.startswith(("env:", "file:")) for url in options.urls):
+    has_url_written_out = any(not url.startswith(("env:", "file:")) for url in options.urls)
+    if has_url_written_out:  # such a URL is a secret
         hint = "write env:NAME or file:PATH, for one that the scheduler has"
         raise UsageError("a task is stored in the journal, so it cannot hold an alert's URL", hint)
     return options
@@ -154,8 +156,14 @@ def masked_spec(spec: str | None) -> str | None:
     return json.dumps(kept)
 
 
+def abridged_spec(spec: str) -> str:
+    """Return a spec with only the start of the command, marked as masked so that it never runs."""
+    beginning = task_command(spec)[:_ABRIDGED_LENGTH]
+    return json.dumps(json.loads(task_spec(beginning)) | {"masked": True})
+
+
 def is_masked(spec: str | None) -> bool:
-    """Return whether a task's secrets have been removed, so that it cannot be run again."""
+    """Return whether part of a task, such as a secret, was removed, so that it cannot run again."""
     return bool(spec and json.loads(spec).get("masked"))
 
 

@@ -54,13 +54,43 @@ def test_passthrough_is_untouched_and_a_task_runs_whole(box):
     db.close()
 
 
-def test_a_finished_tasks_secret_is_not_left_in_the_journals_free_pages(box):
+def files_with(box, secret):
+    files = [path for path in box.state.iterdir() if path.is_file()]
+    return [path.name for path in files if secret in path.read_bytes()]
+
+
+def test_a_finished_tasks_secret_is_not_left_in_free_pages_or_the_write_ahead_log(box):
     box.start(entry("a", "@yearly", "true"))
     for _ in range(3):
         box.run("submit", "--wait", "--", "true", "--token=" + "inline42" * 2000)
-    assert box.stop() == 0
-    files = [path for path in box.state.iterdir() if path.is_file()]
-    assert [path.name for path in files if b"inline42" in path.read_bytes()] == []
+    until(lambda: not files_with(box, b"inline42"))
+
+
+@pytest.mark.parametrize("what", [("--", "true", "--token=inline42"), ("--batch", "commands")])
+def test_a_cancelled_tasks_secret_is_not_left_either(box, what):
+    box.write("commands", "true --token=inline42\n" * 2)
+    box.start(entry("a", "@yearly", "true"))
+    task = box.json("submit", "--in", "1h", *what)["name"]
+    assert files_with(box, b"inline42")
+    box.run("kill", task)
+    until(lambda: not files_with(box, b"inline42"))
+
+
+def cancelled_run(box, *words):
+    task = box.json("submit", "--in", "1h", *words)["name"]
+    [run] = box.json("kill", task)["runs"]
+    box.wait_for(task, "killed")
+    return str(run)
+
+
+def test_a_cancelled_task_is_rerun_as_it_was_submitted_or_not_at_all(box):
+    box.start(entry("a", "@yearly", "true"))
+    long_word = "x" * 5000
+    whole = cancelled_run(box, "-o", "cwd=/usr", "--", "sh", "-c", f"pwd; echo {long_word}")
+    assert box.run("rerun", whole, "--wait").stdout.split() == ["/usr", long_word]
+    for words in (["--token=inline42"], ["x" * 100_000] * 6):
+        refused = box.run("rerun", cancelled_run(box, "--", "true", *words), expect=1)
+        assert "cannot be rerun" in refused.stderr
 
 
 def test_credentials_come_from_files(box, redis, hook):

@@ -94,7 +94,7 @@ def test_retries_take_up_the_window_only_past_their_own_limit(monkeypatch):
 
 def test_a_task_killed_in_its_queue_is_on_record_and_a_late_read_does_not_revive_it():
     world = World("")
-    world.ask(orders.Kill, "x", "takes 1")
+    world.ask(orders.Kill, "x", task("x").spec)
     assert offer(world, task("x"), task("y")) == ["y"]
     assert (world.states("x"), world.starts("x")) == (["killed"], [])
 

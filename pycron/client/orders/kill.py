@@ -8,12 +8,13 @@ import contextlib
 
 from pycron.client.connection import Connection
 from pycron.client.names import job_or_run
+from pycron.control.protocol import MAX_MESSAGE
 from pycron.errors import NotFoundError, PycronError
 from pycron.journal.queue import open_queue
 from pycron.model.orders import Kill, Killed
-from pycron.model.task import batch_of, is_batch_name, task_command
+from pycron.model.task import Task, abridged_spec, batch_of, is_batch_name, masked_spec
 
-_LONGEST_COMMAND = 1000  # characters of a task's command that are sent with the order
+_LONGEST_SPEC = MAX_MESSAGE // 4  # it must fit in the order, where escapes may double it
 
 
 def kill_target(connection: Connection, text: str) -> str | int:
@@ -60,6 +61,11 @@ def kill_work(connection: Connection, target: str | int) -> Killed:
             dropped = queue.remove(str(target))
         if not is_scheduler_running:
             return Killed(job=str(target), runs=[], dropped=dropped)
-    # The scheduler has not seen a waiting task yet, and needs its command for the record.
-    command = task_command(waiting_task.spec)[:_LONGEST_COMMAND] if waiting_task else None
-    return connection.ask(Kill(target, command, dropped))
+    spec = _spec_for_record(waiting_task) if waiting_task else None
+    return connection.ask(Kill(target, spec, dropped))
+
+
+def _spec_for_record(task: Task) -> str | None:
+    """Return what the scheduler is to record of a waiting task, which it has not yet seen."""
+    fits_in_order = len(task.spec) <= _LONGEST_SPEC
+    return masked_spec(task.spec) if fits_in_order else abridged_spec(task.spec)

@@ -262,9 +262,10 @@ def _submit_again(connection: Connection, slot: Slot, is_awaited: bool) -> Submi
     if slot.outcome is None:
         hint = "wait for it, or end it with `pycron kill`"
         raise PycronError(f"{slot.job} has not ended", hint)
-    if not slot.task or is_masked(slot.task):  # `task` is its JSON, with any secret blanked out
+    if not slot.task or is_masked(slot.task):
         hint = "give its command to `pycron submit`"
-        raise PycronError(f"{slot.job} held a secret, which was not kept", hint)
+        cause = "it held a secret, or was too long to keep"
+        raise PycronError(f"{slot.job} cannot be rerun: {cause}", hint)
     spec = json.loads(slot.task)
     return submit_tasks(
         connection,
