@@ -64,18 +64,18 @@ def _choose_action(flags: dict[str, str], files: list[str]) -> str:
 
     Raise a usage error for several actions, too many files, or nothing to read but a terminal.
     """
-    letters = {letter for letter in flags if letter in _ACTIONS}
-    if letters == {"l", "n"}:  # a dry run of a listing is a listing
-        letters = {"l"}
-    if letters == {"r", "d"}:  # two spellings of one flag
-        letters = {"r"}
-    action = next((_ACTIONS[letter] for letter in letters), "install")
+    actions = {_ACTIONS[letter] for letter in flags if letter in _ACTIONS}
+    if "list" in actions and "n" in flags:
+        actions.remove("check")  # -n also means "change nothing", which a listing never does
+    mistake = UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
+    if len(actions) > 1:
+        raise mistake
+    action = actions.pop() if actions else "install"
     reads_file = action in ("install", "check")
     has_too_many_files = len(files) > (1 if reads_file else 0)
     has_no_input = reads_file and not files and os.isatty(0)
-    has_several_actions = len(letters) > 1
-    if has_several_actions or has_too_many_files or has_no_input:
-        raise UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
+    if has_too_many_files or has_no_input:
+        raise mistake
     return action
 
 

@@ -56,18 +56,31 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
     run = run.become(state, reason=reason, ended_at=ended.at, exit=ended.exit, **start)
 
     evidence = ended.evidence
-    printed = ended.tail if ended.printed_tail is None else ended.printed_tail
-    output = FinalOutput(ended.tail, printed, evidence.produced, outputs=ended.outputs)
-    is_cause_unknown = reason in (None, evidence.not_produced)  # a missing file is only a symptom
-    if state is FAILED and is_cause_unknown:
+    output = _final_output(ended)
+    has_only_a_symptom = reason == evidence.not_produced  # the reason that says a file is missing
+    if state is FAILED and (reason is None or has_only_a_symptom):
         run = run._replace(reason=_explain_failure(core, run, evidence))
     elif state is SUCCEEDED:
         doubt = suspicion.find_doubt(core, ended.job, run, evidence)
         if doubt:
             run = run._replace(warning=doubt.warning, reason=doubt.reason)
-            output = output._replace(lesson=doubt.lesson)
+            output = output._replace(lesson=doubt.lesson)  # what `ack --normal` would accept
     current_job = core.jobs.get(run.job, ended.job)
     end(core, current_job, run, output)
+
+
+def _final_output(ended: Ended) -> FinalOutput:
+    """Gather what alerts, pings and followers need of a run's output.
+
+    An alert quotes `tail`, its last lines, which may come from its log files. A ping sends
+    `printed_tail`, the last lines of what the process itself printed.
+    """
+    return FinalOutput(
+        tail=ended.tail,
+        printed_tail=ended.tail if ended.printed_tail is None else ended.printed_tail,
+        produced=ended.evidence.produced,
+        outputs=ended.outputs,
+    )
 
 
 def _explain_failure(core: Core, run: Run, evidence: Evidence) -> Reason | None:

@@ -248,7 +248,8 @@ def _inputs(core: Core, job: Job, replay: Replay, at: float) -> Values | None:
     instead, provided that the replay has them.
     """
     above = [standings.at(core, parent, at) for parent in core.graph.parents(job.name)]
-    if replay.inputs and not all(each and each.has_succeeded for each in above):
+    have_all_succeeded = all(each and each.has_succeeded for each in above)
+    if replay.inputs and not have_all_succeeded:
         return replay.inputs
     return merged_values(each.values for each in above if each)
 

@@ -25,7 +25,10 @@ _ENDINGS = [state for state in RunState if state not in OPEN]
 _IN_LIST = "IN (SELECT value FROM json_each(?2))"
 
 # A job's totals are a number for each ending, in that order.
-_TOTALS = f"SELECT job, {', '.join(_ENDINGS)} FROM json_each(?) JOIN job_states ON job = value"
+_TOTALS = f"""
+    SELECT job, {", ".join(_ENDINGS)}
+    FROM json_each(?) AS names JOIN job_states ON job = names.value
+"""
 _NO_TOTALS = (0,) * len(_ENDINGS)
 _COLUMN_OF = {state: column for column, state in enumerate(_ENDINGS)}
 _totals_of = attrgetter(*map(str, _ENDINGS))

@@ -314,8 +314,11 @@ class Journal:
         """
         defaults = JobState._field_defaults
         wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
-        sql = f"SELECT {', '.join(wanted)} FROM json_each(?) LEFT JOIN job_states ON job = value"
-        found = self._rows(f"{sql} ORDER BY json_each.rowid", json.dumps(jobs))
+        sql = f"""
+            SELECT {", ".join(wanted)} FROM json_each(?) AS names
+            LEFT JOIN job_states ON job = names.value ORDER BY names.rowid
+        """
+        found = self._rows(sql, json.dumps(jobs))
         return list(zip(*found, strict=True))
 
     def open_by_family(self, state: RunState) -> dict[str, int]:

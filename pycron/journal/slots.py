@@ -70,13 +70,13 @@ class Slots:
         does not count as that, since it may have been made during the pause.
         """
         is_automatic = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
-        # `value` is each of `jobs` in turn, from `json_each`.
-        last_run = f"SELECT scheduled_at FROM runs WHERE job = value AND {is_automatic}"
+        last_run = f"SELECT scheduled_at FROM runs WHERE job = names.value AND {is_automatic}"
         last_run += " AND scheduled_at < ?2 ORDER BY id DESC LIMIT 1"
         columns = "job, sum(size), min(scheduled_at), max(until)"
-        test = f"job = value AND {IS_PASSED_OVER} AND reason IN (?3, ?4)"
+        test = f"job = names.value AND {IS_PASSED_OVER} AND reason IN (?3, ?4)"
         test += f" AND scheduled_at > coalesce(({last_run}), 0)"
-        sql = f"SELECT {columns} FROM json_each(?1) CROSS JOIN slots WHERE {test} GROUP BY job"
+        tables = "json_each(?1) AS names CROSS JOIN slots"
+        sql = f"SELECT {columns} FROM {tables} WHERE {test} GROUP BY job"
         return self._rows(sql, json.dumps(jobs), end, Why.PAUSED(), Why.ALL_PAUSED())
 
     def runs_of(self, slots: Sequence[int]) -> list[int]:

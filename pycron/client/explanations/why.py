@@ -55,14 +55,15 @@ class Explanation(NamedTuple):
 
     @property
     def ran(self) -> bool:
-        return bool(self._started())
+        return bool(self._recorded_as_started())
 
     @property
     def is_certain(self) -> bool:
-        """Say whether `ran` can be relied on."""
-        if self.ran:
-            return not all(map(may_not_have_started, self._started()))
-        return not self.is_unknown
+        """Say whether `ran` can be relied on. A crash or a gap in the journal leaves a doubt."""
+        if not self.ran:
+            return not self.is_unknown
+        doubtful = [run for run in self._recorded_as_started() if may_not_have_started(run)]
+        return len(doubtful) < len(self._recorded_as_started())
 
     @property
     def verdict(self) -> str:
@@ -73,7 +74,7 @@ class Explanation(NamedTuple):
             return "ran for"
         return "has not yet run for" if self.is_pending else "did not run at"
 
-    def _started(self) -> list[RunView]:
+    def _recorded_as_started(self) -> list[RunView]:
         return [run for run in self.runs if run.started_at and run.state != QUEUED]
 
     def to_json(self, flags: Sequence[str] = ()) -> dict[str, Any]:
