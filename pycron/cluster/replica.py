@@ -320,11 +320,18 @@ class Replica:
                 self.is_in_step = False
             elif entry.kind != "change":
                 self._handle_message(entry)
-            elif entry.author != self._token or self._unconfirmed:
-                # This node's own commits are applied already, unless Redis's answer was lost.
+            elif not self._is_applied_already(entry):
                 self._absorb_change(entry)
             if self.is_in_step:
                 self.cursor = entry.id
+
+    def _is_applied_already(self, commit: LogEntry) -> bool:
+        """Return whether it is clear, without decoding a commit, that this copy has it.
+
+        This node applies each of its own commits when Redis confirms it. So it has them all,
+        unless an answer from Redis was lost.
+        """
+        return commit.author == self._token and not self._unconfirmed
 
     def _absorb_change(self, entry: LogEntry) -> None:
         """Apply a commit from the log, or fall out of step if it does not build on this copy."""

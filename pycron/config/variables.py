@@ -36,6 +36,7 @@ class Variables(Mapping[str, str]):
         self._line = line
 
     def __getitem__(self, name: str) -> str:
+        """Return the last value that the crontab gave this name, by this line."""
         assignments = self._history[name]
         count_so_far = bisect_left(assignments, (self._line + 1, ""))  # those up to this line
         if not count_so_far:
@@ -44,12 +45,14 @@ class Variables(Mapping[str, str]):
         return value
 
     def __contains__(self, name: object) -> bool:
+        """Return whether the crontab has set this name by this line."""
         if not isinstance(name, str) or name not in self._history:
             return False
         first_line, _ = self._history[name][0]
         return first_line <= self._line
 
     def __iter__(self) -> Iterator[str]:
+        """Yield the names that the crontab has set by this line."""
         for name, assignments in self._history.items():
             first_line, _ = assignments[0]
             if first_line <= self._line:

@@ -165,10 +165,10 @@ def _last_due(core: Core, job: Job, at: float) -> float:
 
 
 def _why_idle(core: Core, name: str) -> Reason | None:
-    """Return a reason if a needed job, or one that it follows, is disabled or paused.
+    """Return a reason if a needed job, or a step above it in its pipeline, is disabled or paused.
 
-    Such a job sends no alert of its own. This reason, unlike `NEED_UNMET`, has the job that needs
-    it raise the alert.
+    A needed job that fails sends its own alert, but an idle one sends none. So this reason makes
+    the waiting job send the alert instead.
     """
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")

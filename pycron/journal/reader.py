@@ -391,6 +391,7 @@ class Journal:
         """Return a run as a line of history, with what only its slot knows.
 
         That is a task's command and options, or how many passed-over slots the line stands for.
+        Such slots never ran, but take the form of a `Run` so that history is one list.
         """
         needs_slot = run.is_task or run.state in NOT_RUN
         slot = self.slot(run.slot) if needs_slot else None

@@ -35,8 +35,9 @@ def traits_of(
 ) -> str:
     """Return the hashes by which a job is recognised after an edit: `Traits`, joined by commas.
 
-    Each covers a different part of the job, so that most edits leave one of them unchanged. `given`
-    is its stdin or params. The caller masks that and the command, since the hashes are stored.
+    Each covers a different part of the job, so that most edits leave one of them unchanged. A
+    command's subject is its program and script, such as `python` and `report.py`. `given` is the
+    job's stdin or params. The caller masks that and the command, since the hashes are stored.
     """
     place = f"{user}\0{file}\0"
     work = f"{place}{command}\0{given}"

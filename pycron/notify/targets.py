@@ -42,7 +42,8 @@ class UrlChecker:
     def __call__(self, job: Job, report: Report, is_named: bool = True) -> None:
         """Check each URL of a job. Raise an error for a bad one, and add warnings to `report`.
 
-        `is_named` says that the user chose the job's name.
+        If the job will run elsewhere, URLs that need this machine's variables or files are skipped.
+        `is_named` says that the user chose the job's name, which a ping's URL may be made from.
         """
         for option in URL_OPTIONS:
             for as_written in getattr(job.options, option.field):

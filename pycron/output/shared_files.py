@@ -12,7 +12,10 @@ _MOST_SECRETS = 1000  # of one file; a job's secret may be new at every run
 
 
 class Writer:
-    """One run, as a writer to one file."""
+    """One run, as a writer to one log file.
+
+    An error in the file is known to be this run's only if no other job was writing to it.
+    """
 
     def __init__(self, path: str, job: str, owner: str | None) -> None:
         self.path = path
