@@ -1,8 +1,8 @@
 """Keeping secrets out of all that is stored or sent.
 
-`names` says which names are a secret's. `spans` finds secrets in text by what stands beside them,
-and so covers what users write and what pycron says. `masker` hides values that are known to be
-secret, and so covers whatever a process prints.
+`names` decides whether a name, such as API_TOKEN, marks its value as a secret. `spans` finds
+secrets in text by what stands beside them, and is used on what users write and what pycron says.
+`masker` hides values that are already known to be secret, and is used on whatever a process prints.
 """
 
 MASK = "***"

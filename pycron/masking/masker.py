@@ -2,8 +2,11 @@
 
 A spelling is one of the forms in which a secret may be printed, such as URL-encoded. An anchor is
 the longest part of a secret that all its spellings have in common. A span is the start and end of
-something to mask. Colour codes may stand anywhere inside a secret. `is_complete` means that no more
-data will follow. The value of an `Authorization` header is masked too, known or not.
+something to mask. Colour codes may stand anywhere inside a secret. The value of an `Authorization`
+header is masked too, even if it is not one of the known secrets.
+
+Bytes that may be the start of a secret are normally held back until more arrive. `is_complete`
+says not to wait for more: the data is judged as it stands, and nothing is held back.
 """
 
 import json
@@ -40,7 +43,7 @@ _END_OF_LONG_CODE = rb"[;:?][0-9]+[A-Za-z]"
 _ESCAPE = re.compile(rb"(?:%b|%b|%b)\Z" % (_QUOTED_BYTE, _CODE, _END_OF_LONG_CODE))
 _CONTEXT = 128  # bytes, enough for a header's coloured name or the end of an escape
 _HARMLESS = 2  # bytes of a secret's start that may be shown, rather than held back for long
-_LARGE = 16 << 10  # bytes, from which a quick test for single bytes pays
+_LARGE = 16 << 10  # bytes; in data this long, trying `_has_each_byte` before a search saves time
 
 
 def _spellings(line: bytes) -> set[bytes]:
@@ -86,13 +89,15 @@ class Secrets:
     """Every spelling of some values, ready to be searched for."""
 
     def __init__(self, values: frozenset[str]) -> None:
+        """Index the values. Each line of a value counts as a secret, unless it is very short."""
         lines = {line.strip() for value in values for line in _LINE_END.split(os.fsencode(value))}
-        # One search for what a line's spellings have in common rules all of them out.
+        # The spellings, grouped by anchor. If data lacks the anchor, it has none of that group.
         self._by_anchor: dict[bytes, set[bytes]] = {}
         for line in lines:
             if len(line) >= SHORTEST:
                 anchor = max(re.split(rb"[^\w.-]", line), key=len)
                 self._by_anchor.setdefault(anchor, set()).update(_spellings(line))
+        # With these two, `undecided_from` quickly tells whether some bytes begin any spelling.
         self._sorted = sorted(set().union(*self._by_anchor.values()))
         self._first_bytes = {spelling[0] for spelling in self._sorted}
         self.longest = max(map(len, self._sorted), default=0)
@@ -101,7 +106,8 @@ class Secrets:
         """Yield the start and end of each secret in the data.
 
         A secret that is all letters or all digits may be part of an innocent word, so it counts
-        only where it stands alone. At the data's very end, that is unknown until `is_complete`.
+        only where it stands alone. If such a secret ends the data, the next write may continue
+        the word, so it is yielded only with `is_complete`.
         """
         has_colour = bool(self._by_anchor) and b"\x1b" in data
         for spelling in self._spellings_in(data, has_colour):
@@ -120,7 +126,7 @@ class Secrets:
         if has_colour or len(data) >= _LARGE:
             anchors = [anchor for anchor in anchors if _has_each_byte(data, anchor)]
         # Colour codes may split a secret. Dropping every byte that a code can have, from both the
-        # data and the secret, makes the two match again. Otherwise `bytes` serves as a no-op.
+        # data and the secret, makes the two match again. Without colour, `bytes` changes nothing.
         simplified = _without_colour_bytes if has_colour and anchors else bytes
         text = simplified(data)
         for anchor in anchors:
@@ -134,7 +140,8 @@ class Secrets:
     def undecided_from(self, data: bytes) -> int:
         """Return where the end of the data starts to look like the beginning of a secret.
 
-        Those bytes must be held back until more arrive. With none, this is the data's length.
+        The bytes from there on must be held back until more arrive. If nothing needs to be held
+        back, return the data's length.
         """
         first = max(0, len(data) - self.longest - _LONGEST_COLOURING)
         first = max(first, data.rfind(b"\n", first) + 1)  # no spelling spans two lines
@@ -148,7 +155,8 @@ class Secrets:
                 # first, and one that only begins with it comes next.
                 index = bisect_left(self._sorted, tail)
                 for spelling in self._sorted[index : index + 2]:
-                    # A whole word is undecided too, since the next byte may make it a longer one.
+                    # A complete match is undecided too if it is all letters or all digits. The
+                    # next byte may make it part of a longer, innocent word.
                     if spelling.startswith(tail) and (spelling != tail or _is_word(spelling)):
                         return start
         return len(data)
@@ -209,7 +217,7 @@ def _is_word(spelling: bytes) -> bool:
 
 
 def _stands_alone(data: bytes, start: int, end: int) -> bool:
-    """Return whether a span is a whole word. An escape such as `%20` before it is no part of it."""
+    """Return whether a span is a whole word. An escape such as `%20` may come right before it."""
     follows_word_character = start > 0 and _WORD.match(data, start - 1)
     if follows_word_character and not _ESCAPE.search(data, max(0, start - _CONTEXT // 2), start):
         return False
@@ -219,7 +227,7 @@ def _stands_alone(data: bytes, start: int, end: int) -> bool:
 class MaskerState(NamedTuple):
     """Where in its stream a masker is."""
 
-    recent: bytes = b""  # unmasked: a little that has been passed on, then what is held
+    recent: bytes = b""  # unmasked: the last bytes that were passed on, then any that are held back
     passed: int = 0  # how many bytes of `recent` have been passed on
     ends_in_mask: bool = False  # the last thing that was passed on was a mask
     is_in_header: bool = False  # the data ended within an `Authorization` value
@@ -232,6 +240,7 @@ class Masker:
     """Masks one stream, holding back only an ending that may be the start of a secret."""
 
     def __init__(self, secrets: Secrets, state: MaskerState = _AT_THE_START) -> None:
+        """Start a stream, or go on from another masker's `state`. See `MaskerState` for fields."""
         self._secrets = secrets
         self._recent, self._passed, self._ends_in_mask, self._is_in_header = state
 
@@ -245,10 +254,13 @@ class Masker:
         return self._passed < len(self._recent)
 
     def release_if_harmless(self) -> bytes:
-        """Stop holding back the stream's last bytes and return them, if they are only one or two.
+        """Return the held-back bytes if there are at most two. Otherwise go on holding them.
 
-        This is for a stream that has gone quiet. So short a match with a secret's start is most
-        likely chance. If the secret does follow, its rest is still masked.
+        This is for a stream that has gone quiet, as at a prompt. One or two bytes that match the
+        start of a secret most likely do so by chance. Colour codes are not counted.
+
+        `is_complete` only makes `feed` let go of the bytes, and does not end the stream. The masker
+        remembers them, so if they did begin a secret, the rest of that secret is still masked.
         """
         held = _COLOUR.sub(b"", self._recent[self._secrets.undecided_from(self._recent) :])
         return self.feed(b"", is_complete=True) if len(held) <= _HARMLESS else b""
@@ -256,7 +268,8 @@ class Masker:
     def feed(self, data: bytes, is_complete: bool = False) -> bytes:
         """Take the next bytes of the stream, and return all that can be passed on, masked.
 
-        Some earlier bytes are searched again with them, to find a secret that spans two writes.
+        The last bytes of earlier writes are searched again, to find a secret that spans two writes.
+        With `is_complete`, nothing is held back. The masker can still be fed afterwards.
         """
         data = self._recent + data
         position = self._passed  # all before this has been passed on
@@ -276,7 +289,7 @@ class Masker:
             parts.append(data[position:limit])
             position = limit
             self._ends_in_mask = False
-        # Keep enough of what was passed on to hold the longest secret, and what stands before it.
+        # Of the bytes passed on, remember enough for the longest secret and the text before it.
         forgotten = max(0, position - self._secrets.longest - _CONTEXT)
         self._recent = data[forgotten:]
         self._passed = position - forgotten
@@ -285,11 +298,12 @@ class Masker:
     def _headers(self, data: bytes) -> list[Span]:
         """Return the spans of `Authorization` values, including one that an earlier write began.
 
-        It also notes whether a value reaches the end of the data, and so may go on in the next.
+        Also set `_is_in_header` if a value reaches the end of the data, since the next write may
+        continue that value.
         """
         spans = []
         rest = _REST_OF_LINE.match(data, self._passed) if self._is_in_header else None
-        if rest:  # it starts a byte early, so that it joins the mask before it
+        if rest:  # start the span a byte early, so that `feed` extends the earlier write's mask
             spans.append((self._passed - 1, rest.end()))
         # Without its first letter, the name matches whether or not that is a capital.
         if contains(data, b"uthorization") or contains(data, b"UTHORIZATION"):
@@ -318,8 +332,8 @@ def contains(data: bytes, part: bytes) -> bool:
 
 
 def _has_each_byte(data: bytes, part: bytes) -> bool:
-    """Return whether the data has each of a part's first bytes, which it must to hold the part.
+    """Return whether each of the first 32 bytes of `part` occurs somewhere in the data.
 
-    One byte is found many times faster than a word.
+    If not, the data cannot contain `part`. A single byte is found many times faster than a word.
     """
     return all(map(data.__contains__, part[:32]))

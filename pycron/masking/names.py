@@ -1,6 +1,6 @@
-"""The one definition of a secret's name.
+"""Decides whether a name, such as API_TOKEN, marks its value as a secret.
 
-It holds alike for variables, flags, headers, query strings, connection strings and JSON keys.
+The same rules serve variables, flags, headers, query strings, connection strings and JSON keys.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Collection
 from enum import Enum, auto
 from functools import lru_cache
 
-# Every name that `_kind_of` can take for a secret's has one of these in it.
+# Every name that `_kind_of` recognises contains one of these, so they serve as a quick first test.
 CUES = "pass|pw|secret|token|key|auth|cookie|cred|hook|dsn|sig"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
@@ -17,11 +17,11 @@ _SECRET_WORD = re.compile(
     r"|(?:api|access|private|secret|auth|licen[cs]e)key"
 )
 _URL_WORD = re.compile(r".*webhook|dsn")
-# These are a secret's name only as its last word, as in REDISCLI_AUTH but not SSH_AUTH_SOCK.
+# These mark a secret only as a name's last word, as in REDISCLI_AUTH but not SSH_AUTH_SOCK.
 _LAST_WORD = re.compile(r"auth|authorization|cookie")
-# These may also name a count or a signal, as in MAX_TOKENS.
+# As a last word these may mark a secret, or only a count as in MAX_TOKENS, so the value decides.
 _LAST_WORD_OF_KEY = re.compile(r"credentials?|creds|keys|tokens|secrets|passwords|sig")
-# After a secret's word, these name something about the secret.
+# A name such as TOKEN_FILE, with one of these after the secret word, only describes a secret.
 _ABOUT = re.compile(
     r"file|path|dir|folder|ur[il]|endpoint|host|id|arn|name|username|type|mode|method|version"
     r"|command|cmd|stdin|fd|header|prefix|policy|algorithm|store|provider|backend|region|enabled"
@@ -31,7 +31,7 @@ _SWITCHES = ("no", "ask", "prompt", "skip", "with", "without", "use", "show", "p
 _OF_PAGING = ("page", "next", "continuation", "pagination", "sync", "resume")
 _SETTING = re.compile(r"(?i)[0-9]{1,3}|true|false|yes|no|on|off|none|null")
 _PATH = re.compile(r"(?:~|\.\.?|/[a-z]+)/|.*\.(?:pem|key|json|txt)\Z")
-# A password can have this shape too, so it speaks only against a name that leaves doubt.
+# A password can look like a file name too, so this is tested only for names of `_Kind.KEY`.
 _ANY_FILE_NAME = re.compile(r"[\w./-]*[\w-]\.[a-z][a-z0-9]{1,6}")
 _SHORTEST_KEY = 16
 
@@ -54,7 +54,7 @@ def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
         return True
     is_exempt = f"-{name}" in listed
     kind = None if is_exempt else _kind_of(name)
-    if kind is _Kind.KEY:  # SORT_KEY=name and SSH_KEY=~/id are none, so the value decides
+    if kind is _Kind.KEY:  # SORT_KEY=name and SSH_KEY=~/id are no secrets, so the value decides
         is_file = looks_like_path(value) or _ANY_FILE_NAME.fullmatch(value)
         return len(value.encode(errors="replace")) >= _SHORTEST_KEY and not is_file
     return kind is _Kind.CURSOR  # PAGE_TOKEN is probably harmless, but masking it is safer
@@ -63,8 +63,8 @@ def is_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
 def is_surely_secret(name: str, value: str, listed: Collection[str] = ()) -> bool:
     """Return whether a name leaves no doubt that this value is a secret.
 
-    A run may not hand such a value on to later jobs. A doubtful one is only masked. A setting, such
-    as `true` or `5`, is no secret whatever its name says, unless that name is listed.
+    A run may not hand a sure secret on to later jobs, whereas a possible secret is only masked.
+    A setting, such as `true` or `5`, counts as a secret only if its name is in `listed`.
     """
     if f"-{name}" in listed:
         return False
@@ -82,7 +82,7 @@ def may_be_secret(name: str, listed: Collection[str] = ()) -> bool:
 
 
 def is_switch(flag: str) -> bool:
-    """Tell whether a flag takes no value, as `--no-password` and `--ask-vault-pass` do not."""
+    """Tell whether a flag is one that takes no value, like `--no-password` or `--ask-pass`."""
     return re.split("[-_]", flag.lstrip("-").lower())[0] in _SWITCHES
 
 
@@ -92,9 +92,10 @@ def looks_like_path(value: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _kind_of(name: str) -> _Kind | None:
-    """Return what a name says of its value, or None if it is no secret's name.
+    """Return the kind of secret that a name suggests, or None if it suggests no secret.
 
-    The last of its words that says anything decides, so `TOKEN_FILE` names no secret.
+    The name's words are read from the end, and the first that is recognised decides. So in
+    `TOKEN_FILE`, FILE shows that the value is no secret. But WEBHOOK and DSN count anywhere.
     """
     if name in ("PWD", "OLDPWD"):  # the shell's working directories
         return None
@@ -115,7 +116,7 @@ def _kind_of(name: str) -> _Kind | None:
 def _kind_of_word(word: str, before: str, is_last: bool) -> _Kind | None:
     """Return the kind of secret that one word of a name suggests, or None.
 
-    Its context matters: API_KEY is surely a secret, SORT_KEY only may be, and KEY_SIZE is none.
+    The context matters: API_KEY is surely a secret, SORT_KEY only may be, and KEY_SIZE is not.
     `before` is the previous word, and `is_last` says whether this one ends the name.
     """
     if word == "token" and before in _OF_PAGING:

@@ -17,7 +17,7 @@ from pycron.shell.fragments import (
     word_at,
 )
 
-# People leave a slash in a password unescaped. After digits alone, it ends a port instead.
+# People leave a slash in a password unescaped. But in `host:8080/`, the digits are a port.
 _URL_LOGIN = re.compile(
     r"(?i)(https?)?://(?P<user>[^\s/:@'\"]{0,200})"
     r"(?::(?P<password>[^\s/]{0,2000}|(?![0-9]*+/|\$)[^\s@]{1,200}))?@"
@@ -40,8 +40,8 @@ _KEY = re.compile(r"""(\\?["'])([\w.-]++)\1\s*+:\s*+(\\?["']|(?=[0-9]))""")
 # Lower-case words before a colon are most often prose, unless they are given as a header.
 _HEADER = re.compile(r"""(?:^|(-H ?|--header[ =])?(["']))([\w-]++): *+(?![/\s])""", re.MULTILINE)
 _LONGEST_VALUE = 2000
-# Flags with no name to go by: the programs that have one, and what comes before the secret.
-# When sshpass has its password from elsewhere, a later -p is that of the program it runs.
+# Flags such as -p take a secret only in some programs. This maps those programs to their flag.
+# With -e, -f or -d, sshpass has no password among its words, so a later -p is its command's.
 _SHORT_FLAGS = {
     r"mysql\w*|mariadb[\w-]*|7z[ar]?|rar": r"-p(?=\S)",
     r"sshpass(?! -[efd])|mongo\w*|(?:docker|podman) login": r"-p ?",
@@ -50,7 +50,7 @@ _SHORT_FLAGS = {
     r"zip|unzip|sqlcmd|bcp|mosquitto_pub": r"-P ?",
     r"openssl": r"-k ",
 }
-# Not as the end of any path, such as /var/lib/mysql.
+# A program's name stands alone or follows `bin/`, so that /var/lib/mysql is not taken for one.
 _PROGRAM = re.compile(
     rf"(?:(?<![\w/.=-])|(?<=bin/))(?:{'|'.join(f'({each})' for each in _SHORT_FLAGS)}) "
 )
@@ -63,7 +63,7 @@ _MAY_HAVE_NAME = re.compile(names.CUES)
 
 
 def find_secret_spans(text: str, listed: Collection[str] = ()) -> list[Span]:
-    """Return where the secrets stand. A reference such as `$API_TOKEN` is none.
+    """Return where the secrets stand. A reference such as `$API_TOKEN` is not a secret.
 
     Each `if` is only a quick test that spares most texts the search below it.
     """
@@ -121,7 +121,7 @@ def _is_literal(written: str) -> bool:
 
 
 def _percent_decoded(text: str) -> str:
-    """Decode as `urllib.parse.unquote` does, whose package the scheduler does not load."""
+    """Decode `%XX` as `urllib.parse.unquote` does, without making the scheduler load urllib."""
     if "%" not in text:
         return text
     raw = text.encode(errors="surrogateescape")
@@ -143,7 +143,7 @@ def _in_urls(text: str) -> Iterator[Span]:
 
 def _assigned_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     """Find `NAME=value`: of a variable, a flag, a query or a connection string."""
-    end = 0  # of the last secret, within which no name counts
+    end = 0  # of the last secret found; a `NAME=` inside that secret is skipped
     for name in _ASSIGNED.finditer(text):
         # The name is tried first, since reading every value would take quadratic time.
         if name.start() < end or not names.may_be_secret(name[1], listed):
@@ -160,7 +160,7 @@ def _flag_values(text: str, listed: Collection[str]) -> Iterator[Span]:
     The word after a flag may be an unrelated argument. So a path is left alone, and so is whatever
     follows a switch such as `--no-password`.
     """
-    end = 0  # of the last secret, within which no flag counts
+    end = 0  # of the last secret found; a flag inside that secret is skipped
     # In `mysql -pMyPassword orders`, `-pMyPassword` is no flag's name, and `orders` is no secret.
     flags_with_value_attached = {start - len("-p") for start, _ in _short_flag_values(text)}
     for flag in _FLAG.finditer(text):

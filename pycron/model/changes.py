@@ -52,8 +52,9 @@ class Breakage(NamedTuple):
 def describe_changes(breakage: Breakage | None) -> list[str]:
     """Return a sentence for each thing that changed between the good run and the bad one.
 
-    These are clues to why a job broke. So that silence misleads nobody, a last sentence lists what
-    could not be compared, or else says that nothing changed.
+    These are clues to why a job broke. If anything could not be compared, a last sentence lists it,
+    so that nobody takes it to be unchanged. If there is nothing at all to report, one sentence says
+    that nothing changed.
     """
     if breakage is None:
         return []
@@ -107,7 +108,7 @@ def _hidden_changes(old: Job, new: Job, before: Definition, after: Definition) -
 
 
 def compare_variables(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, set[str]]:
-    """Return the names of the variables that differ, by how they do."""
+    """Return the names of the variables that differ, grouped as changed, added or removed."""
     groups = {
         "with a new value": {name for name in old.keys() & new.keys() if old[name] != new[name]},
         "newly set": new.keys() - old.keys(),
@@ -117,7 +118,7 @@ def compare_variables(old: Mapping[str, str], new: Mapping[str, str]) -> dict[st
 
 
 def describe_variables(groups: Mapping[str, Collection[str]]) -> Iterator[str]:
-    """Yield a sentence for each group that `compare_variables` found."""
+    """Yield a sentence for each group of names, such as "variables newly set: A, B"."""
     for how, names in groups.items():
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         yield one_line(f"variables {how}: {', '.join(sorted(names)[:_MOST_NAMES])}{more}")

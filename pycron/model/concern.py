@@ -1,8 +1,8 @@
 """Defines a concern: one lasting problem with a job, or with the scheduler itself.
 
-A concern is raised, alerted, reminded of and cleared by `core/concerns.py`. One that keeps coming
-back is flapping, and counts as open even while its cause is gone. A guard is a command's own check
-of whether it should run. A run is suspect, or in doubt, if it succeeded but seems not to have
+A concern is raised, alerted, reminded of and cleared by `core/concerns.py`. A concern that keeps
+coming back is flapping, and counts as open even while its cause is gone. A guard is a command's own
+check of whether it should run. A run is suspect, or in doubt, if it succeeded but seems not to have
 worked.
 
 A job's concerns are stored in its state. Those of one-off tasks and of the scheduler are stored in
@@ -39,7 +39,8 @@ class Trouble(StrEnum):
         return AlertEvent.FAILURE if self is Trouble.FAILING else AlertEvent(self)
 
 
-# Cron's own mail says nothing of these, so they go to a MAILTO that is the only target.
+# Cron's own mail does not report these events. So they are mailed to MAILTO, if there is no other
+# place to send alerts.
 MAILED = (AlertEvent.LATE, AlertEvent.SLOW, AlertEvent.STALE, AlertEvent.SCHEDULER)
 
 
@@ -51,23 +52,23 @@ class Concern(NamedTuple):
     reason: Reason
     since: float
     entry: Entry | None = None  # the run, or the missed slots, that it is about
-    subject: str = ""  # tells apart those in the shared state; empty for a job's own
+    subject: str = ""  # tells apart the concerns in the shared state; empty for a job's own
     witnesses: tuple[str, ...] = ()  # the schedulers that have the fault
-    lesson: Lesson = NO_LESSON  # what `ack --normal` would teach
+    lesson: Lesson = NO_LESSON  # the signs of doubt that `ack --normal` would accept as normal
     is_guard: bool = False  # all that failed was a guard, which said no
-    is_quiet: bool = False  # it must not alert: a guard's, acknowledged, paused or disabled
+    is_quiet: bool = False  # no alerts: `is_guard`, acknowledged, or the job paused or disabled
     acked_until: float = 0
     alerted_at: float | None = None
     alert_after: float = 0  # no alert goes out before this
     reminders: int = 0
-    # It is remembered for an hour after it clears, to see whether it comes back.
+    # A concern is remembered for an hour after it clears, to see whether it comes back.
     cleared_at: float | None = None
     returns: tuple[float, ...] = ()  # the times at which it came back
     is_flapping: bool = False
 
     @property
     def is_of_task(self) -> bool:
-        """Return whether it is a task's. A job's has no subject, and the scheduler's no job."""
+        """Return whether it is about a task. Only a task's concern has both a job and a subject."""
         return bool(self.job and self.subject)
 
     @property
@@ -98,7 +99,8 @@ class Concern(NamedTuple):
     def words_for_the_log(self) -> str:
         """Return `words` without any line that is quoted from the job's own log file.
 
-        That file's text is never copied to the scheduler's log. Only a suspect run quotes it.
+        A job's log file is never copied to the scheduler's log. Only a concern about a suspect run
+        can quote that file, so the words of other concerns are returned unchanged.
         """
         if self.entry is None or self.reason.why is not Why.IN_DOUBT:
             return self.words
@@ -143,20 +145,21 @@ class Fault(NamedTuple):
 
     text: str
     delay: float = 0
-    alert_delay: float = 0  # for this much longer it only shows, since another machine may alert
+    alert_delay: float = 0  # the alert waits this much longer, since another machine may send one
 
 
 class Watch(NamedTuple):
     """Holds a job's concerns, and what has been learned of its normal runs.
 
-    It is the part of a job's state that is empty for a quick, healthy job.
+    This part of a job's state is empty if the job is quick and healthy.
     """
 
     concerns: tuple[Concern, ...] = ()
-    # Of the latest normal runs, from the first that was long enough to matter. A short one is 0.
+    # How long the latest normal runs took. Recording begins with the first run that is long enough
+    # to matter. After that, a short run is recorded as 0.
     durations: tuple[float, ...] = ()
     replaced_since: float | None = None  # since when `overlap=replace` has ended every run
     product: Product | None = None
     taught: Lesson = NO_LESSON  # what `ack --normal` has declared to be normal
-    untaught_product: Product | None = None  # `product` as it was before a size was taught
-    accepted: tuple[int, ...] = ()  # checksums of the lines that 0.2 was taught, which kept no text
+    untaught_product: Product | None = None  # `product` before `ack --normal` accepted a new size
+    accepted: tuple[int, ...] = ()  # lines declared normal in pycron 0.2, which kept only checksums

@@ -1,9 +1,11 @@
 """Finds the lines of a stream that read as errors, cheaply enough for the scheduler's loop.
 
-A cue is a word that every error has one of. Most output has none, and is dismissed a piece at a
-time. Lines that have one are judged one by one, which is slow. So in a flood of those only a sample
-is: lines with the same cues are of one kind, and the rarest kinds go first. A line's shape is its
-text without the parts that vary, such as times and counts.
+A cue is a word such as `failed`, and every error line has at least one. Most output has no cue, and
+is dismissed in large pieces. Lines with a cue are judged one by one, which is slow. So if there is
+a flood of them, only a sample is judged. Lines with the same cues are of one kind, and the sample
+takes the rarest kinds first.
+
+A line's shape is its text without the parts that vary, such as times and counts.
 """
 
 import re
@@ -31,7 +33,7 @@ _ALLOWANCE_PER_PIECE = 1_500
 _COST_PER_LINE = 30
 
 _COLOUR_CODE = rb"\x1b\[[0-9;?]{0,40}[A-Za-z]"
-# curl's error may follow a row of its meter, and anyone's may follow a bar or a row of dots.
+# What may come before an error on its line: curl's progress meter, a progress bar or a row of dots.
 _METER = r"^(?:[-0-9.:%#=O kMGTPdh]+(?=curl: )|[.#=]{3,}+ *+(?:[0-9.]++%)?)"
 _TRACEBACK_HEADER = b"Traceback (most recent call last):"
 
@@ -43,6 +45,7 @@ class ErrorScanner:
         self._errors_by_shape: dict[str, str] = {}
         self._unfinished_line = b""
         self._traceback = _TracebackReader()
+        # How many more bytes of lines may be judged. This limits the time that a flood can cost.
         self._allowance = _FULL_ALLOWANCE
 
     def add(self, data: bytes) -> None:
@@ -59,8 +62,9 @@ class ErrorScanner:
     def progress(self) -> tuple[list[str], bytes]:
         """Save the scan for `go_on_from`, so that it survives `pycron restart`.
 
-        Return the error lines so far, and the bytes that the next scanner must read first. Within a
-        traceback those start with its header, so that the next scanner looks for its end too.
+        Return the error lines so far, and the bytes that the next scanner must read first. If the
+        scan is in the middle of a traceback, those bytes start with a traceback's header. The next
+        scanner then goes on looking for the line with the exception.
         """
         header = _TRACEBACK_HEADER + b"\n" if self._traceback.is_open else b""
         return list(self._errors_by_shape.values()), header + self._unfinished_line
@@ -126,15 +130,17 @@ class _TracebackReader:
     """Follows Python's tracebacks to their last lines, which name the exceptions."""
 
     def __init__(self) -> None:
-        self.is_open = False
-        # The width of what a log puts before each line. The first frame shows it.
+        self.is_open = False  # a traceback's header has been read, but not yet its last line
+        # The width of the prefix, such as a timestamp, that a logger puts before each line. It is
+        # None until the traceback's first frame has been read.
         self._margin: int | None = None
 
     def find_exceptions(self, lines: list[bytes]) -> list[int]:
         """Return the numbers of the lines that end tracebacks, such as `KeyError: 'x'`.
 
-        Frames are indented, so that is the first line after the header that is not. Indentation is
-        measured after any prefix, such as a timestamp, that a logger puts on every line.
+        Frames are indented, so a traceback ends at the first unindented line after its header.
+        Indentation is measured after any prefix, such as a timestamp, that a logger puts on every
+        line.
         """
         numbers = []
         for number, line in enumerate(lines):
@@ -185,7 +191,7 @@ def _cues() -> frozenset[bytes]:
     spellings = [form for word in words for form in (word, word.capitalize(), word.upper())]
     # Digits separate words, so the cue for `bzip2` is `bzip`.
     programs = _words_of(QUIET_PROGRAMS.encode()).split()
-    # Dots do not separate words, so one that ends a sentence stays on its word.
+    # Dots do not separate words, so at the end of a sentence the word to find is `failed.`.
     ending_a_sentence = [word + b"." for word in spellings]
     return frozenset(spellings + ending_a_sentence + programs)
 

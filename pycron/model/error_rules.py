@@ -23,12 +23,12 @@ CUE_WORDS = """
     noauth wrongpass wrongtype oom misconf ora- UnhandledPromiseRejection
     UnhandledPromiseRejectionWarning
 """
-# These say nothing under their own names unless something is wrong. Their names are cues too.
+# These print a line such as `cp: ...` only when something is wrong. Their names are cues too.
 QUIET_PROGRAMS = """
     awk bunzip2 bzip2 cat chgrp chmod chown cp curl df du find gawk gunzip gzip jq ln ls mawk
     mktemp mv rm scp sed ssh sudo timeout touch unxz xargs xz zcat zstd
 """
-# Cues that are not words by themselves, and the words that stand in for them.
+# Cues that are not whole words, as in `KeyError`. Each is rewritten as a cue word before a search.
 CUES_INSIDE_WORDS = {
     b"Error": b" Error",
     b"Exception": b" Exception",
@@ -89,7 +89,7 @@ _SYSTEM_REASON = r"""
        | stale\ file\ handle | invalid\ argument
        | transport\ endpoint\ is\ not | i/o\ timeout | context\ deadline\ exceeded )
 """
-# 401 is left out, since many clients send their password only after they have been sent one.
+# 401 is left out, since many clients wait for a 401 before they send their password.
 _HTTP_FAILURE = r"""
     (?: ^ | [:>]\ | HTTP/[\d.]{1,3}\  ) (?:40[0345]|50\d)\ (?:File\ )?
     (?i: bad\ request | forbidden | not\ found | method\ not | internal\ server\ error
@@ -146,7 +146,7 @@ _FAILURES_COUNTED = r"""
     (?: \.?$ | \.\  | [,;)] | \ (?:in|found|occurred)\b )
 """
 
-# ---- What excuses it
+# ---- What keeps a line from being an error
 
 _MILD_SEVERITY = r"""
     (?<![^\s\[(<|:.]) (?:WARN|WARNING|NOTICE|INFO|DEBUG|TRACE|HINT|DEPRECATION) (?![^\s\])>|:])
@@ -213,9 +213,13 @@ def _compiled(*patterns: str) -> re.Pattern[str]:
 def reads_as_error(line: str) -> bool:
     """Return whether a line, stripped of colour codes, reads as an error.
 
-    A line that states its severity is taken at its word, and the first severity wins, except for a
-    few warnings that mean failure. Any other line is judged by its wording, unless it says that the
-    program carries on. Quoted text, routine remarks and deeply indented lines are never errors.
+    The first of these rules that applies decides:
+
+    - Quoted text, routine remarks and deeply indented lines are never errors.
+    - A few known warnings mean that the work failed, and so are errors.
+    - If the line states a severity, such as ERROR or INFO, the first severity in it decides.
+    - Wording such as "permission denied" makes an error, unless the line also says that the
+      program carries on, as with "retrying".
     """
     text = line.strip()[:JUDGED_LENGTH]
     harmless = _compiled(_QUOTED_TEXT, _NO_TERMINAL, _ROUTINE_REMARK, _PERL_WARNING)

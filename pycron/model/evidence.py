@@ -1,7 +1,7 @@
 """Holds what shows whether a run really worked, beyond its exit status.
 
-A success that this casts doubt on is called suspect. A guard is a command's own check of whether it
-should run, as in `test -e flag && work`.
+A run is suspect if it succeeded, but the evidence says that it may not have worked. A guard is a
+command's own check of whether it should run, as in `test -e flag && work`.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Evidence(NamedTuple):
 
     errors: tuple[ErrorLine, ...] = ()
     guard_said_no: bool = False
-    may_be_locked_out: bool = False  # it ended as its `flock` does when the lock is held
+    may_be_locked_out: bool = False  # the run ended the way `flock` does if the lock is taken
     lost_errors: str | None = None  # where errors went that could not be read
     unread_log: str | None = None  # which log could not be read, and why
     produced: int | None = None  # the size of the files that `produces` names
@@ -57,5 +57,5 @@ NO_LESSON = Lesson()
 class Product(NamedTuple):
     """The file that a job's last normal run wrote, to compare the next one's size with."""
 
-    path: str  # as `produces` has it
+    path: str  # as it is written in the job's `produces` option
     size: int

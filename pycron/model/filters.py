@@ -31,7 +31,7 @@ class RunFilter(NamedTuple):
     cause: Cause | None = None
     node: str = ""
     period: Period = ALWAYS
-    timing: Timing | None = None  # with None, it is enough that it was due or waiting
+    timing: Timing | None = None  # with None, a run that was only due or waiting counts too
     is_prefix: bool = False  # whether `job` is only the start of several names
 
 

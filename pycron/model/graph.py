@@ -42,11 +42,13 @@ class Graph:
     """Answers, by name, what comes before and after each job. Lists are in the order written."""
 
     def __init__(self, names: Collection[str], links: Iterable[tuple[str, Links]]) -> None:
-        """Index the links. `names` has all jobs, but an enabled, unlinked one needs no entry."""
+        """Index the links. `names` has every job. `links` may omit jobs with default `Links`."""
         self.names = names
         self._links = {name: each for name, each in links if each != _UNLINKED}
+        # The links in reverse: for each job, the jobs that follow it, and the jobs that need it.
         self._followers: dict[str, list[str]] = {}
         self._needers: dict[str, list[str]] = {}
+        # The cached results of `above` and `involved_in_rerun`, by job.
         self._above: dict[str, frozenset[str]] = {}
         self._involved: dict[str, frozenset[str]] = {}
         for name in self._links:
@@ -89,11 +91,11 @@ class Graph:
         return name in self._followers or name in self._needers
 
     def pipeline_of(self, name: str) -> str:
-        """Return a key that is equal for all jobs that any chain of links joins."""
+        """Return a key that this job shares with all jobs linked to it, directly or not."""
         return self._pipelines.get(name, name)
 
     def roots(self, name: str) -> tuple[str, ...]:
-        """Return the jobs whose slots it has: the heads of its pipeline, or else itself."""
+        """Return the heads above a job, whose schedules give its slots. A head gets itself."""
         return self._roots.get(name, (name,))
 
     def disabled_above(self, name: str) -> str | None:
@@ -117,15 +119,15 @@ class Graph:
         return name in self._heads_of_joins
 
     def rank(self, name: str) -> int:
-        """Return a number that is higher than that of every job that it follows or needs."""
+        """Return a sort key that puts a job after every job that it follows or needs."""
         return self._ranks.get(name, 0)
 
     def upstream(self, name: str) -> list[str]:
-        """Return that job and all that it follows at any distance, nearest first."""
+        """Return the job itself and all the steps above it, nearest first."""
         return _reach([name], self.parents)
 
     def downstream(self, name: str) -> list[str]:
-        """Return that job and all that follow it at any distance, nearest first."""
+        """Return the job itself and all the steps below it, nearest first."""
         return _reach([name], self.followers)
 
     def above(self, name: str) -> frozenset[str]:
@@ -149,7 +151,7 @@ class Graph:
         return [each for each in self._clean_ups if name in self.above(each)]
 
     def connected(self, name: str) -> list[str]:
-        """Return that job and all that any chain of links joins it to, nearest first."""
+        """Return the job itself and all jobs linked to it, directly or not, nearest first."""
         written_order = {each: index for index, each in enumerate(self._links)}
 
         def neighbours(each: str) -> list[str]:
@@ -230,7 +232,10 @@ class Graph:
 
     @cached_property
     def _disabled(self) -> dict[str, str]:
-        """Map each job that is disabled, or follows one that is, to the highest such job."""
+        """Map each job that is disabled, or is below a disabled job, to the disabled job to blame.
+
+        If several steps in one chain are disabled, the highest is blamed.
+        """
         disabled: dict[str, str] = {}
         for name in self._parents_first:
             above = [disabled[parent] for parent in self.parents(name) if parent in disabled]
@@ -253,8 +258,8 @@ def parents_of(job: Job) -> tuple[str, ...]:
 def followed_names(written: str, prefix: str, jobs: Container[str]) -> tuple[str, ...]:
     """Return the jobs that the words after `@after` name, each with `prefix` before it.
 
-    `prefix` is `USER:` in a user's crontab, whose jobs' names begin with that, and else empty. A
-    job that is itself named `a,b` wins over the list of `a` and `b`.
+    In a user's crontab, job names begin with `USER:`, which is then the `prefix`. Elsewhere it is
+    empty. `a,b` normally names two jobs, but if one of `jobs` is named `a,b`, it means that job.
     """
     words = [written] if prefix + written in jobs else written.split(",")
     return tuple(dict.fromkeys(prefix + word.strip() for word in words))
@@ -268,7 +273,7 @@ def _stored_links(listing: Listing, names: Container[str]) -> Links:
 
 
 def _stored_parents(listing: Listing, names: Container[str]) -> tuple[str, ...]:
-    """Return the jobs that a stored job's `@after` names, or none unless all are in `names`.
+    """Return the jobs that a stored job's `@after` names. If any is not in `names`, return ().
 
     In alice's own crontab, `@after backup` means the job `alice:backup`. A listing does not say
     whether it came from such a file, so names are tried with that prefix and then without.

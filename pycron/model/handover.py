@@ -2,7 +2,8 @@
 
 This is a stored format: every later release must read it. It is written as `named` JSON, so a field
 may be added with a default, and anything else needs a new `VERSION`. It holds only what the journal
-lacks. Some of that is secret, so it never touches a disk. Times are on the monotonic clock.
+lacks. That includes secrets, so a handover is never written to disk. Times are on the monotonic
+clock.
 """
 
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,7 @@ class SavedOutput(NamedTuple):
     streams: Sequence[SavedStream] = ()
     has_errors_on_stdout: bool = False
     has_guard: bool = False  # its command starts with a test, such as `test -e FILE &&`
-    has_refusal: bool = False  # that test said no
+    has_refusal: bool = False  # that test failed, so the rest of the command did not run
 
 
 class SavedFiles(NamedTuple):
@@ -79,7 +80,8 @@ class SavedRun(NamedTuple):
     files: SavedFiles | None = None
     values: SavedValuesFile | None = None
     timeout_at: float | None = None
-    verdict: RunState | None = None  # with its reason, if it is being ended
+    # If the scheduler is ending the run, as at a timeout: the state that it will end in, and why.
+    verdict: RunState | None = None
     reason: Reason | None = None
 
 
@@ -91,7 +93,7 @@ class SavedNotice(NamedTuple):
 
 
 class SavedText(NamedTuple):
-    """The last good text of a file of jobs, in case that breaks in the middle of the restart."""
+    """The last good text of a file of jobs, in case the file is broken during the restart."""
 
     source: str  # a `Source`, as JSON
     text: str
@@ -120,12 +122,12 @@ class Handover(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
-    """What a scheduler asks of the installed pycron, before it lets that take its place."""
+    """What a scheduler sends to the installed pycron, to check that it could take over."""
 
     format: int  # of the handover to come
     settings: str  # as JSON
     layout: int | None = None  # of the cluster's keys
-    known_errors: Sequence[str] = ()  # the places of those that are passed over already
+    known_errors: Sequence[str] = ()  # where the files have errors that are already tolerated
 
 
 class Successor(NamedTuple):

@@ -17,7 +17,7 @@ FAILURE_VERBS = {FAILED: "failed", TIMED_OUT: "timed out", INTERRUPTED: "was int
 
 
 class Entry(NamedTuple):
-    """A line of history: a run, or slots that had none, shown as a run that never started."""
+    """A line of history. Slots that had no run are shown as a run that never started."""
 
     run: Run
     task: str | None = None  # a one-off task's command and options, as JSON
@@ -76,7 +76,7 @@ class Topic(StrEnum):
     ALERT_FAILED = "alert-failed"
 
 
-NOTES_KEPT = 1000  # of each topic, so that a flood of one pushes out no other
+NOTES_KEPT = 1000  # for each topic, so that a flood on one topic leaves the others' notes alone
 
 
 class Note(NamedTuple):
@@ -98,7 +98,7 @@ class Note(NamedTuple):
 def describe_outcome(run: Run) -> str:
     """Say in a few words why a run is in its state. For a plain success this is empty.
 
-    It adds a note if the run went on beside another, while its node could not reach the cluster.
+    If the run overlapped another run while its node could not reach the cluster, say that too.
     """
     overlap = f"overlapped run {run.overlapped} while cut off" if run.overlapped else ""
     return "; ".join(filter(None, [_describe_cause(run), overlap]))
@@ -124,7 +124,8 @@ def _describe_cause(run: Run) -> str:
 def describe_doubt(run: Run) -> str:
     """Say why a run that succeeded seems not to have worked.
 
-    Its `reason` names the check that found this, and its `warning` holds the error line, if any.
+    The run's `reason` names the check that raised the doubt. Its `warning` holds the error line,
+    if there was one.
     """
     if not run.reason:  # the warning is an error line from stderr
         return f"it wrote: {run.warning}"

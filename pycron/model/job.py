@@ -60,7 +60,7 @@ class Job(NamedTuple):
     origin: Origin = Origin("")
     line: int = 0
     stdin: str | None = None
-    # Without one, `command` goes to the shell; with one, `command` is only for show.
+    # The words to run without a shell. If they are set, `command` is only for show.
     program: tuple[str, ...] | None = None
     call: Call | None = None
     sources: str = "{}"  # JSON: where each option that is set came from
@@ -92,7 +92,7 @@ class Job(NamedTuple):
     def inline_secrets(self) -> frozenset[str]:
         """Return the secrets that are typed into the job itself, rather than kept in variables.
 
-        One is the password in `mysqldump -pPASSWORD`. They are masked if the job prints them.
+        An example is the password in `mysqldump -pPASSWORD`. They are masked in the job's output.
         """
         call_params = self.call.params if self.call else None
         texts = (
@@ -158,9 +158,9 @@ class Listing(NamedTuple):
         return calendar_from(self.left_out)
 
     def left_out_within(self, first: int, last: int) -> list[LeftOut]:
-        """Return the intervals that its calendar leaves out, in order and cut to that span.
+        """Return the intervals that its calendar leaves out, in order, between `first` and `last`.
 
-        Both ends are included, here and in each interval.
+        Intervals are trimmed to fit. `first` and `last` are included, as are an interval's ends.
         """
         return self.calendar.cut_to(first, last)
 
@@ -192,7 +192,7 @@ def _non_default_options(options: Options) -> str:
 
 
 class Definition(NamedTuple):
-    """A job as one of its runs knew it. Like a listing, it holds no secret."""
+    """A job as it was when a run began. Like a listing, it holds no secret."""
 
     job: str
     digest: int  # of the fields below; a run stores it to point here

@@ -18,7 +18,7 @@ Values = Mapping[str, str | None]
 
 
 class Span(NamedTuple):
-    """One slot, or all of a schedule's slots between two of them, both included."""
+    """All of a schedule's slots from `first` to `last`, both included. They may be one slot."""
 
     first: float
     last: float
@@ -72,23 +72,24 @@ class Stretch(NamedTuple):
 
     @property
     def held_by(self) -> str | None:
-        """Return the blamed job, but only if its own undone work kept these slots from running."""
+        """Return the job whose undone work kept these slots from running, if that is the reason."""
         return self.blamed if self.why in (Why.HELD_UP, Why.NEED_UNMET) else None
 
 
 class Ledger(NamedTuple):
-    """Holds a job's owed slots, and for a step of a pipeline also its latest others."""
+    """Holds a job's owed slots. For a step of a pipeline, it also holds the latest other slots."""
 
     stretches: tuple[Stretch, ...] = ()  # in the order of their writing
     # How many owed slots no longer fit in `stretches`, and the time of the latest of them.
     older_owed: int = 0
     older_through: float = 0
-    # The job that holds these slots up. `status` shows them under it, and not as a second problem.
+    # The job that holds up the owed slots. `status` lists them under that job's problem.
     listed_under: str | None = None
     # Ended slots whose followers are still to be decided on. The node that ended them had an
     # outdated crontab, and so could not know who follows.
     unfollowed: tuple[Span, ...] = ()
-    # When a step was last enabled again. This explains its gaps, as a disabled job has no slots.
+    # When this step was last enabled again. A disabled job has no slots, so this explains why
+    # earlier slots may be missing here.
     disabled_through: int = 0
 
     @property
@@ -106,12 +107,12 @@ NO_LEDGER = Ledger()
 
 
 def is_scheduled(at: float) -> bool:
-    """Return whether a schedule could have a slot at that time. Triggers never fall on one."""
+    """Return whether a schedule could have a slot at that time. Only whole seconds qualify."""
     return at % 1 == 0
 
 
 def slot_time(at: float, zone: Zone) -> str:
-    """Write a slot's time as `--at` takes it, exactly enough to tell a trigger from a slot."""
+    """Write a slot's time as `--at` takes it. A triggered slot needs its milliseconds too."""
     return zone.iso(at, "seconds" if is_scheduled(at) else "milliseconds")
 
 

@@ -8,7 +8,7 @@ import re
 MAX_SHAPE_LENGTH = 300
 _READ_LENGTH = 600
 
-# A number is a code if a word announces it, but in `error: 3 rows lost` it is a count.
+# A number after a word such as `error` or `exit` is a code, except for a count: `error: 3 rows`.
 _ERROR_CODE = r"""
     (?: (?<![A-Za-z]) (?i: err(?:or|no)? ) (?! :\ (?: 1\ [a-z] | (?![45]\d\d\ ) \d+\ [a-z]+s\b ) )
       | (?i: code | status | signal | exit(?:ed)?(?:\ with)? | returned | response )

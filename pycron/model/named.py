@@ -16,7 +16,7 @@ _REQUIRED = object()
 
 
 def _as_text(value: Any) -> Any:
-    """Write one of the two things that JSON cannot by itself: bytes, or a member of `Why`."""
+    """Turn bytes, or a member of the enum `Why`, into a string. `json` can write neither."""
     return value.decode("latin-1") if isinstance(value, bytes) else value.code
 
 
@@ -47,7 +47,7 @@ def from_json_value(hint: Any, value: Any) -> Any:
 
 
 def from_named(kind: type[R], named: Mapping[str, Any]) -> R:
-    """Build a record from what `as_named` gave. Fields of a later release are ignored."""
+    """Build a record from what `as_named` gave. Fields added by a later release are ignored."""
     readers = _readers(kind)
     fields = {name: value for name, value in named.items() if name in readers}
     for name, value in fields.items():
@@ -88,7 +88,7 @@ def _defaults_and_nested_fields(kind: Any) -> tuple[list[object], set[str]]:
 
 @cache
 def _readers(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
-    """Return what `_reader` gives for each field of a record class, by name."""
+    """Map each field of a record class to the function that converts its JSON value, or None."""
     return {name: _reader(plain_type(hint)) for name, hint in kind.__annotations__.items()}
 
 

@@ -15,7 +15,7 @@ class NoticeKind(StrEnum):
 
 
 class Notice(NamedTuple):
-    """All that it takes, beside the job, to compose the message."""
+    """Everything that is needed to compose the message, apart from the job."""
 
     kind: NoticeKind
     run: Run | None = None  # that a mail or an event is about

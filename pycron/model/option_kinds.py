@@ -72,7 +72,8 @@ def list_of(item: Kind) -> Kind:
 def _write_paths(paths: tuple[str, ...]) -> str | list[str]:
     """Write several paths as a list, and a lone one as a string.
 
-    Earlier releases wrote that string, and a job's checksum must not change with an upgrade.
+    Earlier releases wrote a lone path as a string. A job's checksum covers the written form, and
+    must not change with an upgrade.
     """
     return paths[0] if len(paths) == 1 else list(paths)
 
@@ -147,7 +148,7 @@ def time_limit_or(**words: float) -> Kind:
 
 
 def _read_urls(text: str) -> tuple[str, ...]:
-    """Read URLs, `env:NAME` and `file:PATH`. A comma splits them only where another begins."""
+    """Read URLs, `env:NAME` and `file:PATH`. A comma splits them only before a new one."""
     urls = tuple(filter(None, re.split(r",?\s+|,(?=env:|file:|\w+://)", text)))
     if not all(re.match(r"env:\w+$|file:.|[A-Za-z][A-Za-z0-9+]*://", url) for url in urls):
         raise PycronError(
@@ -160,7 +161,7 @@ def _read_urls(text: str) -> tuple[str, ...]:
 def _read_pattern(text: str) -> str:
     """Check and return an `error-pattern`: `auto`, `none`, or a regular expression.
 
-    The expression is parsed but never matched here, since even one match may never end.
+    The expression is parsed but never matched here, since matching a bad pattern can take for ever.
     """
     if text in (DEFAULT_PATTERN, NO_PATTERN):
         return text

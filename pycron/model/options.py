@@ -127,7 +127,7 @@ AFTER_ON = member_of(AfterOn)
 _USUAL_EVENTS = tuple(event for event in AlertEvent if event not in ("success", "missed"))
 LEARNED = 0.0  # a limit written as `auto`, which is worked out from the job's past runs
 _NO_MINIMUM = -1.0  # every run takes longer than this
-NO_JOB = "none"  # as the value of `was`, which differs from leaving it out
+NO_JOB = "none"  # `was=none` keeps a job from being taken for an edit of a removed job
 LATE_LIMIT = time_limit_or(none=NEVER)
 SLOW_LIMIT = time_limit_or(auto=LEARNED, none=NEVER)
 LEAST_TIME = time_limit_or(auto=LEARNED, none=_NO_MINIMUM)

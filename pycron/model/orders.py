@@ -1,7 +1,7 @@
 """Declares orders, which are the requests that reach the core, each with its reply.
 
-The rule that carries an order out is in `core/orders.py`. Nothing else needs to know of it: the
-socket and Redis carry whatever is declared here. A function in a field's `Annotated` checks its
+The rule that carries an order out is in `core/orders.py`. A new order needs no other code, since
+the socket and Redis carry whatever is declared here. A function in a field's `Annotated` checks its
 value on arrival. A reply's `to_json` is what the command prints with `--json`.
 
 A slot is one time at which a job is due, and it is owed while its work is undone. A concern is a
@@ -35,8 +35,8 @@ Name = Annotated[str, _is_name]
 class Order(Request[R_co]):
     """A request that the core decides on, so that in a cluster it holds for every node.
 
-    If its reply has a field `unrecorded`, that is set when the journal is behind, and a restart
-    could undo the order.
+    Some replies have a field `unrecorded`. It is set if the journal's writes are behind, which
+    means that a crash could still undo the order.
     """
 
     starts_runs: ClassVar[bool] = False  # if so, a scheduler that is stopping refuses it
@@ -74,7 +74,7 @@ class Killed(NamedTuple):
 
     job: str
     runs: list[int]
-    dropped: int  # tasks that go without a record
+    dropped: int  # waiting tasks that were removed from the queue, and get no line in history
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
@@ -94,7 +94,7 @@ class Paused(NamedTuple):
     """The reply to `Pause`."""
 
     jobs: int  # how many were paused or resumed
-    still_paused: tuple[str, ...] = ()  # by pauses of their own, once that of everything is lifted
+    still_paused: tuple[str, ...] = ()  # jobs whose own pause outlasts the lifted global pause
     unrecorded: bool = False
 
     def to_json(self) -> dict[str, Any]:
@@ -149,13 +149,13 @@ class Taught(NamedTuple):
 
 
 class Teach(Order[Taught], command="teach"):
-    """Declare what made a job suspect to be normal. The reply has what that was."""
+    """Accept as normal the signs that made a job suspect. The reply lists those signs."""
 
     job: Name
 
 
 class Forget(Order[Taught], command="forget"):
-    """Undo all that a job was taught. The reply has what is left, which is nothing."""
+    """Undo every `Teach` of a job. The reply's `lesson` is empty."""
 
     job: Name
 
@@ -212,7 +212,11 @@ class BackfillStarted(NamedTuple):
 
 
 class StartBackfill(Order[BackfillStarted], command="backfill"):
-    """Begin a backfill. Unless its `serial` is one more than the last one's, its plan is stale."""
+    """Begin a backfill.
+
+    Its `serial` must be one more than that of the job's last backfill. Otherwise another backfill
+    has begun since this one was planned, and the plan is out of date.
+    """
 
     job: Name
     backfill: Annotated[Replay, _is_parallel_in_range]

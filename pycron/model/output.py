@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 STDOUT, STDERR = 1, 2
-LOG = 4  # what a run wrote to its own log files, each under a line with its name
+LOG = 4  # what a run wrote to its own log files, with a heading that names each file
 STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr", LOG: "log"}
 
 

@@ -1,4 +1,4 @@
-"""Recognises edited jobs: which of the jobs that a load adds are those that it removes.
+"""Recognises edited jobs, which look to a reload like one job removed and another added.
 
 An edit can change a job's name, and its history should follow it. The old and the new job are
 paired by the option `was`, or else by their traits, which are hashes of their commands and
@@ -35,9 +35,9 @@ def traits_of(
 ) -> str:
     """Return the hashes by which a job is recognised after an edit: `Traits`, joined by commas.
 
-    Each covers a different part of the job, so that most edits leave one of them unchanged. A
+    Each hash covers a different part of the job, so that most edits leave one of them unchanged. A
     command's subject is its program and script, such as `python` and `report.py`. `given` is the
-    job's stdin or params. The caller masks that and the command, since the hashes are stored.
+    job's stdin or params. The caller masks `given` and `command`, since the hashes are stored.
     """
     place = f"{user}\0{file}\0"
     work = f"{place}{command}\0{given}"
@@ -73,8 +73,8 @@ def pair(
 ) -> dict[str, str]:
     """Return the new name of each edited job, by its old name.
 
-    `removed` has the traits of the jobs that this load removes. `removed_earlier` looks up those of
-    a job that an earlier load removed, which only `was` can name.
+    `removed` has the traits of the jobs that this load removes. `removed_earlier` looks up the
+    traits of a job that an earlier load removed. That job is paired only if a `was` names it.
 
     Jobs are paired first by `was`, then by command and schedule together, and last by the command
     or the subject alone. `was=none` keeps a job from being paired.
@@ -83,7 +83,7 @@ def pair(
     claims = _claims(added, lambda name: removed.get(name) or removed_earlier(name))
     claimants = Counter(claims.values())  # if two jobs claim one name, neither gets it
     pairs = {old: new for new, old in claims.items() if claimants[old] == 1}
-    # Jobs that no `was` is about are matched by their traits.
+    # Of the rest, jobs that neither make a claim nor are claimed are matched by their traits.
     unclaimed = {name: text for name, text in removed.items() if not claimants[name]}
     olds = {name: Traits.read(text) for name, text in unclaimed.items() if text}
     if not olds:
@@ -125,7 +125,7 @@ def _sole_matches(
 def _only_match_of_each(
     ours: Mapping[str, Traits], theirs: Mapping[str, Traits], keys: Callable[[Traits], list[str]]
 ) -> dict[str, str]:
-    """Map each of our jobs to the one of theirs that shares a key with it, if just one does."""
+    """Map each job in `ours` to the job in `theirs` that shares a key with it, if only one does."""
     holders: dict[str, list[str]] = defaultdict(list)
     for name, traits in theirs.items():
         for key in keys(traits):

@@ -1,7 +1,7 @@
 """Says what pauses a job: a pause of its own, or the global pause that `pause --all` turns on.
 
 The global pause is the `paused_until` of the job state that one-off tasks share. So it is stored as
-any other pause is, and holds for jobs that are added later.
+any other pause is, and also applies to jobs that are added later.
 """
 
 from pycron.model.reason import Reason, Why

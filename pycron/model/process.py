@@ -23,13 +23,13 @@ class Process(NamedTuple):
     directory: str | None = None
     identity: Identity | None = None  # None for the scheduler's own
     stdin: bytes = b""
-    # It gets a pipe for a result, and that descriptor's number as its last argument.
+    # If set, the process gets a pipe for its result. The descriptor's number is its last argument.
     has_result: bool = False
-    descriptors: Sequence[int] = ()  # of ours, which it inherits
+    descriptors: Sequence[int] = ()  # the scheduler's descriptors that the process inherits
     nice: int | None = None
     max_memory: int | None = None
     max_cpu_time: float | None = None
-    secrets: Callable[[], frozenset[str]] = frozenset  # to mask, if it is a helper
+    secrets: Callable[[], frozenset[str]] = frozenset  # to mask in a helper process's output
 
 
 class Exit(NamedTuple):
@@ -46,7 +46,8 @@ class Exit(NamedTuple):
     def fatal_signal(self) -> int | None:
         """Return the signal that ended it, if any.
 
-        A shell whose child dies of a signal exits with 128 plus its number, and that counts too.
+        If a shell's child dies of a signal, the shell exits with 128 plus the signal's number.
+        That exit code counts as the signal too.
         """
         reported = (self.code or 0) - 128
         return self.signal or (reported if reported in _SIGNAL_NAMES else None)
@@ -78,7 +79,7 @@ class SavedChild(NamedTuple):
     result: bytes = b""
     exit: Exit | None = None  # if it has been reaped
     kill_at: float | None = None  # if it has had its TERM
-    is_over: bool = False  # it was reported, but something that it left holds a pipe open
+    is_over: bool = False  # its end was reported, but a descendant still holds a pipe open
     kill_after: float | None = None  # if its TERM is still to be sent
 
 
@@ -90,7 +91,7 @@ def signal_name(number: int) -> str | int:
 def rss_below(floor: int) -> int:
     """Return the `max_rss` for a process whose peak memory is only known to be below `floor`.
 
-    A child inherits its parent's peak, so a smaller one cannot be measured. Real peaks are whole
-    pages, so an odd number marks such a bound without a field of its own.
+    A child inherits its parent's peak, `floor`, so a smaller peak cannot be measured. Real peaks
+    are whole pages, and so even. Adding 1 marks the value as a bound, without an extra field.
     """
     return floor + 1

@@ -111,7 +111,7 @@ class Why(Enum):
     CUT_OFF = "stopped by on-cut-off=stop: Redis had not confirmed its node's lease"
     FORGOTTEN = "Redis no longer has its outcome"
 
-    # Successes that are in doubt. An error on stderr has no reason, and only a warning.
+    # Successes that are in doubt. An error on stderr has no code here, and only sets `Run.warning`.
     ERROR_IN_LOG = "it wrote an error to {file}"
     TOO_QUICK = "it took {took}, and usually takes at least {usual}"
     UNDER_MIN_DURATION = "it took {took}, which is under min-duration ({limit})"
@@ -139,7 +139,7 @@ class Why(Enum):
     FAULT = "{fault}"
 
     UNCODED = "{text}"  # recorded when reasons had no codes
-    # As 0.2 recorded IN_DOUBT and REFUSED.
+    # What pycron 0.2 recorded in place of IN_DOUBT and REFUSED.
     FALSE_SUCCESS = "run {run} counts as a success, but wrote: {line}"
     GUARD_REFUSED = "run {run} exited 1 with no output, as its guard does to say no"
     UNKNOWN = "for a reason that only a newer pycron knows"
@@ -150,7 +150,10 @@ class Why(Enum):
 
     @classmethod
     def _missing_(cls, code: object) -> "Why":
-        """Make `Why(code)` find a member by its stored code. A later release's gives `UNKNOWN`."""
+        """Make `Why(code)` find a member by its stored code.
+
+        A code that only a later release knows gives `UNKNOWN`.
+        """
         return cls.__members__.get(str(code).upper(), cls.UNKNOWN)
 
     def __call__(self, **details: str | int) -> "Reason":

@@ -61,7 +61,7 @@ class Renaming(NamedTuple):
     def state_contents(self, state: JobState) -> JobState:
         """Rename the jobs that a state's concerns, ledger and replays mention.
 
-        Its own `job` is not changed: a renamed job's state is moved to the new name separately.
+        `state.job` is not changed: a renamed job's state is moved to the new name separately.
         """
         if state.watch:
             concerns = tuple(map(self._concern, state.watch.concerns))
@@ -94,8 +94,8 @@ class Renaming(NamedTuple):
     def _replay(self, replay: Replay) -> Replay:
         """Rename the jobs in a replay's history.
 
-        Its timings keep the old name. An `H` in a schedule picks its time by a hash of the name, so
-        a new one would move the slots.
+        The schedules in `replay.timings` keep the old job names. An `H` in a schedule picks its
+        time by a hash of the job's name, so a new name would move the replay's slots.
         """
         history = tuple(
             each._replace(job=self.name(each.job), stretches=self._stretches(each.stretches))

@@ -1,6 +1,7 @@
 """Defines a replay: a pass over past slots, to run them again.
 
-A rerun or a backfill starts one. So does a job that was skipped, once what it `needs` is done.
+A rerun or a backfill starts a replay. A job that was skipped because of its `needs` option also
+gets one, once the job that it needs is done.
 
 A slot is one time at which a job is due. The steps below a job are those that follow it in its
 pipeline, and the heads are the jobs at the top, whose schedules give the slots.
@@ -30,7 +31,7 @@ class Timing(NamedTuple):
     trigger: str
     zone: str
     dialect: str
-    hold: int = 0  # the end of its initial delay
+    hold: int = 0  # when the job's initial delay ends
 
 
 class Replay(NamedTuple):
@@ -39,22 +40,22 @@ class Replay(NamedTuple):
     spans: tuple[Span, ...]  # still to do
     total: int
     cause: Cause = Cause.BACKFILL
-    # The heads' schedules when it began. They give its slots, even if they are edited meanwhile.
+    # The heads' schedules when the replay began, so that a later edit does not change its slots.
     timings: tuple[Timing, ...] = ()
     history: tuple[History, ...] = ()  # of the jobs in `Graph.involved_in_rerun`
-    repeats_job: bool = False  # the job runs even where it is done
-    repeats_followers: bool = False  # and so do they
+    repeats_job: bool = False  # the job runs even for slots that it has done already
+    repeats_followers: bool = False  # the same, for the steps below the job
     is_alone: bool = False  # no follower runs
     inputs: Values | None = None  # for the job, if the steps above it have no values to give
     parallel: int = 1
-    serial: int = 1  # how many backfills the job has had
+    serial: int = 1  # which of the job's backfills this is, counting from 1
     started_at: float = 0
     going: tuple[float, ...] = ()  # slots that are on their way down the pipeline
-    done: int = 0  # slots that have reached its end, well or badly
+    done: int = 0  # slots that have reached the pipeline's end, including those that failed
     failed: int = 0
     streak: int = 0  # slots that have failed in a row
-    has_alerted: bool = False  # of a failure in a slot that is not owed
-    stopped: str | None = None  # why it ended early
+    has_alerted: bool = False  # a backfill sends only one failure alert of its own
+    stopped: str | None = None  # why the replay ended early
 
     @property
     def is_over(self) -> bool:
@@ -81,7 +82,7 @@ class Replays(NamedTuple):
 
     @property
     def under_way(self) -> tuple[Replay, ...]:
-        """Return those that are not over. Only a backfill is kept once it is."""
+        """Return the replays that are not over. `others` never holds a finished replay."""
         if self.backfill and not self.backfill.is_over:
             return self.backfill, *self.others
         return self.others

@@ -1,11 +1,11 @@
-"""What a request is, and those that a scheduler answers without its core.
+"""Defines `Request`, and the requests that a scheduler answers without its core.
 
 A request is declared once, as a class. Its annotations are its fields, its type argument is the
 record that answers it, and `command` is its name on the wire. `control/protocol.py` works out the
 encoding and the validation from that. The requests that reach the core are in `orders.py`.
 
-After an upgrade, the new commands must still stop and reload the scheduler that is running, so
-the names of commands and of fields do not change.
+After an upgrade, the new command line must still be able to stop and reload an older scheduler
+that is running. So the names of commands and of fields do not change.
 """
 
 from typing import (
@@ -130,7 +130,7 @@ class Beats(NamedTuple):
 
 
 class GetBeats(Request[Beats], command="beats"):
-    """Ask for the nodes' last heartbeats. The journal has only those that brought news."""
+    """Ask for the nodes' last heartbeats. The journal omits those that changed nothing."""
 
     timeout = 1
 
@@ -176,6 +176,6 @@ class Restarted(NamedTuple):
 
 
 class Restart(Request[Restarted], command="restart"):
-    """Replace the scheduler with the installed version. It is that which replies."""
+    """Replace the scheduler with the installed version. The new scheduler sends the reply."""
 
     timeout = 600  # it may have a large journal to migrate

@@ -67,13 +67,14 @@ REPLAYS = (Cause.RERUN, Cause.BACKFILL)
 
 
 class Pin(StrEnum):
-    """Why none but its owner may start a run."""
+    """Why a run may be started only by its owner, and by no other scheduler."""
 
     BOOT = "boot"  # `@reboot`, on one machine
     NODE = "node"  # each node of a cluster has a run of its own
 
 
-# Overlap is judged within a share: one shard, one node, or else the whole job.
+# A share is the part of a slot that a run does: one shard, one node's run, or None for the whole.
+# Two runs of a job count as overlapping only if they have the same share.
 Share = int | str | None
 
 
@@ -95,7 +96,7 @@ class Run(NamedTuple):
     waited: Reason | None = None  # why it could not start at once
     owner: str | None = None  # the scheduler process that runs it, or that should
     node: str | None = None
-    definition: int | None = None  # the digest of what it ran
+    definition: int | None = None  # the digest of the job's `Definition`, which says what it ran
     pid: int | None = None
     started_at: float | None = None
     stop_requested: Reason | None = None
@@ -103,7 +104,7 @@ class Run(NamedTuple):
     reason: Reason | None = None
     retry_at: float | None = None
     warning: str | None = None  # the line or the fact that casts doubt on its success
-    slow_after: float | None = None  # a task's own; a job's is in its options
+    slow_after: float | None = None  # only for a task; a job has this limit in its options
     clock_steps: float = 0  # how far the clock was moved while it ran
     overlapped: int | None = None  # the run that it ran beside while its node was cut off
     exit: Exit = Exit()
@@ -146,7 +147,8 @@ class Run(NamedTuple):
     def place_in_queue(self) -> tuple[int, float]:
         """Return its sort key in the queue: the highest priority first, and then the oldest slot.
 
-        Reruns and backfills go behind all other runs of their priority, though they are older.
+        Reruns and backfills go behind all other runs of their priority. Otherwise their old slots
+        would put them first, and delay the runs that are due now.
         """
         at = self.scheduled_at + FOREVER if self.cause in REPLAYS else self.scheduled_at
         return -self.priority, at
@@ -160,8 +162,9 @@ class Run(NamedTuple):
     def marker(self) -> str:
         """Return the tag that its processes carry, by which they can be found: `OWNER-ID`.
 
-        The owner changes when a scheduler adopts a dead one's run, but the processes keep their
-        tag. So the original is then saved in the details of the run's reason, and wins.
+        When a scheduler adopts a dead scheduler's run, the owner changes, but the processes keep
+        their tag. That original tag is then saved in the details of the run's reason, and is
+        returned instead.
         """
         original = self.reason.details.get("marker") if self.reason else None
         return str(original or f"{self.owner}-{self.id}")

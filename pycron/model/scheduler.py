@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pycron.model.concern import Concern
 
-# How late a cluster's state is: when it was last restored, and its commits since then.
+# How recent a cluster's state is: when it was last restored, and its commits since then.
 Rank = tuple[float, int]
 
 
@@ -18,7 +18,10 @@ class StopInfo(NamedTuple):
 
 
 class SchedulerInfo(NamedTuple):
-    """The running or the last scheduler. From outside a cluster, only its name and zone."""
+    """Describes the running scheduler, or else the last one.
+
+    For a reader outside a cluster, only `cluster` and `timezone` are set.
+    """
 
     pid: int | None = None
     token: str | None = None  # the `owner` of its runs
@@ -59,6 +62,6 @@ class ClusterInfo(NamedTuple):
     rank: Rank = (0, 0)  # of the state that the journal holds
     concerns: Sequence[Concern] = ()  # this node's own, about Redis
     dead_nodes: Sequence[NodeInfo] = ()
-    layout: int = 0  # of the keys in Redis, where the pycron that heard this said so
+    layout: int = 0  # the version of the layout of the keys in Redis, or 0 if it was not recorded
     waiting: str | None = None  # why this node has not joined: which old nodes are still there
     displaced: str | None = None  # why none of this node's own jobs runs

@@ -31,7 +31,7 @@ def secrets_among(variables: Iterable[tuple[str, str]], options: Options) -> Ite
 def secret_values(
     variables: Mapping[str, str] | Mapping[bytes, bytes], options: Options
 ) -> frozenset[str]:
-    """Return the secrets among variables, worked out once for all the runs that have them."""
+    """Return the secrets among variables. Runs with the same variables share a cached result."""
     return _secret_values(tuple(variables), tuple(variables.values()), options.secrets)
 
 

@@ -17,7 +17,7 @@ class Settings(NamedTuple):
     spool: str | None = None
     tz: str | None = None  # None follows TZ, or else the system
     defaults: Mapping[str, Any] = {}  # job options
-    shard: Sequence[int] | None = None  # this node's share, of how many
+    shard: Sequence[int] | None = None  # this node's shard, and the number of shards
     keep_env: bool = False
     directory: str | None = None  # where it was started, by the path that the user gave
 
@@ -68,7 +68,7 @@ class Settings(NamedTuple):
 
 
 def check_cluster(name: str | None) -> str:
-    """Return the cluster's name, or raise if `--redis` lacks that or the Redis library."""
+    """Return the cluster's name, for `--redis`. Raise if it or the Redis library is missing."""
     if not name:
         hint = "the name keeps two applications on one Redis from taking each other's slots"
         raise UsageError("--redis needs --cluster NAME", hint)

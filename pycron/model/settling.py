@@ -47,7 +47,7 @@ def is_after_on_met(graph: Graph, name: str, stretch_of: Callable[[str], Stretch
 def slots_to_rerun(graph: Graph, name: str, ledger: Ledger) -> Sequence[Stretch]:
     """Return what `rerun JOB` runs: the latest owed slot, or under `catch-up=all` all of them.
 
-    Slots that a step above has stopped do not count, since that step must run first.
+    Slots that could not run because of a step above are left out, since that step must run first.
     """
     own = [each for each in ledger.owed if each.why not in _STOPPED_FROM_ABOVE]
     if not own or graph.catches_up_all(name):
@@ -64,13 +64,14 @@ def settlement(graph: Graph, name: str, ledger: Ledger, now: float) -> Settlemen
     - If a step above stopped them, rerun or backfill that step.
     - If nothing can run them any more, let them go.
 
-    Return None if nothing is owed, or if a slot may have run already and so might run twice.
+    Return None if nothing is owed. Also return None if a slot's outcome is unknown, since a rerun
+    might then do its work twice.
     """
     runnable = slots_to_rerun(graph, name, ledger)
     if runnable:
         may_have_run = any(each.why in UNKNOWN_OUTCOMES for each in runnable)
         return None if may_have_run else Settlement("rerun", name)
-    if not ledger.owed:  # `older_owed` is a mere count, so those slots cannot be rerun
+    if not ledger.owed:  # `older_owed` counts slots whose times are lost, so they cannot be rerun
         return Settlement("let-go", name) if ledger.older_owed else None
     stopped = max(ledger.owed, key=lambda each: each.last)
     blocker = stopped.blamed or name

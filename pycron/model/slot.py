@@ -1,8 +1,9 @@
 """Defines a slot: one time that a job was due or was asked for. It owns its runs.
 
 A slot has a share for each shard or node, and a share has one run for each attempt. A shortfall is
-a share that ended in any way but success. The slot's one outcome is the worst of those. A slot or a
-share that left its work undone is excused if somebody chose that, as by a pause, and else is owed.
+a share that ended in any way but success. The slot's outcome is that of its worst shortfall. A slot
+or a share that left its work undone is excused if somebody chose that, as by a pause. Otherwise it
+is owed.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ _WORST_FIRST = (*FAILURES, MISSED, KILLED, SKIPPED)
 
 
 class Slot(NamedTuple):
-    """One slot, which is open while any of its runs is. One with a `reason` never had a run."""
+    """One slot, which is open until all its runs end. If it has a `reason`, it had no run."""
 
     id: int  # that of its first run, if it has any
     job: str
@@ -31,7 +32,7 @@ class Slot(NamedTuple):
     outcome: RunState | None = None
     ended_at: float | None = None
     reason: Reason | None = None
-    node: str | None = None  # that passed it over
+    node: str | None = None  # the node that passed the slot over, giving it a reason and no run
     # Consecutive slots that are passed over for one reason are kept as one, up to `until`.
     size: int = 1
     until: float | None = None
@@ -48,7 +49,8 @@ class Slot(NamedTuple):
     def standing(self) -> Standing:
         """Return whether it is open, done, excused (left undone by choice) or owed (still to do).
 
-        This is as of its end. Only its job's ledger knows whether it is still owed now.
+        This is how the slot stood when it ended. An owed slot may have been made up for or let go
+        since then, which only its job's ledger knows.
         """
         if self.outcome is None:
             return Standing.OPEN
@@ -76,7 +78,10 @@ class Slot(NamedTuple):
 
     @property
     def worst_so_far(self) -> RunState:
-        """Return the worst ending among its shares so far, which is its outcome once all end."""
+        """Return the worst ending among the shares so far. Once all end, that is the outcome.
+
+        If some shares succeeded and the others only had nothing to do, the result is a success.
+        """
         if not self.shortfalls:
             return SUCCEEDED
         has_undone_work = self.owed_shares or self.excused_shares

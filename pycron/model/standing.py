@@ -1,6 +1,6 @@
 """Says whether a slot, which is one time that a job was due, leaves any work undone.
 
-One that is neither done nor on the short list of excuses is owed.
+A slot that ends without being done is owed, unless its reason is in `EXCUSES`.
 """
 
 from enum import StrEnum

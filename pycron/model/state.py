@@ -43,7 +43,7 @@ class JobState(NamedTuple):
     since: int = 0  # when that schedule was loaded
     mark: int = 0  # every slot up to here has a run or a reason
     due: float | None = None  # its next timer
-    hold: int = 0  # the end of the initial delay
+    hold: int = 0  # when the initial delay ends
     paused_until: float | None = None
     succeeded: int = 0
     failed: int = 0
@@ -53,26 +53,26 @@ class JobState(NamedTuple):
     skipped: int = 0
     missed: int = 0
     streak: int = 0  # slots that have failed in a row
-    alerted_at: float | None = None  # set from an alert until the one that says it has recovered
+    alerted_at: float | None = None  # set by an alert, and cleared once the job has recovered
     last_run: int | None = None
     last_success: float | None = None
     recent: str = ""  # `LETTERS`, oldest first
     done_through: float = 0  # the latest slot that is done
     succeeded_through: float = 0
     done_at: float | None = None  # when work was last done, for `stale-after`
-    waiting_since: float | None = None  # with a run that could start, and none running
-    successes: int = 0  # it stops counting once there are enough to judge by
-    pause_set_at: float = 0  # of two copies that differ, the later is right
+    waiting_since: float | None = None  # since when it has had a run ready, but none running
+    successes: int = 0  # counted only until there are enough to learn what is normal
+    pause_set_at: float = 0  # if a cluster's copies of the pause differ, the later one wins
     ended_through: float = 0  # the latest slot that has an outcome
     watch: Watch | None = None  # its concerns, and what its normal runs look like
     replays: Replays | None = None
-    left_out: Reason | None = None  # why it sleeps through the slots between `mark` and `due`
+    left_out: Reason | None = None  # why the calendar leaves out the slots between `mark` and `due`
     created: int = 0  # its slots come after this, and earlier ones are never owed
     ledger: Ledger | None = None
     moved_slot: int = 0  # the next slot's own time, if that differs from its timer, `due`; else 0
     early_slot: int = 0  # a slot after `mark` that has been claimed ahead of its own time
     traits: str | None = None  # of the job as it was last loaded
-    renamed_to: str | None = None  # the name to which all the rest has moved
+    renamed_to: str | None = None  # the job's new name, to which its state and history have moved
 
     @property
     def is_loaded(self) -> bool:
@@ -126,7 +126,7 @@ class Records(NamedTuple):
     runs: Sequence[Run] = ()
     job_states: Sequence[JobState] = ()
     notes: Sequence[Note] = ()
-    renames: Sequence[Rename] = ()  # the records beside them have the new names already
+    renames: Sequence[Rename] = ()  # the other records in this batch have the new names already
 
 
 class Unrecorded(NamedTuple):

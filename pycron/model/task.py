@@ -21,7 +21,7 @@ from pycron.schedule.zones import get_zone
 
 MAX_WAITING = 1_000_000
 _ABRIDGED_LENGTH = 1000
-# Added to a task's priority in the queue alone, to bring it out ahead of those that a pause holds.
+# Added to a task's priority to put it ahead of paused tasks. It is taken off again for the run.
 _HEAD_START = 3_000_000
 _ONLY_FOR_JOBS = (
     *("enabled", "overlap", "tz", "catch-up", "jitter", "initial-delay"),
@@ -40,7 +40,7 @@ class Task(NamedTuple):
 
 
 class Peek(NamedTuple):
-    """The first tasks of each lock, the locks that have more, and when a delayed one is due."""
+    """Each lock's first tasks, the locks that have more, and when the next delayed task is due."""
 
     tasks: Sequence[Task]
     more: frozenset[str] = frozenset()
@@ -48,7 +48,7 @@ class Peek(NamedTuple):
 
 
 class TaskQueue(Protocol):
-    """Holds waiting tasks. One leaves in the same transaction that gives it a slot."""
+    """Holds waiting tasks. A task is removed in the same transaction that gives it a slot."""
 
     def add(self, tasks: Iterable[Task], now: float) -> None:
         """Add all the tasks, or raise `QueueFullError` and add none."""
@@ -98,14 +98,14 @@ def read_task_options(written: Mapping[str, Any]) -> Options:
 def queue_priority(priority: int, *, passes_a_pause: bool) -> int:
     """Return the priority under which to queue a task.
 
-    One that may run during a pause goes to the front, or it would be stuck behind paused tasks.
+    A task that may run during a pause goes to the front, or it would be stuck behind paused tasks.
     """
     return priority + _HEAD_START if passes_a_pause else priority
 
 
 def _own_priority(task: Task) -> int:
-    """Undo `queue_priority`."""
-    # Users' priorities stay within a million either way, so the two ranges never meet.
+    """Return the priority that the user gave a task, without what `queue_priority` added."""
+    # A user's priority is within a million of 0, so with the head start it is at least 2 million.
     has_head_start = task.priority > _HEAD_START / 2
     return task.priority - _HEAD_START if has_head_start else task.priority
 
@@ -123,7 +123,7 @@ def task_spec(
 
 
 def is_awaited(spec: str | None) -> bool:
-    """Return whether a task came from `submit --wait`, which no pause holds."""
+    """Return whether a task came from `submit --wait`, and so runs even during a pause."""
     return bool(spec and json.loads(spec).get("awaited"))
 
 
@@ -133,14 +133,14 @@ def task_command(spec: str | None) -> str:
 
 
 def mentions(name: str, spec: str | None, text: str) -> bool:
-    """Say whether a name, or a task's command as it is shown, has this text in any case."""
+    """Return whether the name, or the task's masked command, contains this text, ignoring case."""
     return text.lower() in name.lower() or text.lower() in task_command(spec).lower()
 
 
 def masked_spec(spec: str | None) -> str | None:
-    """Return a task's spec without its secrets, to keep once its last attempt has ended.
+    """Return a task's spec without its secrets, to keep once the task's last attempt has ended.
 
-    If any were removed, it is marked as masked, so that the altered command is never run.
+    If a secret was removed, the spec is marked as masked, so that the altered command is never run.
     """
     if not spec:
         return spec
@@ -181,8 +181,8 @@ def _options(defaults: Options, written: str) -> Options:
 def task_job(name: str, spec: str | None, defaults: Options) -> Job:
     """Build a `Job` from a task's spec, so that a task can be run as any job is.
 
-    If the task cannot be run, the job only prints why and fails. With no spec, the job is empty,
-    and stands in for one that is no longer loaded.
+    If the task cannot be run, the job only prints why and fails. With no spec, the result has an
+    empty command, and serves as a placeholder for a job that is no longer loaded.
     """
     parsed = json.loads(spec or task_spec(""))
     program = tuple(parsed["program"]) if parsed["program"] else None

@@ -25,8 +25,9 @@ def next_slot(
 ) -> float | None:
     """Return when an enabled job will next run, or None if that is never or not yet known.
 
-    `due` is the timer in its stored state, and `delay_end` is the end of its initial delay. The
-    timer is the answer, unless it has passed or a pause, the delay or the calendar is in its way.
+    `due` is the job's stored timer, and `delay_end` is the end of its initial delay. Usually `due`
+    is the answer. The schedule is searched instead if `due` has passed, falls within a pause or
+    the delay, or is left out or moved by the calendar.
     """
     if paused_until >= FOREVER:
         return None

@@ -59,8 +59,9 @@ class Calendar:
     def with_moves(self, moves: Iterable[Move]) -> "Calendar":
         """Return a copy in which these slots run at other times. `moves` must be sorted.
 
-        Searches skip whatever is left out, so each moved slot gets a one-second hole in its
-        interval. If its new time is left out too, that time's interval fills the hole.
+        A moved slot lies in a left-out interval, where searches would skip it. So its own second
+        is cut out of that interval. But if the slot's new time is left out too, the slot must not
+        run. Its second then stays left out, for the same reason as the new time.
         """
         moves = tuple(moves)
         if not moves:
@@ -135,10 +136,12 @@ class Calendar:
         """Add `seconds` to an instant, on a clock that stops while the job has time off.
 
         This gives `stale-after` its deadline, so that a holiday does not make a job stale. The
-        clock stops in left-out intervals, and while a postponed slot waits for its run. It does not
-        stop after a calendar file's last date, or a file that has run out would go unnoticed.
+        clock stops in left-out intervals, and while a postponed slot waits for its run. After a
+        calendar file's last date the clock keeps going, so that a file that has run out of dates
+        makes the job stale and gets noticed.
         """
-        instant = max(instant, self.due_through(instant))  # an early run counts from its slot
+        # If a slot has run ahead of its own time, start counting from that time.
+        instant = max(instant, self.due_through(instant))
         # Each stop that begins before the deadline puts the deadline off by its own length.
         for interval in self.within(int(instant), END):
             is_past_last_date = interval.last == END and interval.rule != "ends"

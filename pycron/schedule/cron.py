@@ -27,9 +27,9 @@ def _count_below(mask: int, limit: int) -> int:
 class Cron(Schedule):
     """Finds and counts the slots of a cron expression, across clock changes.
 
-    A `fixed` expression names its hours and minutes, with no leading `*`. It fires once for times
-    that a clock change repeats, and at the change for times that it skips. Any other follows the
-    wall clock as it is.
+    A `fixed` expression names its hours and minutes, with no leading `*`. If a clock change repeats
+    one of its times, it fires only the first time. If a change skips one, it fires at the change.
+    Any other expression simply fires whenever the wall clock matches.
     """
 
     __slots__ = ("_first_of_day", "_fixed", "days", "hours", "minutes", "seconds", "zone")
@@ -54,8 +54,9 @@ class Cron(Schedule):
         """Return the first slot after the instant, or None if there is none.
 
         It finds the next matching local time, and converts that with the UTC offset then in force.
-        Each round looks before the nearest clock change, and then after it. Where no change is
-        near, `change_near` gives a dummy in the distant past, so only the second step applies.
+        Each round of the loop searches before the nearest clock change, and then after it. If no
+        change is near, `change_near` gives a dummy change in the distant past, so the round only
+        searches after that.
         """
         earliest = instant + 1
         change_near = self.zone.change_near
@@ -84,7 +85,7 @@ class Cron(Schedule):
                 return local - new_offset
             if local < change_at + old_offset:
                 return local - old_offset
-            earliest = change_at  # it is beyond that change, so search again from there
+            earliest = change_at  # the match is beyond that change, so search again from there
 
     def _next_local(self, start: int) -> int | None:
         """Return the first matching local time at or after `start`, ignoring clock changes.

@@ -66,7 +66,8 @@ class Days:
         any_weekday = weekday.mask == ALL_WEEKDAYS
         any_date = (any_day or any_weekday) if either else (any_day and any_weekday)
         # Two shortcuts spare common schedules the search month by month. `daily` is whether every
-        # day matches. `weekly` is the weekday mask repeated, if nothing else matters, or else 0.
+        # day matches. If only the weekday matters, `weekly` is its mask repeated for six weeks.
+        # Otherwise `weekly` is 0.
         self.daily = all_year_round and any_date
         is_weekly = all_year_round and any_day and not either and not weekday.specials
         self.weekly = weekday.mask * _SIX_WEEKS if is_weekly else 0
@@ -141,7 +142,10 @@ def _special_days(field: Field, month: Month) -> int:
 
 
 def _special_day(special: Special, month: Month) -> int:
-    """Return the day that a special stands for. It is outside the month if there is none."""
+    """Return the day of the month that a special stands for.
+
+    If the month has no such day, as with a fifth Friday, the result is below 1 or past its end.
+    """
     if special.kind == "L":
         return month.length - special.value
     if special.kind in ("W", "LW"):  # `LW` has no value, and goes by the last day

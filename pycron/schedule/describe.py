@@ -131,7 +131,7 @@ def _times(cron: Cron) -> str:
 def _within_hour(cron: Cron, minutes: list[int], seconds: list[int]) -> tuple[str, bool]:
     """Describe the minutes and seconds, and return whether that phrase is a steady interval.
 
-    "Every 5 minutes" is one, and can stand alone. "At minute 5" is not, and needs "of every hour".
+    "Every 5 minutes" is steady, and can stand alone. "At minute 5" needs "of every hour" after it.
     """
     at_seconds = f"{'seconds' if len(seconds) > 1 else 'second'} {_numbers(cron.seconds)}"
     at_minutes = f"{'minutes' if len(minutes) > 1 else 'minute'} {_numbers(cron.minutes)}"

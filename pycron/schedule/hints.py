@@ -47,8 +47,9 @@ def eventbridge_hint(words: Sequence[str]) -> str | None:
 def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> str | None:
     """Return a hint about the order of fields, if that may explain the bad word at `position`.
 
-    Programs disagree on whether a sixth field is the seconds or the year. In an expression that was
-    written for another, values land in the wrong fields, and "out of range" alone would mislead.
+    Programs disagree on whether a sixth field is the seconds or the year. If the expression was
+    written for another program, its values land in the wrong fields, and "out of range" alone would
+    mislead.
     """
     word = words[position]
     unit = units[position]
@@ -76,8 +77,8 @@ def layout_hint(words: Sequence[str], units: Sequence[Unit], position: int) -> s
 def both_days_hint(days: Days, *, reads_specials: bool) -> str:
     """Return a hint for a schedule that restricts both the day and the weekday.
 
-    Cron runs it when either matches, but its author most likely wanted both. `reads_specials` says
-    whether the cron in use understands `L`, `W` and `#`.
+    Cron runs the job when either field matches, but its author most likely wanted both to match.
+    `reads_specials` says whether the cron in use understands `L`, `W` and `#`.
     """
     meaning = _likely_meaning(days)
     if not meaning:

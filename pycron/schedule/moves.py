@@ -16,7 +16,7 @@ from pycron.schedule.zones import Zone, get_zone
 from pycron.units import DAY
 
 _FRIDAY = 5
-_LAST_MOVE = 7_258_118_400  # the year 2200; no later date can be written, so beyond is "for ever"
+_LAST_MOVE = 7_258_118_400  # the year 2200; an interval that ends later counts as endless
 
 
 def find_moves(
@@ -45,7 +45,7 @@ def find_moves(
 def _outermost_slot(schedule: Schedule, interval: LeftOut, step: int) -> int | None:
     """Return the interval's last slot when moving later, and its first when moving earlier.
 
-    Return None if it has no slot, or if it has no end and so no last one.
+    Return None if the interval has no slot, or if the last slot is wanted and it never ends.
     """
     before = max(0, interval.first - 1)
     first = schedule.next_after(before)

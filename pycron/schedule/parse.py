@@ -50,8 +50,9 @@ class Syntax(NamedTuple):
     """How one cron reads an expression."""
 
     sixth_field: Literal["second", "year"] | None = "second"
-    # A date may match either the day or the weekday, unless one of them is unrestricted. This says
-    # what makes it so: it starts with `*`, it covers every value, or it has an item that is `*`.
+    # A date may match either the day or the weekday, unless one of those fields is unrestricted.
+    # The three rules call a field unrestricted if, in turn: it starts with `*`; it covers every
+    # value; one of its items is just `*`.
     day_rule: Literal["leading-star", "full", "bare-star"] = "leading-star"
     program: str | None = None  # whose parser reads the fields, if not ours
 
@@ -77,7 +78,7 @@ def parse_schedule(text: str, zone: Zone, seed: str = "", syntax: Syntax = NATIV
 
     `seed`, the job's name, fixes the values of `H` and `~`.
     """
-    needed_seed = seed if has_spread(text) else ""  # without one, more jobs share the cache
+    needed_seed = seed if has_spread(text) else ""  # with no seed, more jobs share a cached result
     return _parse(text, zone, needed_seed, syntax)
 
 
@@ -145,7 +146,10 @@ def _parse_each_word(
 
 
 def _parse_word(word: str, unit: Unit, seed: str, program: str | None) -> Field:
-    """Parse a word as the cron `program` does. With none, or if it refuses, use pycron's syntax."""
+    """Parse a word as the cron `program` does.
+
+    Use pycron's own syntax if `program` is None, or if that cron would refuse the word.
+    """
     imitated = read_as(program, word, unit, seed) if program else None
     return imitated or parse_field(word, unit, seed)
 
@@ -153,10 +157,11 @@ def _parse_word(word: str, unit: Unit, seed: str, program: str | None) -> Field:
 def _misreading_warnings(
     word: str, unit: Unit, seed: str, field: Field, program: str, position: int
 ) -> Iterator[FieldError]:
-    """Warn if the cron `program` reads a word as its author did not mean, or its step is too wide.
+    """Warn if the cron `program` misreads a word, or if the word's step is wider than its field.
 
-    `field` is that cron's reading. What the author meant is taken to be pycron's own reading, if it
-    has one. For example, Debian reads `fri-mon` as no day at all.
+    For example, Debian reads `fri-mon` as no day at all. `field` is that cron's reading. It is
+    compared with pycron's own reading, which is taken to be what the author meant. If pycron cannot
+    parse the word, the warning just says how that cron reads it.
     """
     meant = None
     with suppress(PycronError):
@@ -252,7 +257,8 @@ def _is_either_day_field_enough(
 ) -> bool:
     """Return whether a date need match only one of the day and the weekday, rather than both.
 
-    That is so when both fields are restricted. Crons differ in what counts as that: `rule` says.
+    One is enough when both fields are restricted. Crons differ in what they count as restricted,
+    and `rule` picks the definition: see `Syntax.day_rule`.
     """
     if rule == "full":  # BusyBox has a day 0, so `1-31` is not every value
         is_every_day = day.mask == ALL_DAYS | 1 or day_word == "?"

@@ -39,7 +39,7 @@ def read_rule(text: str) -> ZoneInfo | None:
         if summer >= 86400:  # more than `datetime` can hold
             return None
         kinds.append((summer_name, summer))
-        for year in _YEARS:  # each change is written in the local time that it puts an end to
+        for year in _YEARS:  # a rule gives each change in the local time in force before it
             changes[_local_time(end or _US_END, year) - summer] = _WINTER
             changes[_local_time(start or _US_START, year) - winter] = _SUMMER
     data = _zone_file(kinds, dict(sorted(changes.items())))

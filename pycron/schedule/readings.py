@@ -111,8 +111,9 @@ def _cronie(text: str, unit: Unit, seed: str) -> Field | None:
 def _busybox(text: str, unit: Unit, seed: str) -> Field | None:
     """Parse a field as BusyBox does.
 
-    Its quirks are copied, so that a job runs when it did there. A range wraps round the field, and
-    days start at 0. At a malformed item, the values so far are kept and the rest is ignored.
+    BusyBox's quirks are copied, so that a job runs at the same times as under BusyBox. A range
+    wraps round the field, and days start at 0. At a malformed item, the values so far are kept and
+    the rest is ignored.
     """
     if "#" in text:  # it would start a comment
         return None
@@ -159,7 +160,7 @@ def _supercronic(text: str, unit: Unit, seed: str) -> Field | None:
     """
     parts = ["*" if part == "?" else part for part in text.split(",") if part]
     if unit is YEAR or not parts:
-        return parse_field(",".join(parts), unit, seed)  # as we do, which refuses an empty field
+        return parse_field(",".join(parts), unit, seed)  # our parser, which refuses an empty field
     highest = 6 if unit is WEEKDAY else unit.high
     mask = 0
     specials: set[Special] = set()

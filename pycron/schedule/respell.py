@@ -40,8 +40,8 @@ def respell(cron: Cron, words: list[str]) -> str:
 def _day_words(days: Days, written_day: str, written_weekday: str) -> tuple[str, str]:
     """Respell the day and weekday fields, so that pycron combines them as the other cron did.
 
-    They go together because a leading `*` on one of them changes how pycron reads the pair: a date
-    must then match both. With no such star, matching either is enough.
+    They are respelled together because a leading `*` on either changes how pycron combines them: a
+    date must then match both. With no such star, matching either is enough.
     """
     day = _word(written_day, fields.MONTH_DAY, days.day)
     weekday = _word(written_weekday, fields.WEEKDAY, days.weekday)
@@ -64,8 +64,8 @@ def _with_leading_star(
         return "*", weekday
     if days.weekday.mask == ALL_WEEKDAYS:
         return day, "*"
-    # `*/31` is only the 1st, and `*/7` only Sunday. The field that was first written with a star
-    # has that value already, so it gains nothing but the star.
+    # `*/31` matches only the 1st, and `*/7` only Sunday. The field that the user wrote with a star
+    # matches that value already. So adding the item gives it a leading star, and no new value.
     if day_had_star:
         return f"*/31,{day}", weekday
     return day, f"*/7,{weekday}"

@@ -122,7 +122,8 @@ class Shared(Schedule):
     def next_after(self, instant: int) -> int | None:
         """Return the next slot that all the schedules have, or None after `_MOST_LEAPS` tries.
 
-        Each try asks all for their next slot. If they differ, it leaps to just before the latest.
+        Each try asks every schedule for its next slot. If the answers differ, no shared slot can
+        come before the latest answer, so the next try starts just before that.
         """
         for _ in range(self._MOST_LEAPS):
             slots = {schedule.next_after(instant) for schedule in self._schedules}
@@ -136,7 +137,8 @@ class Shared(Schedule):
     def count(self, after: int, until: int) -> int:
         """Count the slots in (after, until]. Above `_MOST_COUNTED`, the result is an estimate.
 
-        Each must be searched for, which is slow, so the rest are assumed to come at the same rate.
+        Each slot must be searched for, which is slow. So only the first `_MOST_COUNTED` are found,
+        and the rest are assumed to come at the same rate.
         """
         in_range = takewhile(lambda slot: slot <= until, self.times_after(after))
         visited = list(islice(in_range, self._MOST_COUNTED))
@@ -200,7 +202,7 @@ def aligned_to_delay_end(schedule: Schedule, delay_end: int) -> Schedule:
 
 
 def shared_schedule(schedules: list[Schedule]) -> Schedule:
-    """Return the slots that all of these have. An `@after` job with several parents has those."""
+    """Return the slots that these have in common, as for an `@after` job with several parents."""
     # Jobs with the same schedule mostly share one object, and then no search is needed.
     distinct = list({id(schedule): schedule for schedule in schedules}.values())
     return distinct[0] if len(distinct) == 1 else Shared(distinct)

@@ -48,8 +48,11 @@ def rules_in(data: bytes) -> zoneinfo.ZoneInfo:
 def portable_name(data: bytes, real_path: str) -> str | None:
     """Return a name by which other machines can look up the zone in this file, or None.
 
-    The first choice is the name in `real_path`, its path with links followed, unless the file was
-    overwritten with another zone. Next is the name of an identical file, and last its POSIX rule.
+    `real_path` is the file's path with links followed. The choices, in order, are:
+
+    - The zone name in `real_path`, unless the file was overwritten with another zone.
+    - The name of an identical zone file.
+    - The file's POSIX rule, if the rule alone gives the right offsets.
     """
     _, is_in_zoneinfo, name_in_path = real_path.rpartition("/zoneinfo/")
     if is_in_zoneinfo and _rule_in_tzdata(name_in_path) == last_rule(data):
@@ -91,6 +94,7 @@ def _rule_is_enough(data: bytes) -> bool:
     def offsets(rules: zoneinfo.ZoneInfo) -> list[timedelta | None]:
         return [datetime.fromtimestamp(at, rules).utcoffset() for at in days]
 
-    listed = offsets(rules_in(data))  # first, since this refuses an impossible offset
+    # This comes first, so that a file with an impossible offset raises even if it has no rule.
+    listed = offsets(rules_in(data))
     rule = read_rule(last_rule(data))
     return rule is not None and offsets(rule) == listed

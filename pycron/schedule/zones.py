@@ -82,8 +82,8 @@ class Zone:
     def instant_of(self, moment: datetime) -> float:
         """Convert a date and time to an instant, in this zone unless it has its own.
 
-        A local time that occurs twice means the first. One that is skipped means the end of the
-        gap.
+        If a clock change repeats the local time, return its first occurrence. If a change skips
+        the local time, return the instant of that change.
         """
         if moment.tzinfo:
             return moment.timestamp()
@@ -143,7 +143,8 @@ def _zone_named(name: str) -> Zone:
 
 def _zone_in_file(path: str) -> Zone:
     """Return the zone in a file. It is read each time, so that a reload sees a new one."""
-    given_path = path  # the zone may be named after this, but never after a path under PYCRON_ROOT
+    # The path may become the zone's name, so keep it as given, without PYCRON_ROOT before it.
+    given_path = path
     if path == _SYSTEM_ZONE:
         path = _system_file()
     try:
@@ -177,7 +178,7 @@ def _read_zone_file(path: str) -> bytes:
 def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
     """Return the zone in a file's bytes, under a name that `get_zone` can find it by again.
 
-    Only the name is stored and sent, so one that other machines know is preferred.
+    Only a zone's name is stored and sent, so a name that other machines know is preferred.
     """
     if data.endswith(b"\nUTC0\n"):
         return _zone_named("UTC")
@@ -189,8 +190,8 @@ def _zone_in_bytes(data: bytes, path: str, real_path: str) -> Zone:
         return _zone_named(name)
     if path == _SYSTEM_ZONE:
         return Zone(path, rules)
-    # `get_zone` opens no other path, or a crontab could make it read any file. The POSIX rule is
-    # the nearest thing to a name that is left.
+    # No other path can serve as a name. `get_zone` opens no path but /etc/localtime, or a crontab
+    # could make it read an arbitrary file. The file's POSIX rule is the best name that is left.
     return Zone(zone_files.last_rule(data), rules)
 
 
