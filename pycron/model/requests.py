@@ -130,7 +130,7 @@ class Beats(NamedTuple):
 
 
 class GetBeats(Request[Beats], command="beats"):
-    """Ask for the nodes' last heartbeats. The journal omits those that changed nothing."""
+    """Ask for the nodes' last heartbeats. The journal does not store every heartbeat."""
 
     timeout = 1
 
