@@ -1,7 +1,7 @@
 """Builds the typer application, which finds the command, lays out the help, and reports errors.
 
-typer keeps its copy of click in `typer._click`, and the classes that it is meant to be extended
-through are typed with that. Only this module and `usage.py` import from there. `resilient_parsing`
+typer keeps its copy of click in `typer._click`, and the typer classes that are subclassed here use
+that copy's types. Only this module and `usage.py` import from `typer._click`. `resilient_parsing`
 is click's sign that it is completing a word for the Tab key, when nothing may fail or print.
 """
 
@@ -27,7 +27,7 @@ from pycron.process.interpreter import own_python
 
 
 class Command(TyperCommand):
-    """Runs one command, and words its mistakes and its usage line as the rest of pycron does."""
+    """Runs one command, and gives its usage line and its usage errors pycron's own wording."""
 
     @property
     def flags(self) -> list[TyperOption]:
@@ -45,7 +45,7 @@ class Command(TyperCommand):
         return extra
 
     def invoke(self, ctx: Context) -> Any:
-        """Run the command. If a bad value came from a variable, have the error name that."""
+        """Run the command. If a bad value came from a variable, name that variable in the error."""
         try:
             return super().invoke(ctx)
         except UsageError as error:
@@ -92,11 +92,12 @@ class Commands(TyperGroup):
 
 
 def build_command(name: str) -> Command:
-    """Import a command's function, and have typer read its flags and help from it."""
+    """Import a command's function, and build a command from its signature and docstring."""
     settings = {
         # A command that passes its arguments to another program must not pick flags out of them.
         "allow_interspersed_args": name not in PASS_WORDS_ON,
-        # `Command.parse_args` refuses them instead. typer's error would quote all, secrets too.
+        # Extra arguments are refused by `Command.parse_args` instead, since typer's own error would
+        # quote them all, and one may be a secret.
         "allow_extra_args": True,
     }
     # typer builds commands only as part of an application, so make one for this command alone.
@@ -131,7 +132,8 @@ def _exiting_on_error() -> Iterator[None]:
     except PycronError as error:
         print(format_error(error), file=sys.stderr)
         sys.exit(error.exit_code)
-    # These use `os._exit`, since a normal exit would try to write the rest of the output again.
+    # The next two handlers use `os._exit`, since a normal exit would try to write the rest of the
+    # output again.
     except BrokenPipeError:
         os._exit(0)  # the reader has seen enough, as in `pycron logs | head`
     except OSError as error:
@@ -175,8 +177,8 @@ def pycron(
       pycron run crontab.txt
       pycron logs
     """
-    # typer calls this before each command, whose modules are imported by then. Freezing them
-    # spares the garbage collector from going through them all at exit.
+    # typer calls this before each command, whose modules are imported by then. `gc.freeze` hides
+    # their objects from the garbage collector, which would otherwise scan them all at exit.
     gc.freeze()
 
 

@@ -37,7 +37,8 @@ def whole_number(least: int = 0, most: int = 10**9) -> Callable[[str], int]:
 
 def complete_job(ctx: typer.Context) -> list[str]:
     """Return job names for the Tab key, from the scheduler that the flags so far point to."""
-    # These are slow to load, and `next` and `check` need neither.
+    # Imported here, since they are slow to load and commands such as `pycron check` never need
+    # them.
     from pycron.client.connection import Connection
     from pycron.client.names import job_names
 
@@ -53,14 +54,14 @@ def complete_job(ctx: typer.Context) -> list[str]:
 
 
 def _or_redis_from_file(url: str | None) -> str | None:
-    """Return the URL that was given, or else the one in the file PYCRON_REDIS_FILE."""
+    """Return the URL that was given, or else the one in the file that PYCRON_REDIS_FILE names."""
     if url is None:  # an empty --redis also counts as given, and means no cluster
         return given_credential("PYCRON_REDIS") or None
     return url
 
 
 def _or_fleet_from_file(url: str | None) -> str | None:
-    """Return the URL that was given, or else the one in the file PYCRON_FLEET_FILE."""
+    """Return the URL that was given, or else the one in the file that PYCRON_FLEET_FILE names."""
     return url or given_credential("PYCRON_FLEET") or None
 
 

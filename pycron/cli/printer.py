@@ -22,7 +22,7 @@ _BARS = {"stdout": ("  | ", "dim"), "stderr": ("  ! ", "red"), "log": ("  > ", "
 
 
 class Printer:
-    """Prints each run under a header. With a pattern, only the lines that match.
+    """Prints each run's output under a header. With a pattern, only matching lines are printed.
 
     `command_of` returns the command to show below a run's header, or "" for none.
     """
@@ -39,13 +39,16 @@ class Printer:
         self._zone = zone
         self._pattern = pattern
         self._in_cluster = in_cluster
-        self._announced: set[int] = set()  # the runs that were shown as running
-        self._current: int | None = None  # the run whose header came last
+        # The ids of the runs that got a "running" header, and still need a header for their end.
+        self._announced: set[int] = set()
+        # The id of the run whose header was printed last. Another run's output needs a new header.
+        self._current: int | None = None
 
     def show(self, output: Output) -> None:
         """Print a whole run, or what a run that is being followed has added."""
         run = output.run
-        # A run that had ended before it was first seen is printed whole, under a single header.
+        # A run is shown piece by piece if it is still going, or was when we first saw it. Any other
+        # run is printed whole, under a single header.
         is_shown_live = run.is_open or run.id in self._announced
         if output.is_update and is_shown_live:
             self._show_update(output)
@@ -58,8 +61,8 @@ class Printer:
     def _show_update(self, output: Output) -> None:
         """Print what a run that is being followed has added.
 
-        Runs interleave, so it gets a header when it starts, again whenever its output follows
-        another run's, and a last one when it ends.
+        Several runs may be printing at once. So a run gets a header when it starts, another
+        whenever its output follows a different run's, and a last one when it ends.
         """
         run = output.run
         is_new = run.state == RUNNING and run.id not in self._announced
@@ -126,7 +129,7 @@ def say_if_failed(run: RunView) -> None:
 def relay(outputs: Iterable[Output], as_json: bool) -> SystemExit:
     """Print the runs' output as it arrives, for `--wait`, and return an exit to raise.
 
-    Its status is that of the first run whose last attempt failed, or 0 if none did.
+    The exit's status is that of the first run that failed with no retry to come, or else 0.
     """
     status = 0
     for output in outputs:

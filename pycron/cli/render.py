@@ -29,7 +29,7 @@ STATE_STYLES = {
 }
 _GAP = "  "
 _ROOM_FOR_COMMAND = 30  # with less than this left in a line, a command gets a line of its own
-_COMMAND_KEEPS = 45  # a command is not shortened below this for its description's sake
+_COMMAND_KEEPS = 45  # making room for a description never cuts a command below this
 _SHORTEST_COMMENT = 12  # a description is left out rather than cut to less
 has_colour = cache(wants_colour)
 
@@ -70,7 +70,7 @@ def print_problem(text: str, severity: str) -> None:
 
 
 class Column(NamedTuple):
-    """Describes a table's column. If room is short and `narrowest` is set, it shrinks to that."""
+    """Describes a table's column. It may shrink only if `narrowest` is set, and only that far."""
 
     title: str
     narrowest: int | None = None
@@ -219,8 +219,9 @@ def _lay_out(
 def _break_around(text: str, text_width: int, sizes_before: list[int], size: int) -> str:
     """Add line breaks to a cell's text that is wider than its column's `size`.
 
-    One follows it, with spaces up to the column's end, so that the later cells still line up. One
-    also goes before it if, after the columns of `sizes_before`, it would pass the terminal's edge.
+    A break always follows the text, with spaces up to the column's end, so that the later cells
+    still line up. A break also goes before the text if the text would otherwise pass the terminal's
+    edge. `sizes_before` has the widths of the columns to its left.
     """
     passes_the_edge = _row_width([*sizes_before, text_width]) > width()
     if sizes_before and passes_the_edge:

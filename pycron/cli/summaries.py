@@ -1,9 +1,9 @@
 """Describes a scheduler and its concerns, for `pycron status`, `ls` and `show`.
 
 A concern is a problem that is still open, and a quiet one does not call for attention. A slot is a
-time at which a job was due. It is owed until a command such as `rerun` settles it. An outage is one
-cause for which slots were missed. `more_flags` are added to the commands that are suggested, so
-that they reach the same scheduler.
+time at which a job was due. A slot is owed while its work is undone, and is settled by a command
+such as `pycron rerun`. An outage is a single cause, such as downtime, for which slots were missed.
+`more_flags` are added to the commands that are suggested, so that they reach the same scheduler.
 """
 
 import textwrap
@@ -24,7 +24,7 @@ INDENT = " " * 13  # of the lines below a concern's heading
 
 
 def headline(connection: Connection) -> str:
-    """Return a line that counts the jobs, and says whose they are and whether that is running.
+    """Return a line that counts the jobs, and says whether their scheduler is running.
 
     For example: "3 jobs of the running scheduler (pid 7, started 2h ago)".
     """
@@ -69,7 +69,8 @@ def print_concern(
 def _print_choices_if_suspect(concern: ConcernView, more_flags: Sequence[str]) -> None:
     """Print what to do about a run that succeeded, but looks as if it did not work.
 
-    Only the user can say which is true, so offer a command for each case, if the concern has one.
+    Only the user can tell whether the run worked. So offer one command to run it again and one to
+    accept it as normal, each only if it applies to this concern.
     """
     rerun_command = concern.repeating_command(*more_flags)
     if rerun_command:
@@ -88,7 +89,8 @@ def print_outage(
 ) -> None:
     """Print a single entry for all the jobs that missed slots for one cause, such as downtime.
 
-    `concerns` has one for each job. The entry ends with the commands that would make up the work.
+    `concerns` has one concern for each job. The entry ends with the commands that would make up the
+    work.
     """
     oldest = min(concerns, key=lambda each: each.since)
     owed = sum(each.owed.slots for each in concerns)
@@ -112,8 +114,8 @@ def _print_settling_of_outage(
         render.print_command(command_if_unnamed(connection, concern.job), INDENT + "  which ")
     if len(settleable) > _MOST_COMMANDS:
         _print_sentence(f"and {len(settleable) - _MOST_COMMANDS:,} more; --json lists all", "dim")
-    # Slots that may have run after all get a caution instead of a command. It is the same for every
-    # job, so print only the first.
+    # Slots that may have run after all get a caution instead of a command. The caution is the same
+    # for every job, so print it only once.
     may_have_run = [each for each in concerns if each.owed.is_unknown]
     if may_have_run:
         _print_settling(may_have_run[0], more_flags)

@@ -28,7 +28,7 @@ def no_such_command(words: list[str]) -> UsageError:
         suggestion = suggest(name, ["--help", "--version"]) if len(words) == 1 else None
         hint = suggestion or "flags come after the command"
     else:
-        wants_help = name == "help"  # it is no typo, however much it looks like a command
+        wants_help = name == "help"  # not a typo, so do not suggest a similar command
         suggestion = None if wants_help else suggest(name, COMMANDS)
         hint = suggestion or "`pycron --help` lists them"
     return UsageError(f"there is no command '{name}'", hint)
@@ -40,7 +40,7 @@ def one_too_many(word: str, ctx: Context) -> UsageError:
 
 
 def reword(error: click_errors.UsageError, ctx: Context) -> UsageError:
-    """Return pycron's error for a mistake that typer found in a command's words or variables."""
+    """Return pycron's error for a mistake that typer found in the arguments or the environment."""
     flags = _flags(ctx)
     hint = None
     match error:

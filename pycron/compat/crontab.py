@@ -40,7 +40,8 @@ def crontab(words: list[str], dialect: str) -> int:
         return 0
     action = _choose_action(flags, files)
     spool = Spool(flags.get("u"), flags.get("c"), dialect)
-    # Root may still list, check or remove the crontab of a user who is not allowed one.
+    # cron.allow or cron.deny may forbid the user a crontab. That stops every action, except that
+    # root may still list, check or remove the crontab.
     if os.geteuid() != 0 or action in ("install", "edit"):
         spool.require_allowed()
     if action in ("install", "check"):
@@ -62,11 +63,13 @@ def crontab(words: list[str], dialect: str) -> int:
 def _choose_action(flags: dict[str, str], files: list[str]) -> str:
     """Return which of `_ACTIONS` the flags ask for, or "install" if they ask for none.
 
-    Raise a usage error for several actions, too many files, or nothing to read but a terminal.
+    Raise a usage error if there are several actions or too many files, or if a crontab would have
+    to be read from a terminal.
     """
     actions = {_ACTIONS[letter] for letter in flags if letter in _ACTIONS}
     if "list" in actions and "n" in flags:
-        actions.remove("check")  # -n also means "change nothing", which a listing never does
+        # -n also means "change nothing". A listing changes nothing anyway, so the two agree.
+        actions.remove("check")
     mistake = UsageError("give one file, or one of -l, -e and -r", f"usage: {_USAGE}")
     if len(actions) > 1:
         raise mistake
@@ -131,8 +134,9 @@ def _install(spool: Spool, dialect: str, path: str, only_check: bool) -> int:
 def _is_about_host(words: list[str]) -> bool:
     """Say whether the arguments ask, as in cronie, to show or set the host that runs the spool.
 
-    cronie shows it for a bare `-c`, and sets it for `-n [HOST]`. But Debian's `-n [FILE]` checks a
-    crontab, so `-n` is taken to be about the host only if no crontab comes with it.
+    cronie shows that host for a bare `-c`, and sets it for `-n [HOST]`. But Debian's `-n [FILE]`
+    checks a crontab. So `-n` is taken to set the host only if no crontab is given, as a file or on
+    stdin.
     """
     if words == ["-c"]:
         return True

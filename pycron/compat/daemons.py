@@ -128,7 +128,8 @@ def _cronie(words: list[str]) -> dict[str, Any]:
 def _refuse_another_hosts_spool() -> None:
     """Raise if the spool is meant to be run by another host.
 
-    With cronie's -c, hosts share a spool, and a file there names the one that runs it.
+    With cronie's -c, several hosts share a spool, and a file in it names the host that should run
+    its crontabs.
     """
     path = rooted(f"{CRONIE_SPOOL}/.cron.hostname")
     with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:

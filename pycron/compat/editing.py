@@ -116,7 +116,7 @@ def _choose_editor() -> str:
 def _edit_until_valid(document: Document, editor: str, draft: str, original: str) -> str:
     """Run the editor until the draft is valid or unchanged, and return its text.
 
-    Raise if it has errors, and the user does not want to try again.
+    Raise if the draft has errors and the user does not want to edit it again.
     """
     while True:
         _run_editor(editor, draft)
@@ -134,7 +134,8 @@ def _edit_until_valid(document: Document, editor: str, draft: str, original: str
 def _run_editor(editor: str, draft: str) -> None:
     """Run the editor on the draft and wait for it. Raise if it fails."""
     # Ctrl-C is for the editor alone, so this process and the shell each get a handler that does
-    # nothing. Ignoring the signals instead would be inherited, and make the editor ignore them too.
+    # nothing. If they ignored the signals instead, the editor would inherit that and ignore Ctrl-C
+    # too.
     keyboard_signals = (signal.SIGINT, signal.SIGQUIT)
     old_handlers = {each: signal.signal(each, lambda *_: None) for each in keyboard_signals}
     script = f'trap : INT QUIT; {editor} "$1"'  # a shell, since the editor may come with flags

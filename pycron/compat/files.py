@@ -40,7 +40,8 @@ def save(path: str, text: str) -> None:
             write_atomically(path, text, stat.S_IMODE(status.st_mode), owner)
             return
         except OSError as error:
-            # The folder is closed to us, the file is another's, or it is mounted by itself.
+            # Fall back on overwriting if we may not write to the folder, if the file belongs to
+            # another user, or if the file is itself a mount point.
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
                 raise
     overwrite(path, text)

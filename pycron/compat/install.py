@@ -1,10 +1,10 @@
 """Installs pycron in place of cron, for `pycron install-shims`.
 
 A stand-in is a small script with another cron's name, which runs `pycron compat NAME`. This also
-writes what else a cron package would, such as the spool: the folder of users' crontabs. `crond`
-says which crond to imitate, "busybox" or "cronie", and None leaves that to the distribution.
-Functions yield a sentence for each path that they write or skip. `rooted` puts a system path under
-PYCRON_ROOT, if that is set.
+writes what else a cron package would, such as the spool: the folder of users' crontabs. The
+argument `crond` says which crond to imitate: "busybox", "cronie", or None for the one that this
+Linux distribution has. Functions yield a sentence for each path that they write or skip. `rooted`
+puts a system path under PYCRON_ROOT, if that is set.
 """
 
 import os
@@ -60,7 +60,8 @@ def install(folder: str, crond: str | None, force: bool) -> Iterator[str]:
         )
     os.makedirs(folder, exist_ok=True)
     for path in paths:
-        # Renamed over, never written through: Alpine's crond is a link to BusyBox itself.
+        # Replace the file by a rename. On Alpine, crond is a link to BusyBox itself, so writing
+        # into the file would overwrite BusyBox.
         write_atomically(path, _stand_in(path, crond), 0o755)
         yield f"Wrote {path}"
     pycron_path = os.path.join(folder, "pycron")
@@ -97,8 +98,8 @@ def _make_system_folders(dialect: str) -> Iterator[str]:
     modes = {spool: _DROP_BOX}
     if dialect != "busybox":
         modes["/etc/cron.d"] = 0o755
-    # Debian's spool is a folder inside cronie's, which anyone may write to. Create it now, so that
-    # no ordinary user can do so first and own it.
+    # Anyone may write to cronie's spool, and Debian's spool is a folder inside it. Create Debian's
+    # too, so that no ordinary user can create it first and own it.
     if dialect == "cronie" and is_root:
         modes[DEBIAN_SPOOL] = 0o755
     for name, mode in modes.items():
@@ -125,7 +126,7 @@ def _attempt(path: str, write: Callable[[], None]) -> str:
 
 
 def _make_folder(path: str, mode: int = 0o755) -> None:
-    """Create a folder and its parents, ignoring the umask. One that exists keeps its mode."""
+    """Create a folder and its parents, ignoring the umask. An existing folder keeps its mode."""
     if path and not os.path.lexists(path):
         _make_folder(os.path.dirname(path))
         os.mkdir(path, 0o700)
@@ -135,7 +136,8 @@ def _make_folder(path: str, mode: int = 0o755) -> None:
 def _stand_in(path: str, crond: str | None) -> str:
     """Return the stand-in script to install at this path, which runs `pycron compat NAME`.
 
-    NAME is the file's name. If a crond was chosen, crond and crontab get it as in `crond:busybox`.
+    NAME is the file's name. If `crond` is given, the scripts for crond and crontab add it to NAME,
+    as in `crond:busybox`.
     """
     name = os.path.basename(path)
     varies_with_crond = name in ("crond", "crontab")
@@ -143,7 +145,8 @@ def _stand_in(path: str, crond: str | None) -> str:
     words = ["compat", target]
     if name == "crontab":  # it starts no scheduler, so it needs none of what follows
         return _script(words)
-    # People who start /usr/sbin/cron look for that path in `ps`, so have the scheduler show it.
+    # People who start /usr/sbin/cron look for that path in `ps`, so pass it to the scheduler to
+    # show.
     if os.path.dirname(os.path.abspath(path)) == "/usr/sbin":
         words.append(f"{PATH_FLAG}/usr/sbin/{name}")
     return _script(words, _RESTORE_ENVIRONMENT)
@@ -153,8 +156,8 @@ def _init_script(crond: str | None) -> str:
     """Return the text of /etc/init.d/cron."""
     preamble = _INIT_INFO
     root = rooted("")  # the value of PYCRON_ROOT, if it is set
-    # The `service` command runs init scripts in an empty environment. So write the variable into
-    # the script, which would otherwise act on the real /etc.
+    # The `service` command runs init scripts in an empty environment. So write PYCRON_ROOT into the
+    # script, which would otherwise act on the real /etc.
     if root:
         preamble += f"export PYCRON_ROOT={shlex.quote(os.path.abspath(root))}\n"
     return _script(["compat", f"{SERVICE}:{crond}" if crond else SERVICE], preamble)

@@ -32,7 +32,8 @@ _TIMEOUT = 60
 def service(words: list[str], dialect: str) -> dict[str, Any]:
     """Carry out `start`, `stop`, `status` or a reload, and exit.
 
-    If a daemon must be started, return its settings instead. Their `title` is what `ps` will show.
+    If a daemon must be started, do not exit, but return the settings for the caller to start it
+    with. Their `title` is what `ps` will show.
     """
     action = words[0] if words else ""
     if action not in _ACTIONS:
@@ -71,7 +72,7 @@ def _recover_own_variables() -> None:
     That command empties the environment, but in a container PID 1 still has the image's variables.
     Without them, the daemon would keep its history where `pycron ls` does not look.
     """
-    if "HOME" in os.environ:  # so it has not been emptied
+    if "HOME" in os.environ:  # so the environment has not been emptied
         return
     with contextlib.suppress(psutil.Error, OSError):
         init = psutil.Process(1)
@@ -117,7 +118,7 @@ def _stop(daemon: psutil.Process) -> None:
     """Send the daemon SIGTERM, and wait until it has exited. Raise if that takes too long."""
 
     def is_zombie() -> bool:
-        # A process looks like a zombie once its main thread has ended, though others may go on.
+        # A process looks like a zombie once its main thread has ended, even if other threads run.
         return daemon.status() == psutil.STATUS_ZOMBIE and daemon.num_threads() <= 1
 
     daemon.terminate()
@@ -130,11 +131,11 @@ def _stop(daemon: psutil.Process) -> None:
 
 
 def _reload(daemon: psutil.Process) -> None:
-    """Have the daemon read its crontabs again.
+    """Make the daemon read its crontabs again.
 
-    If it is this user's and its state directory is known, ask through its socket, which replies
-    with the crontabs' problems to print. Otherwise send SIGHUP. `restart` only reloads too, so that
-    running jobs go on and `@reboot` jobs do not repeat.
+    If the daemon is this user's and its state directory is known, ask through its socket, and print
+    the crontabs' problems from the reply. Otherwise send SIGHUP. `service cron restart` also comes
+    here instead of restarting, so that running jobs go on and `@reboot` jobs do not repeat.
     """
     state_dirs_by_pid = dict(location.announced())  # of every running stand-in for cron
     state_dir = state_dirs_by_pid.get(daemon.pid)

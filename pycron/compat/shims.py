@@ -43,8 +43,8 @@ def translate(target: str, words: list[str]) -> dict[str, Any]:
     if name == "crontab":
         from pycron.compat.crontab import crontab
 
-        # SIGHUP and the like were blocked at the start, in case this became a scheduler. The
-        # user's editor must not inherit that.
+        # SIGHUP and the like were blocked at start-up, in case this process became a scheduler.
+        # Unblock them, or the user's editor would inherit the block.
         early_signals.unblock_orders()
         sys.exit(crontab(words, dialect or distribution_dialect()))
     if name == SERVICE:

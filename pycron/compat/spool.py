@@ -26,10 +26,10 @@ class Spool:
     def __init__(self, user: str | None, folder: str | None, dialect: str) -> None:
         """Work out where the user's crontab may be. Raise if the caller may not act for that user.
 
-        `user` is the value of `crontab -u`, and None means the caller. `folder` is that of `-c`,
-        and None means the spools of the cron that `dialect` names.
+        `user` is the value of `crontab -u`, and None means the caller. `folder` is the value of
+        `-c`, and None means the spools of the cron that `dialect` names.
         """
-        if user == "":  # an unset variable must not stand for the caller's own crontab
+        if user == "":  # `-u "$UNSET"` in a script must not act on the caller's own crontab
             raise UsageError("-u needs a user's name")
         self._account = find_account(user or current_user())
         self.user = self._account.pw_name if self._account else user or current_user()
@@ -41,7 +41,8 @@ class Spool:
 
         self._folders = [folder] if folder else spool_folders(dialect)
         self._system_paths = [os.path.join(each, self.user) for each in self._folders]
-        # Root can always write to the system's spool, and -c allows only the folder that it names.
+        # The private spool is only a fallback. Root never needs it, since root can write to the
+        # system's spool. With -c, only the named folder may be used.
         self._may_be_private = not self._is_root and not folder
         self._state_dir = None
         self._private_path = None
@@ -67,8 +68,9 @@ class Spool:
             if reason:
                 print(f"crontab: ignoring {path}: {reason}", file=sys.stderr)
             elif is_shared(os.path.dirname(path)):
-                # Read through `source`, the file is checked again once it is open, in case it was
-                # swapped meanwhile. As in `_why_untrusted`, a lax mode alone is let pass.
+                # Given `self.source(path)`, `read_text` checks the file again after opening it, in
+                # case it was swapped meanwhile. As in `_why_untrusted`, the file is accepted if its
+                # only fault is that others can write to it.
                 return read_text(self.source(path), despite=WRITABLE_BY_OTHERS)
             else:
                 return read_text(Source(path))
@@ -100,7 +102,7 @@ class Spool:
         print(f"crontab: {notice}\n    hint: {hint}", file=sys.stderr)
 
     def remove(self) -> None:
-        """Remove the user's crontab from every spool, or a forgotten copy would start to run.
+        """Remove the user's crontab from every spool, so that no forgotten copy starts to run.
 
         A planted file is left alone. A file that cannot be deleted is emptied instead.
         """
@@ -134,7 +136,8 @@ class Spool:
     def _choose_system_path(self) -> str | None:
         """Return where in the system's spools to save, or None to use the private spool.
 
-        A file that is there already comes first, and then a folder that the user can write to.
+        Prefer the path of an existing crontab, so that it is replaced. Otherwise take the first
+        spool that the user can write to.
         """
         for path in self._system_paths:
             if os.path.lexists(path):
@@ -149,10 +152,11 @@ class Spool:
     def _write(self, path: str, text: str) -> None:
         """Write the crontab at this path, owned by the user and closed to others.
 
-        A planted folder of that name is removed. If the spool itself is closed to the user, their
-        existing file is overwritten in place.
+        If someone else has planted a folder at the path, it is removed. If the user may not create
+        files in the spool, their existing file is overwritten in place.
         """
-        # Others may pass through, so that a scheduler run by this user can read its own file.
+        # Mode 711 lets anyone reach a file in the spool by name, so that a scheduler run by this
+        # user can read the user's crontab.
         os.makedirs(os.path.dirname(path), 0o711, exist_ok=True)
         owner = None
         if self._is_root and self._account:  # root hands the file over to its user

@@ -1,6 +1,6 @@
 """Turns supercronic's flags into pycron's settings, so that pycron can stand in for it.
 
-Its flags follow Go's rules: one dash or two, and none after the file.
+Its flags follow Go's rules: a flag starts with one dash or two, and all flags come before the file.
 """
 
 import os

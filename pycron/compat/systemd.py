@@ -90,7 +90,7 @@ class Unit:
         )
 
     def check_can_install(self, force: bool) -> None:
-        """Raise if we lack the rights, or if another unit is there and `force` is not set."""
+        """Raise if we lack the rights, or if a different unit file exists and `force` is off."""
         if not self._for_user and os.geteuid() != 0:
             raise PycronError("only root may install the system's service", "pass --user")
         if force or not os.path.lexists(self.path):
@@ -120,7 +120,10 @@ class Unit:
         yield self._start()
 
     def _start(self) -> str:
-        """Start the service, unless systemd is absent or a scheduler runs. Return what happened."""
+        """Start the service, and return a line for the user on what happened.
+
+        Nothing is started if systemd is not running, or if a scheduler is running already.
+        """
         systemctl = " ".join(self._systemctl)
         if not os.path.isdir(rooted("/run/systemd/system")):
             return "Not started, because systemd is not running here"

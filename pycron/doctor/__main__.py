@@ -14,7 +14,7 @@ from pycron.doctor.jobs import examine
 
 
 def _findings(settings: dict[str, Any]) -> Iterator[Finding]:
-    """Yield the findings for the jobs on stdin, then for any Redis and state directory named."""
+    """Yield the findings for the jobs on stdin, then for Redis and the state directory if set."""
     yield from examine(
         unpack_jobs(sys.stdin),
         keep_env=settings["keep_env"],

@@ -22,7 +22,7 @@ from pycron.model.process import Process
 from pycron.text import decode, one_line
 
 _TIMEOUT = scaled(15)
-_TIMEOUT_OF_ALL = scaled(24)  # a scheduler gives its child 30 seconds
+_TIMEOUT_OF_ALL = scaled(24)  # below the 30 seconds that a scheduler allows this process
 _AT_ONCE = 4
 _LONGEST_ANSWER = 300
 
@@ -58,7 +58,7 @@ def check_calls(jobs: Iterable[Job], environments: Environments) -> Iterator[Fin
 
 
 def _check_function(target: str, process: Process, give_up_at: float) -> Finding | None:
-    """Have the job's Python look up the function `target`. Return None if it is there."""
+    """Look up the function `target` in the job's Python. Return a finding, or None if it exists."""
     timeout = min(_TIMEOUT, give_up_at - time.monotonic())
     if timeout <= 0:
         return Finding("warning", f"not checked: there was no time left to import {target}")
@@ -80,15 +80,15 @@ def _check_function(target: str, process: Process, give_up_at: float) -> Finding
 
 
 def _run_lookup(process: Process, answer: int, timeout: float) -> int:
-    """Have the job's Python look up the function as the job's user, and return its exit status.
+    """Run the job's Python as the job's user to look up the function. Return its exit status.
 
-    It writes any problem to the file descriptor `answer`. Whatever it has started is killed
-    afterwards.
+    That Python writes any problem to the file descriptor `answer`. Afterwards its whole process
+    group is killed, since importing the module may have started other processes.
     """
     identity = process.identity
     argv = [*process.argv, str(answer), "resolve"]  # "resolve" finds it without calling it
     # `identity` is the user to switch to, if any. Popen would enter `cwd` before that switch, with
-    # root's rights, so have a shell enter the directory after it.
+    # root's rights, so use a shell to enter the directory after the switch.
     if identity and process.directory:
         argv = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', process.directory, *argv]
     child = subprocess.Popen(

@@ -94,7 +94,7 @@ def _check_steps(
 
         # Note what this step may provide for the later ones.
         name = program_name(step.argv)
-        if name in (".", "source"):  # it may define a function of any name, or exit
+        if name in (".", "source"):  # the sourced file may define any function, or exit
             return
         if _INSTALLS.fullmatch(name):
             may_have_installed = True
@@ -122,7 +122,7 @@ def _check_step(
 
 
 def _may_make_files(name: str) -> bool:
-    """Say whether a program of this name might create files, which an unknown one always might."""
+    """Say whether a program of this name might create files. An unknown program counts as yes."""
     if name == "time":  # although it is built into the shell, it runs another program
         return True
     is_harmless = not name or BUILT_IN.fullmatch(name) or _MAKES_NO_FILE.fullmatch(name)
@@ -153,14 +153,16 @@ def _if_present(directory: str | None, user: str) -> str | None:
 
 def _check_folders(step: Step, place: Place) -> Iterator[Finding | None]:
     """Check the folders that a step redirects into, and the one that its `cd` enters."""
-    # The place has no directory if the step's is missing, so relative paths are then skipped.
+    # If the step's working directory is missing, `place.directory` is None, and relative paths are
+    # not checked.
     scope = Scope(place.directory, step.scope.variables)
     for path in _redirected_files(step.command, scope):
         if not path.startswith(("/dev/", "/proc/")):
             yield check_directory(os.path.dirname(path), "a redirect", place)
     if step.command.name == "cd":
         target = destination(step.command, scope)
-        # After a symbolic link, `cd` and the kernel disagree on where ".." leads, so leave it.
+        # After a symbolic link, `cd` and the kernel disagree on where ".." leads, so do not check a
+        # path that has "..".
         if target and ".." not in target:
             yield check_directory(target, "cd", place)
 

@@ -1,6 +1,6 @@
 """Defines what `pycron doctor` reports, and how jobs are sent to the process that checks them.
 
-A scheduler has its jobs checked by a child process, and both jobs and findings cross the pipe as
+A scheduler starts a child process to check its jobs, and both jobs and findings cross the pipe as
 JSON. A job's essentials are the parts of it that the checks look at.
 """
 
@@ -20,8 +20,8 @@ from pycron.schedule.triggers import Reboot
 from pycron.schedule.zones import get_zone
 from pycron.shell.expansion import variables_named
 
-MOST_FINDINGS = 200  # that a scheduler reports
-_JOBS_A_LINE = 200  # so that neither side holds a decoded copy of them all
+MOST_FINDINGS = 200  # a scheduler reports no more than this
+_JOBS_A_LINE = 200  # jobs are sent in batches, so that neither side holds all their JSON
 # The variables and the options that the checks read.
 _VARIABLES = ("PATH", "SHELL", "HOME", "MAILTO", "CDPATH", "BASH_ENV", "RANDOM")
 _OPTIONS = ("cwd", "user", "env_file", "python", "secrets_dir", "secrets")
@@ -78,7 +78,10 @@ def essentials(job: Job) -> tuple[Any, ...]:
 
 
 def _surroundings(job: Job) -> tuple[Any, ...]:
-    """Return what the checks read of a job, apart from its command. Neighbours mostly share it."""
+    """Return the parts of a job that the checks read, apart from its command.
+
+    They are usually the same for consecutive jobs of a file.
+    """
     return job.program, job.call, job.origin, _options_of(job.options), _variables_needed(job)
 
 

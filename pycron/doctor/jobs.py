@@ -1,9 +1,9 @@
 """Checks that each job's directory, shell and programs exist, and that its user may use them.
 
-It switches to each job's user, so it must never run in the scheduler's own process. A job's start
-is what its command begins with: a shell, a user, a directory and variables. A `call` job runs a
-Python function, and a job with a `program` runs a list of words with no shell. A check returns a
-finding, or None if all is well.
+This code switches to each job's user, so it must never run in the scheduler's own process. A job's
+start is the shell, user, directory and variables with which its command is started. A `call` job
+runs a Python function, and a job with a `program` runs a list of words with no shell. A check
+returns a finding, or None if all is well.
 """
 
 import contextlib
@@ -80,6 +80,7 @@ class _Examiner:
 
     def __init__(self, environments: Environments) -> None:
         self._environments = environments
+        # A cache of one entry: the last job for which a start was worked out, and that start.
         self._last_job: Job | None = None
         self._last_start: _Start | None = None
 
@@ -104,8 +105,9 @@ class _Examiner:
     def _start_for(self, job: Job) -> _Start | None:
         """Return the shell, user, directory and variables that the job's command starts with.
 
-        Return None if the job runs as another user, whom only root could check it as. The last
-        job's answer is reused where it can be, since it is slow to work out.
+        Return None if the job runs as another user and we are not root, since we then cannot switch
+        to that user. The answer is slow to work out, so the previous job's is reused if it must be
+        the same.
         """
         if self._last_job is not None and _have_same_start(job, self._last_job):
             return self._last_start
@@ -134,8 +136,8 @@ def _have_same_start(job: Job, other: Job) -> bool:
 def _build_start(job: Job, process: Process, secrets: frozenset[str]) -> _Start:
     """Work out what a job's process starts with, and check that it can enter its directory.
 
-    If it cannot, the start records that fault and has no directory. Relative paths then go
-    unchecked, instead of each being reported as missing too.
+    If it cannot, the result has that fault in `directory_fault`, and its directory is None.
+    Relative paths then go unchecked, instead of each being reported as missing too.
     """
     scope = starting_scope(process, directory=None, secrets=secrets)
     variables = scope.variables

@@ -14,7 +14,8 @@ _cache_clearers: list[Callable[[], None]] = []
 def looks_once(check: Callable[P, T]) -> Callable[P, T]:
     """Decorate a check, to cache its results until `forget_looks` is called.
 
-    Its arguments must include the user that it runs as, since the result depends on their rights.
+    The check's arguments are the cache's key. They must include the user that the check runs as,
+    since the result depends on that user's rights.
     """
     cached = lru_cache(maxsize=_CACHE_SIZE)(check)
     _cache_clearers.append(cached.cache_clear)

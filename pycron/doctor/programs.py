@@ -82,7 +82,8 @@ def check_program(program: Program, place: Place, *, reads_script: bool = True) 
 
     With `reads_script`, also check the interpreter that its #! line names, if it has one.
     """
-    # A missing working directory is None in `place`, so that it is not reported again here.
+    # Use the directory in `place`. That is None if the working directory is missing, which has been
+    # reported already, and then a relative path is not checked.
     program = program._replace(directory=place.directory)
     candidates = program.paths()  # its one path, or one for each folder of PATH
     if not candidates:  # it is not known where the shell will look
@@ -158,7 +159,7 @@ def _shebang_words(path: str) -> list[str]:
     try:
         if not os.path.isfile(path):
             return []
-        # These flags keep the open harmless, even if a pipe or a terminal has just taken its place.
+        # These flags keep the open harmless, even if the file has just become a pipe or a terminal.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             line = os.fsdecode(file.readline(256))
     except OSError:

@@ -12,7 +12,10 @@ from pycron.shell.expansion import Scope
 
 
 def starting_scope(process: Process, directory: str | None, secrets: Collection[str]) -> Scope:
-    """Return the scope of a job's first command. A secret is left out, and so is never expanded."""
+    """Return the scope of a job's first command.
+
+    A variable whose value is a secret is left out, so that it is never expanded into a message.
+    """
     decoded = ((os.fsdecode(name), os.fsdecode(text)) for name, text in process.variables.items())
     variables = {name: text for name, text in decoded if not (text and text in secrets)}
     return Scope(None, variables).entering(directory)

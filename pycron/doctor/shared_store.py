@@ -41,7 +41,10 @@ def check_redis(url: str, cluster: str) -> list[Finding]:
 
 
 def _check_server_id(server_id: str) -> Iterator[Finding]:
-    """Yield a note if `server_id` is empty, since nodes notice a failover by a change in it."""
+    """Yield a note if Redis hides its id from scripts, so that `server_id` is empty.
+
+    Nodes notice that another server has taken over by a change in that id.
+    """
     if not server_id:
         message = (
             "Redis hides its replication id from scripts, so a slot could start twice "
@@ -77,7 +80,7 @@ def _check_eviction(info: Mapping[str, str]) -> Finding:
 
 
 def _check_memory(info: Mapping[str, str]) -> Finding:
-    """Return a note on Redis's memory, a warning if it is nearly full, or an error if it is."""
+    """Report on Redis's memory: an error if full, a warning if nearly full, and else a note."""
     limit = int(info.get("maxmemory", 0))
     used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
     message = f"Redis uses {used / 2**20:.1f} MiB"

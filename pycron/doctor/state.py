@@ -23,7 +23,7 @@ def _is_in_container() -> bool:
 
 def _is_on_volume(folder: str) -> bool:
     """Say whether a folder is on a volume: a mount that is neither the root nor a tmpfs."""
-    # Paths are compared with a last slash, so that /data is not taken to contain /database.
+    # Paths are compared with a trailing slash, so that /data is not taken to contain /database.
     path = os.path.join(os.path.realpath(folder), "")
     types = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
     mounts_above = (point for point in types if path.startswith(os.path.join(point, "")))

@@ -1,8 +1,9 @@
 """Sending each alert to its targets, and keeping track of the targets that fail.
 
-A target is a place that alerts go to: a URL, a hook or a MAILTO. A channel is the number that picks
-one of a job's targets. A storm is a burst of alerts to one URL, which is sent as a summary. A fault
-is a problem of the scheduler's own, which becomes a concern in `pycron status` if it lasts.
+A target is a place that alerts go to: a URL, a hook (a user's command) or a MAILTO. A channel is
+the number that picks one of a job's targets. A storm is a burst of alerts to one URL, which is sent
+as a summary. A fault is a problem of the scheduler's own. If it lasts, it becomes a concern: an
+open problem that `pycron status` shows.
 """
 
 import json
@@ -32,12 +33,13 @@ from pycron.units import HOUR
 _MAX_TRIES = 440  # about three days
 _FAILURE_IS_A_CONCERN_AFTER = HOUR
 _MAX_FAULTS = 20
-# What pycron 0.1 stored has none of these, and what 0.2 stored has no "url".
+# Defaults for alerts that an older pycron left in the journal. Version 0.1 stored none of these
+# keys, and 0.2 did not store "url".
 _KEYS_MISSING_FROM_OLD_ALERTS: wording.Body = {"concern": None, "changes": [], "url": None}
 
 
 class Alerts(Part):
-    """Finds each alert's targets, and keeps it in the journal until it is sent or given up."""
+    """Finds each alert's targets, and keeps the alert in the journal until sent or given up."""
 
     def __init__(
         self,
@@ -55,19 +57,20 @@ class Alerts(Part):
         self._mailer = mailer
         self._node = node
         self._web_url = web_url
-        # A made-up job, whose targets are those in the scheduler's flags.
+        # Targets always belong to a job, so those in the scheduler's flags get a made-up job.
         self._scheduler_job = messages.scheduler_job(defaults)
-        self._jobs: Mapping[str, Job] = {}
+        self._jobs: Mapping[str, Job] = {}  # whose targets may get alerts about the scheduler
         self._storms = Storms(self._send)
-        self._is_stopping = False
-        # For each target that fails: the key of each alert that still waits, and a text on why.
+        self._is_stopping = False  # once true, alerts are no longer held back for a summary
+        # The alerts that wait for a failing target: {target's name: {alert's key: why it waits}}.
         self._undelivered: dict[str, dict[str, str]] = {}
 
     def load(self, jobs: Mapping[str, Job]) -> None:
-        """Note the loaded jobs, whose targets also get the alerts about the scheduler itself.
+        """Remember the loaded jobs, since their targets may get alerts about the scheduler itself.
 
-        Jobs in a user's private crontab never get those. So if a reload leaves only such jobs, or
-        none, keep the earlier jobs: otherwise nobody could be told that the reload went wrong.
+        A job in a user's private crontab never gets an alert about the scheduler. So if a reload
+        leaves only private jobs, or no jobs, keep the earlier ones: otherwise nobody could be told
+        that the reload went wrong.
         """
         has_public_job = any(not job.origin.private_to for job in jobs.values())
         if has_public_job or not self._jobs:
@@ -101,16 +104,17 @@ class Alerts(Part):
     def resume(
         self, outbox: Sequence[tuple[str, str]], job_named: Callable[[str, str | None], Job]
     ) -> None:
-        """Send the alerts that the last scheduler could not deliver, by today's settings.
+        """Send the alerts that the last scheduler left undelivered, to their jobs' current targets.
 
-        `outbox` has each one's key and JSON from the journal. `job_named` finds a job by the name
-        that it had then, or makes one from a task's definition.
+        `outbox` has each alert's key and JSON, from the journal. `job_named` takes the name that a
+        job had when the alert was stored, and returns the job. For a one-off task, it builds a job
+        from the stored definition instead.
         """
         for key, text in outbox:
             stored = json.loads(text)
             body = _KEYS_MISSING_FROM_OLD_ALERTS | stored["alert"]
             # "via" names the job whose target gets the alert. For an alert about the scheduler,
-            # that is a real job or the scheduler's made-up one. pycron 0.1 did not store it.
+            # that is a real job or the scheduler's made-up one. pycron 0.1 did not store "via".
             via = stored.get("via", body["job"])
             is_about_scheduler = body["job"] is None
             if is_about_scheduler and via == self._scheduler_job.name:
@@ -124,8 +128,8 @@ class Alerts(Part):
     def faults(self, here: str = "") -> dict[str, Fault]:
         """Return a fault for each target that has undelivered alerts, by the target's name.
 
-        Its text says why the oldest of them still waits. In a cluster, `here` names this node, and
-        is added to each name so that two nodes' faults stay apart.
+        A fault's text says why that target's oldest alert still waits. In a cluster, `here` names
+        this node, and is added to each name so that two nodes' faults stay apart.
         """
         faults = {}
         for subject, texts in islice(self._undelivered.items(), _MAX_FAULTS):
@@ -140,15 +144,15 @@ class Alerts(Part):
         self._storms.release(now.monotonic)
 
     def stop(self, now: Now) -> None:
-        """Send all that storms hold back, since there may be no next scheduler to do it."""
+        """Send every alert that is held back for a summary: there may be no next scheduler."""
         self._is_stopping = True
         self._storms.release(now.monotonic, everything=True)
 
     def _channels(self, job: Job, event: AlertEvent | None) -> list[int]:
         """Return the channels through which a job is alerted: those of its URLs and its hook.
 
-        A job with neither falls back on its MAILTO, but only for the events in `MAILED`. Those are
-        the ones that the usual mail of a run's output would not reveal, such as a late job.
+        A job with neither falls back on its MAILTO, but only for the events in `MAILED`. Those
+        events, such as a late job, would not show in the usual mail of a run's output.
         """
         channels = messages.alert_channels(job)
         if not channels and event in MAILED and self._mailer.should_mail(job):
@@ -160,14 +164,15 @@ class Alerts(Part):
     ) -> list[tuple[Job, int]]:
         """Return where to send an alert that is about no job, as (job, channel) pairs.
 
-        Those are the targets in the scheduler's flags. If it has none, it borrows the jobs'
-        targets, each distinct one once. Either way, the `notify-on` option must ask for the alert.
+        The alert goes to the targets in the scheduler's flags. If the flags name none, it goes to
+        the loaded jobs' targets, and only once to a target that several jobs share. In both cases,
+        a target is used only if its `notify-on` option asks for the alert.
         """
         has_own_targets = bool(messages.alert_channels(self._scheduler_job))
         jobs = [self._scheduler_job] if has_own_targets else self._jobs.values()
         found: dict[Hashable, tuple[Job, int]] = {}
-        # `event` differs from the problem's own event in a recovery, which must go only to those
-        # who also wanted to hear of the problem.
+        # When a problem is over, `event` is "recovery". That alert must go only to the targets that
+        # also asked to hear of the problem, so check the problem's own event as well.
         problem_event = concern.kind.event if concern else AlertEvent.SCHEDULER
         for job in jobs:
             notify_on = job.options.notify_on
@@ -188,7 +193,8 @@ class Alerts(Part):
     def _send(self, target: Hashable, alerts: list[PendingAlert]) -> None:
         """Send these alerts, which all have the same target, as one message through the outbox.
 
-        Several become a summary. The message's outcome is then recorded for each of them.
+        Several alerts are merged into a summary. The message's outcome is then recorded for each of
+        them.
         """
         first = alerts[0]
         name = "several jobs" if len(alerts) > 1 else (first.body["job"] or "the scheduler")
@@ -228,7 +234,8 @@ class Alerts(Part):
     def _forget(self, pending: PendingAlert) -> None:
         """Remove an alert that was sent or given up from the journal, and from the faults."""
         self._journal.batch.outbox[pending.key] = None
-        # Every target is searched, since a URL that is read from a file may have changed meanwhile.
+        # Search every target. A target's name is made from its URL, and a URL that is read from a
+        # file may have changed since the alert failed.
         for subject, texts in list(self._undelivered.items()):
             texts.pop(pending.key, None)
             if not texts:
@@ -248,7 +255,8 @@ def _outcome_note(pending: PendingAlert, failure: str | None) -> Note:
 def _fault_subject(pending: PendingAlert) -> str:
     """Return the name under which this alert's target is reported, such as "alert target 3fa9".
 
-    A URL is secret, so the name is a checksum of it: short, but the same after a restart.
+    A URL is secret, so the name holds a short checksum instead, which stays the same after a
+    restart.
     """
     target = messages.target_key(pending.job, pending.channel)
     return f"alert target {zlib.crc32(ascii(target).encode()) & 0xFFFF:04x}"

@@ -17,8 +17,8 @@ from pycron.model.process import Identity
 from pycron.notify import services
 from pycron.process.identity import become
 
-# The seconds that a request gets before the next one starts. That is long enough for a healthy
-# server to get its requests one by one, and not in a flood.
+# How many seconds to wait for a request to finish before starting the next one beside it. A healthy
+# server thus gets its requests one by one, and not in a flood.
 _HEAD_START = 0.01
 _SYSTEM_CERTIFICATES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -31,7 +31,8 @@ _print_lock = threading.Lock()
 def _switch_user(identity: list[Any] | None, variables: dict[str, str]) -> None:
     """Take on the identity and the variables of the user whose requests follow.
 
-    Call it after every import, since that user may not be able to read this Python.
+    Call this only once everything is imported, since that user may not be able to read Python's
+    files.
     """
     os.environ.clear()
     os.environ.update(variables)
@@ -40,7 +41,7 @@ def _switch_user(identity: list[Any] | None, variables: dict[str, str]) -> None:
         # The certificates that came with this Python may be unreadable now, so use the system's.
         for path in filter(os.path.exists, _SYSTEM_CERTIFICATES):
             os.environ.setdefault("SSL_CERT_FILE", path)
-    # The requests library ignores SSL_CERT_FILE, so pass it on under the name that it does read.
+    # The requests library ignores SSL_CERT_FILE, so copy the path to the variable that it reads.
     bundle = os.environ.get("CURL_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
     if bundle:
         os.environ.setdefault("REQUESTS_CA_BUNDLE", bundle)
@@ -83,7 +84,8 @@ def main() -> None:
         thread.start()
         thread.join(_HEAD_START)
         threads.append(thread)
-    # Python would wait for the threads anyway, but while shutting down, when some libraries fail.
+    # Wait for the threads here. Python would also wait for them at exit, but it is shutting down by
+    # then, and that makes some libraries fail.
     for thread in threads:
         thread.join()
 

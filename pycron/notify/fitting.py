@@ -1,4 +1,4 @@
-"""Cutting an alert to the length that its service takes.
+"""Cutting an alert to the greatest length that its service, such as Slack, accepts.
 
 An alert's message has up to three parts: lines of facts about the run, what has changed since the
 last success, and the end of the output.
@@ -33,7 +33,7 @@ def fit(message: str, title: str, service: Any) -> str:
     def fits_from(index: int) -> bool:
         return bool(_escaped_size(with_output_from(index), service) <= room)
 
-    # Bisect for the first index from which the output fits. With none, this is its length.
+    # Bisect for the first index from which the output fits. If nothing fits, that is len(output).
     start = bisect_left(range(len(output)), True, key=fits_from)
     return with_output_from(start) if start < len(output) else facts
 
@@ -51,8 +51,9 @@ def _room_for_message(title: str, service: Any) -> int:
 def _shorten_facts(facts: str, room: int, service: Any) -> str:
     """Shorten the text that comes before the output, so that the output gets some of the room.
 
-    If it takes over half, drop the list of changes. If it still takes over three quarters, as in an
-    SMS, keep only the main fact: the title still names the job.
+    If that text fills more than half of `room`, drop its list of changes. If it still fills more
+    than three quarters, as in an SMS, keep only the line that says what went wrong. The alert's
+    title still names the job.
     """
     if _escaped_size(facts, service) > room / 2:
         facts = facts.partition(CHANGES_HEADING)[0]

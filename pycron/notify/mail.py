@@ -28,7 +28,7 @@ _CONTENT_HEADERS = {
 
 
 def find_sendmail(job: Job) -> str | None:
-    """Return the path of sendmail, from our PATH, the job's or the usual places, if it exists."""
+    """Look for sendmail on our PATH, the job's PATH and the usual places, and return its path."""
     folders = [
         *os.get_exec_path(),
         *job.variables.get("PATH", "").split(":"),
@@ -58,8 +58,8 @@ def read_recipients(mailto: str) -> tuple[list[str], list[str]]:
 class Mailer:
     """Decides which jobs get mail, and builds the mail for an alert.
 
-    `command` replaces sendmail, or is "off" for no mail at all. `warn` takes a key and a text, and
-    logs a key that starts with "once" only once.
+    `command` replaces sendmail, or is "off" for no mail at all. `warn(key, text)` logs a warning.
+    If the key starts with "once", that warning is never repeated.
     """
 
     def __init__(
@@ -117,7 +117,8 @@ def _delivery_of_text(
 
     def describe_process() -> Process:
         # The mail is composed here, at each try. Composing imports the `email` package, which can
-        # fail while Python is being upgraded, and that should cost one try and not the mail.
+        # fail while Python is being upgraded. A failure here only fails this try, and the mail is
+        # tried again.
         name, sender = read_sender(address_variable(job, "MAILFROM"))
         # With -i a lone dot does not end the mail, and with -t the headers name the recipients.
         program = [find_sendmail(job) or "sendmail", "-i", "-t"]
@@ -132,7 +133,7 @@ def _delivery_of_text(
 def _compose(
     job: Job, subject: str, text: str | bytes, recipients: list[str], name: str, sender: str
 ) -> bytes:
-    """Return the whole mail, from `name <sender>`. Text that is given as bytes is sent as it is."""
+    """Return the whole mail, from `name <sender>`. If `text` is bytes, it is sent unchanged."""
     # Imported here, so that a scheduler that sends no mail does not carry the package.
     from email.message import EmailMessage
     from email.utils import formataddr, formatdate

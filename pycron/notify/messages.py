@@ -1,8 +1,9 @@
 """Where alerts, pings and Sentry events go, and how to build the delivery that carries each.
 
 A *target* is a place that alerts go to. A *channel* picks one of a job's targets: it is an index
-into the job's URLs, or `HOOK`, or `MAIL`. The journal stores channels, since URLs are secret. A
-*hook* is the job's `notify-command`. A job's `private_to` is the user whose own crontab it is from.
+into the job's URLs, or `HOOK`, or `MAIL`. The journal stores an alert's channel and not its URL,
+since URLs are secret. A *hook* is the job's `notify-command`. If a job is from a user's own
+crontab, its `private_to` names that user. A *delivery* says which process sends a message.
 """
 
 import json
@@ -54,15 +55,15 @@ def alert_channels(job: Job) -> list[int]:
 def target_key(job: Job, channel: int) -> tuple[int, str | None]:
     """Return a key for the place that a job's channel leads to, to tell when two are the same.
 
-    It is a number for the kind of place, and the address, command or URL. Never show it: a URL is
-    secret.
+    The key is a pair: a number for the kind of place, and then the address, command or URL. Never
+    show the key, since a URL is secret.
     """
     if channel == MAIL:
         return channel, job.variables.get("MAILTO")
     if channel == HOOK:
         return channel, job.options.notify_command
     try:
-        # 0 stands for any URL, since two jobs may have the same one in different channels.
+        # Use 0 and not the channel, since two jobs may list the same URL at different indexes.
         return 0, resolve_url(job.options.notify[channel], job)
     except (PycronError, IndexError):
         # The URL cannot be read, or the job no longer has it. Sending will report that, so here
@@ -82,7 +83,7 @@ def queue_key(job: Job, channel: int) -> Hashable:
 
 
 def label(job: Job, channel: int) -> str:
-    """Name the target without its secrets. One that the job no longer has is just "a URL"."""
+    """Return the target's name without its secrets, or "a URL" if the job has since lost it."""
     if 0 <= channel < len(job.options.notify):
         return mask(job.options.notify[channel])
     return {HOOK: "the notify-command", MAIL: "the MAILTO"}.get(channel, "a URL")
@@ -109,11 +110,12 @@ def ping(
 ) -> Delivery:
     """Return the delivery of a POST to URL/SIGNAL. `signal` is "start" or an exit status.
 
-    `tail` is the end of the run's output, and is the body of the request.
+    `slot` is the scheduled time that the run is for. `tail` is the end of the run's output, and
+    becomes the body of the request.
     """
     target = environments.fill_in(resolve_url(url, job), job)
-    # The run id that is sent to the monitor is made from this text. It is the same for a run's
-    # start and its end, so that the monitor can pair them.
+    # The run id that is sent to the monitor is made from this text. The text is the same for a
+    # run's start and its end, so that the monitor can pair the two pings.
     slot_key = f"{slot.id} {slot.scheduled_at:.0f} {job.name}"
     fields = {"body": decode(tail), "signal": signal, "slot": slot_key}
     return _request(environments, job, "ping", target=target, **fields)
@@ -133,16 +135,17 @@ def sentry(environments: Environments, job: Job, target: dict[str, str], text: s
         "message": text,
         "extra": {"job.command": job.shown_command, "job.schedule": job.trigger},
     }
-    # The address is the scheduler's secret, so no crontab's user or proxy may see it.
+    # Sentry's address is the scheduler's secret. Pass no job, so that the request does not use the
+    # job's user or proxy.
     return _request(environments, None, "sentry", target=target, event=event)
 
 
 def _request(environments: Environments, job: Job | None, kind: str, **request: Any) -> Delivery:
     """Return the delivery of an HTTP request, which pycron's own delivery program sends.
 
-    `kind` is "notify", "ping" or "sentry", and `request` has its fields. It is sent through the
-    job's proxy, and as the owner of the job's crontab if that is private. With no job, the proxy
-    and the user are the scheduler's.
+    `kind` is "notify", "ping" or "sentry", and `request` has its fields. The request goes through
+    the job's proxy. If the job is from a user's own crontab, it is sent as that user. With no job,
+    the proxy and the user are the scheduler's.
     """
     user = job.origin.private_to if job else None
     network = _network_variables(job) if job else {}

@@ -23,7 +23,7 @@ _OTHER_TRIES = 3
 
 
 class Notifier:
-    """Sends mail, pings and Sentry events. Unlike alerts, they do not outlast a stop."""
+    """Sends mail, pings and Sentry events. Unlike alerts, any that wait at a stop are lost."""
 
     def __init__(self, outbox: Outbox, environments: Environments, settings: Settings) -> None:
         self._outbox = outbox
@@ -35,11 +35,11 @@ class Notifier:
         return self.mailer.should_mail(job)
 
     def ended(self, run: Run, job: Job, output: bytes | None) -> None:
-        """Mail a run's output if it should be, and tell Sentry if the run failed.
+        """Mail a finished run's output if the job wants that, and tell Sentry if the run failed.
 
-        Like cron, it mails any run that printed something, unless `mail-on` asks for failures
-        instead. It does so for every attempt, even one that will be retried, but never for a trial
-        (a test run). `output` is None if the job gets no mail at all.
+        By default, as in cron, a run is mailed if it printed something. With `mail-on=failure`, it
+        is mailed if it failed. Every attempt counts, even one that will be retried, but nothing is
+        sent for a trial (a test run). `output` is None if the job gets no mail at all.
         """
         if run.is_trial:
             return
@@ -54,8 +54,9 @@ class Notifier:
     def ping(self, ping: Ping) -> None:
         """Tell the job's monitors that a run has started or ended.
 
-        Each `ping` URL gets the signal added to it. The URLs in `ping-start`, `ping-success` or
-        `ping-failure`, whichever applies, are requested exactly as they are.
+        Each URL of the `ping` option is requested with the signal ("start" or the exit status)
+        added to its path. Then the URLs of `ping-start`, `ping-success` or `ping-failure`,
+        whichever applies, are requested with nothing added.
         """
         job, signal, slot, tail = ping
         options = job.options
@@ -93,7 +94,7 @@ class Notifier:
         self._outbox.send(Message(kind, job.name, queue_key, delivery, tries, source=(notice, job)))
 
     def undelivered(self) -> list[tuple[Notice, Job]]:
-        """Return what still waits, in the form in which a restart can `send` it again."""
+        """Return the arguments of `send` for each waiting message, to resend it after a restart."""
         return [message.source for message in self._outbox.waiting() if message.source]
 
     def _compose(self, notice: Notice, job: Job) -> Delivery:
@@ -107,7 +108,7 @@ class Notifier:
         if run:  # the only other notice about a run is for Sentry
             sentry = dict(self._settings.sentry or {})
             return messages.sentry(environments, job, sentry, describe_failure(run))
-        if notice.slot:  # only a ping with a signal has one
+        if notice.slot:  # only a ping with a signal has a slot (its run's scheduled time)
             return messages.ping(
                 environments, job, notice.url, notice.signal, notice.slot, notice.output
             )
@@ -127,8 +128,9 @@ class Notifier:
 def _queue_key(notice: Notice, job: Job) -> tuple[str, bool, int]:
     """Return a key that is equal for the messages of one kind that must be sent in order.
 
-    A job has a queue for each URL of its `ping` option. The nth URLs of `ping-start`,
-    `ping-success` and `ping-failure` share another, so that a run's end cannot overtake its start.
+    A job has a queue for each URL of its `ping` option. The first URLs of `ping-start`,
+    `ping-success` and `ping-failure` all share one more queue, as do their second URLs, and so on.
+    That way the ping for a run's end cannot overtake the ping for its start.
     """
     is_for_ping_option = bool(notice.signal)  # the other options' pings carry no signal
     return job.name, is_for_ping_option, notice.position

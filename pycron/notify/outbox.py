@@ -1,8 +1,9 @@
 """Delivering messages: a queue for each target, and a bounded number of child processes.
 
-A target is a place that messages go to. It has one try under way at most, so a dead one takes up
-one process however much waits. A hook or a mailer needs a process for each message. Requests to
-URLs can share one if they have the same route, which means the same user and proxy.
+A target is a place that messages go to. Each target has at most one try under way, so a dead target
+takes up only one process, however many messages wait for it. A hook (a user's command) or a mailer
+needs a process for each message. Requests to URLs can share a process if they have the same route,
+which means the same user and proxy.
 """
 
 import time
@@ -69,8 +70,9 @@ class _Pool:
     def due_batches(self, now: float) -> list[list[Queue]]:
         """Return the queues that are due, in batches that can each share one process.
 
-        Requests with the same route share one, up to a limit, and any other message is alone.
-        Queues with fewer failed tries come first.
+        Requests with the same route (user and proxy) go in one batch, up to a limit. A message for
+        a hook or a mailer is a batch by itself. Queues with fewer failed tries come first, so that
+        healthy targets are served first when processes are scarce.
         """
         due = [queue for queue in self.queues.values() if queue.is_due(now)]
         due.sort(key=lambda queue: (queue.tries, queue.retry_at))
@@ -92,9 +94,9 @@ class _Pool:
     def earliest_start(self, route: Hashable) -> float:
         """Return when another process may start for requests with this route.
 
-        The more of them are still running, the longer the next must wait, and the more requests
-        gather to share it. Otherwise requests to dead servers would each get a process, hang in it,
-        and fill the pool.
+        Each process that still runs for this route adds to the delay. During the delay more
+        requests gather, and they then share one new process. With no delay, each request to a dead
+        server would hang in a process of its own, and those would fill the pool.
         """
         running = [sender for sender in self.senders if sender.route == route]
         if not running:
@@ -109,16 +111,16 @@ class Outbox(Part):
     def __init__(self, helpers: Helpers, capacity: int, warn: Callable[[str, str], None]) -> None:
         """Start with nothing to send.
 
-        `capacity` is how many child processes the limit on descriptors allows in all. `warn` takes
-        a key and a text, and logs each key at most once a minute.
+        `capacity` is how many child processes, jobs included, the limit on open files allows.
+        `warn(key, text)` logs a warning, at most once a minute for each key.
         """
         self.warn = warn
         self._helpers = helpers
         share = max(4, capacity // 8)  # for each pool, so that most are left for jobs
         self._max_processes = min(share, _MAX_PROCESSES)
-        # By the kind of message, and by whether it is a request or needs a process of its own.
+        # A pool's key is the kind of message, and whether its messages are requests to URLs.
         self._pools: defaultdict[tuple[str, bool], _Pool] = defaultdict(_Pool)
-        self._wake_at = NEVER  # when there is work other than a retry; 0 means at once
+        self._wake_at = NEVER  # when `work` must next run, apart from retries; 0 means at once
         self._retry_at = NEVER  # when to look for retries that are due
         self._is_quiescing = False  # a restart is near, so no process may start
 
@@ -132,7 +134,7 @@ class Outbox(Part):
         return min(self._wake_at, self._retry_at)
 
     def is_sending(self) -> bool:
-        """Return whether a try is under way or about to start. A retry that waits is neither."""
+        """Return whether a try is under way or about to start. A later retry does not count."""
         return self._wake_at != NEVER or not self.is_settled()
 
     def quiesce(self, is_on: bool) -> None:
@@ -141,7 +143,7 @@ class Outbox(Part):
         self._wake_at = 0
 
     def is_settled(self) -> bool:
-        """Return whether no try is under way, so that a restart would cut none short."""
+        """Return True if no try is under way, which makes it safe to restart."""
         senders = (sender for pool in self._pools.values() for sender in pool.senders)
         return not any(sender.is_running for sender in senders)
 
@@ -193,7 +195,8 @@ class Outbox(Part):
     def _record_result(self, queues: list[Queue], index: int, result: Result) -> None:
         """Record how a try ended: the message is delivered, will be retried, or is given up.
 
-        `queues` are those that share one process, and `index` says whose result this is.
+        `queues` are the queues whose messages shared one process. The result is for
+        `queues[index]`.
         """
         self._wake_at = 0  # the queue is free now, so its next message may start at once
         queue = queues[index]
@@ -224,8 +227,9 @@ class Outbox(Part):
 def _max_tries(message: Message, result: Result) -> int:
     """Return how many tries a message may have in all, given how its latest one failed.
 
-    If the process failed before it came to the target, as it can during an upgrade, allow enough
-    tries for that to pass. A message that was to be tried only once is still not retried.
+    The process may have failed before it contacted the target, as can happen while pycron is being
+    upgraded. Then allow enough tries to outlast the upgrade. The exception is a message whose own
+    limit is one try, which is never retried.
     """
     if result.was_tried or message.max_tries <= 1:
         return message.max_tries

@@ -29,7 +29,7 @@ _REFUSALS = {
 
 
 class _SystemCertificates(HTTPAdapter):
-    """Trusts the system's certificates too, since a private monitor's authority is among them."""
+    """Trusts the system's certificates too, since they may vouch for a private monitor."""
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
@@ -55,7 +55,8 @@ def send(ping: Mapping[str, str]) -> str | None:
         session.mount("https://", _SystemCertificates())
         session.headers.update(_HEADERS)
         session.auth = _UrlLogin(url)
-        # Follow redirects here, since requests would go to any host, and drop the body on the way.
+        # Follow redirects in this loop. The requests library would follow them to any host, and
+        # could drop the body on the way.
         for _ in range(1 + _MAX_REDIRECTS):
             with session.request(
                 method, url, data=body, timeout=_TIMEOUT, allow_redirects=False, stream=True
@@ -78,8 +79,8 @@ def _build_request(ping: Mapping[str, str]) -> tuple[str, str, bytes | None]:
         return "GET", ping["target"], None
     url = urlsplit(ping["target"])
     path = f"{url.path.rstrip('/')}/{ping['signal']}"
-    # The monitor pairs a run's start with its end by `rid`, a run id that must be a UUID. So make
-    # it from the text in "slot", which is the same in both pings.
+    # The monitor pairs a run's start with its end by `rid`, a run id that must be a UUID. Derive
+    # that id from the text in "slot", which is the same in both pings.
     rid = uuid.uuid5(uuid.NAMESPACE_OID, ascii(ping["slot"]))
     query = f"{url.query}&rid={rid}" if url.query else f"rid={rid}"
     return "POST", url._replace(path=path, query=query).geturl(), ping["body"].encode()

@@ -13,14 +13,14 @@ from pycron.model.process import Process
 
 _MAX_RETRY_DELAY = 600
 _TRIES_BEFORE_OVERTAKING = 3
-_TRIES_AFTER_BEING_OVERTAKEN = 8  # more than one, since it may only have met a rate limit
+_TRIES_AFTER_BEING_OVERTAKEN = 8  # several, in case the oldest message only met a rate limit
 
 
 class Delivery(NamedTuple):
     """How a message is sent: by a hook or a mailer, or as a request to pycron's own program."""
 
     describe_process: Callable[[], Process]  # called anew for each try
-    size: int  # about how many bytes it holds while it waits
+    size: int  # roughly how many bytes of memory the waiting message takes
     request: bytes = b""  # a line of JSON, or nothing for a hook or a mailer
     route: Hashable = None  # the user and proxy; requests with the same route can share a process
 
@@ -29,37 +29,47 @@ class Message(NamedTuple):
     """An alert, a ping, a mail or a Sentry event, on its way to one target."""
 
     kind: str
-    job: str  # as the log names it
+    job: str  # the name to use for the job in warnings
     target: Hashable  # equal for messages that share a queue; it may hold secrets
     delivery: Delivery
     max_tries: int
-    # Both get the reason for a failure. `on_done` gets None if the message was delivered.
+    # `on_done` is called once: with None if the message was delivered, or else with the reason for
+    # giving up. `on_failed_try` is called with the reason after each try that fails.
     on_done: Callable[[str | None], None] = lambda failure: None
     on_failed_try: Callable[[str], None] = lambda failure: None
-    # What a restart can compose it from again. An alert needs none, since the journal has it.
+    # The facts from which to compose this message again after a restart. It is None for an alert,
+    # since alerts are kept in the journal.
     source: tuple[Notice, Job] | None = None
 
 
 class Queue:
     """Hands out one target's messages in order, one at a time, and times the retries.
 
-    The oldest is retried while the others wait, so that a recovery does not overtake its failure.
-    But a target may refuse one message for good, and that must not silence it for days. So once
-    the oldest has failed three times, each failure of it lets one other message try to overtake:
-    a new one, or else the next in rotation. A new message does not wait for the oldest's retry:
-    the oldest is tried early, and if that fails, the new one follows.
+    The oldest message is retried while the others wait, so that "recovered" cannot arrive before
+    "failed". But a target may refuse one particular message for good, and that must not hold up the
+    others for days.
+
+    So once the oldest has failed three times, each of its failures lets one other message try to
+    overtake it. New messages, which have not had a try yet, go first. After that the others take
+    turns. A new message need not wait for the oldest's next retry: the oldest is tried early, and
+    if it fails again, the new message is tried straight after.
     """
 
     def __init__(self) -> None:
         self._waiting: deque[Message] = deque()  # oldest first
         self.under_way: Message | None = None  # it is out of `_waiting` while it is tried
-        self.size = 0  # in bytes, of those that wait
-        self._untried = 0  # how many at the end of `_waiting` count as new: each is due a try
-        self._next_index = 0  # of the message that goes next, or that is under way; 0 is the oldest
-        self._rotation_index = 0  # of the last message that was picked by rotation
-        self.tries = 0  # this and the next two are about the oldest message
-        self.retry_at = 0.0
-        self._reduced_max_tries: int | None = None  # set once a later message has been delivered
+        self.size = 0  # the bytes of all the messages in `_waiting`
+        # How many messages at the end of `_waiting` count as new, and so are each owed a try.
+        self._untried = 0
+        # The index in `_waiting` of the message to try next, or from which `under_way` was taken.
+        # 0 is the oldest message, and any other index is one that is trying to overtake it.
+        self._next_index = 0
+        self._rotation_index = 0  # the index of the message that last had a turn at overtaking
+        self.tries = 0  # how often the oldest message has failed
+        self.retry_at = 0.0  # when the oldest message is due to be tried again
+        # A lower limit on the oldest message's tries. It is set once another message has overtaken
+        # the oldest, which shows that the target works and refuses only that one message.
+        self._reduced_max_tries: int | None = None
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -73,10 +83,11 @@ class Queue:
         self.size += message.delivery.size
 
     def is_due(self, now: float) -> bool:
-        """Return whether a message should be tried now. None is, while another is under way.
+        """Return whether a message should be tried now. Only one may be under way at a time.
 
-        It is time for the oldest when its retry is due. If it has failed often, a new message also
-        brings that try forward, and a message that was picked to overtake it goes at once.
+        There are three reasons to try. The oldest message's retry is due. Or the oldest has failed
+        often and a new message waits, so the oldest is tried early. Or the oldest has just failed
+        again, and another message has been picked to overtake it.
         """
         if self.under_way or not self._waiting:
             return False
@@ -90,7 +101,7 @@ class Queue:
         return self._waiting[self._next_index]
 
     def take(self) -> Message:
-        """Return the message whose turn it is, which is under way until its result is recorded."""
+        """Remove and return the next message, which stays `under_way` until it has a result."""
         first_new_index = len(self._waiting) - self._untried  # the new ones are at the end
         if self._next_index >= first_new_index:  # a new one is getting its try
             self._untried -= 1
@@ -117,15 +128,16 @@ class Queue:
     def record_failure(self, now: float, max_tries: int) -> bool:
         """Note that the message under way has failed, and return whether it will be tried again.
 
-        Only the oldest message uses up tries. It waits twice as long after each, and is dropped
-        after the last. Any other message was trying to overtake it, and just returns to its place.
+        Only the oldest message uses up tries. Its delay doubles after each failure, and it is
+        dropped after `max_tries`. Any other message was trying to overtake the oldest, and just
+        returns to its place in the queue.
         """
         message = self.under_way
         assert message
         self.under_way = None
         is_oldest = self._next_index == 0
-        # Each new message may have the oldest tried early. Such a try is not counted, or a burst of
-        # new messages would use up all of its tries in a moment.
+        # A new message can cause the oldest to be tried before its retry is due. Do not count such
+        # a try, or a burst of new messages would use up all of the oldest's tries in a moment.
         is_early = now < self.retry_at
         is_counted = is_oldest and not is_early
         if is_counted:
@@ -146,7 +158,8 @@ class Queue:
         message = self._remove(0)
         self._untried = min(self._untried, len(self._waiting))
         self._next_index = max(0, self._next_index - 1)  # the rest have moved up by one
-        if not self.under_way:  # otherwise the count of tries is kept, for that try's result
+        # While a try is under way, keep the count of tries: its result will need that.
+        if not self.under_way:
             self._reset_for_new_oldest()
         return message
 

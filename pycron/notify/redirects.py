@@ -1,8 +1,8 @@
 """Refusing the redirects that would lose an alert. This runs in a child process.
 
-After a 301 or a 302, requests turns a POST into a GET with no body. Whatever answers that, such as
-a sign-in page, would pass for a delivery. Apprise makes its own requests, so the check is patched
-into the requests library.
+After a 301 or a 302, the requests library turns a POST into a GET with no body. If a sign-in page,
+say, answered that GET, the alert would seem to have been delivered. Apprise makes its own requests,
+so the check is patched into the requests library.
 """
 
 import threading
@@ -23,7 +23,7 @@ def install_check() -> None:
 
 
 def why_refused() -> str | None:
-    """Return why this thread's request was given up, if that was for a redirect."""
+    """Return the reason if this thread's request was refused for a redirect, and otherwise None."""
     status = getattr(_by_thread, "status", None)
     if not status:
         return None

@@ -23,7 +23,7 @@ class Result(NamedTuple):
     """How one try ended."""
 
     failure: str | None = None
-    was_tried: bool = True  # False if the process failed before it came to the target
+    was_tried: bool = True  # False if the process failed before it contacted the target
 
 
 class Sender:
@@ -40,18 +40,19 @@ class Sender:
         now: float,
     ) -> None:
         self._on_result = on_result
-        self._unanswered = list(range(len(deliveries)))
+        self._unanswered = list(range(len(deliveries)))  # the indexes that have no result yet
         self._is_for_requests = bool(deliveries[0].request)
-        self._partial_line = b""
+        self._partial_line = b""  # what the process has printed since its last newline
         self.is_running = False
-        self.route = deliveries[0].route
+        self.route = deliveries[0].route  # the user and proxy that the requests share
         self.started_at = now
         self._start(helpers, deliveries)
 
     def _start(self, helpers: Helpers, deliveries: Sequence[Delivery]) -> None:
         """Start the process. If that is not possible, report every delivery as failed.
 
-        No error escapes, since a queue sends nothing more until it has had its result.
+        Every error is caught and reported as a result, since a delivery's queue sends nothing more
+        until it gets a result.
         """
         on_stdout = self._read_answers if self._is_for_requests else None
         try:
@@ -63,7 +64,7 @@ class Sender:
         except (OSError, PycronError, ValueError) as error:
             self._report_not_started(error)
         except Exception as error:
-            report_failure(error)  # this is a bug in pycron, so have it logged as one
+            report_failure(error)  # this is a bug in pycron, so log it as one
             self._report_not_started(error)
         else:
             self.is_running = True
@@ -89,8 +90,8 @@ class Sender:
         """Report a result for each delivery that has none yet, now that the process is gone."""
         self.is_running = False
         if self._is_for_requests and not ending.timed_out:
-            # pycron's own program answers every request before it exits. If any is left, the
-            # program itself broke, and the target is not to blame.
+            # pycron's own program answers every request before it exits. If a request is still
+            # unanswered, the program itself broke, and the target is not to blame.
             result = Result(ending.failure or "there was no answer", was_tried=False)
         else:  # a hook or a mailer has ended, or the targets that are left took too long to answer
             result = Result(ending.failure)
@@ -116,8 +117,8 @@ def _process_for(deliveries: Sequence[Delivery]) -> Process:
 def _let_imports_be_retried() -> None:
     """Make Python look afresh for a module that it has just failed to import.
 
-    While Python is being upgraded, its library's folders may be gone for a moment. It caches that
-    they are missing, so the import would keep failing even once they are back.
+    While Python is being upgraded, its library's folders may be gone for a moment. Python remembers
+    that they are missing, so the import would keep failing even once they are back.
     """
     # Not `importlib.invalidate_caches()`, which itself imports from the library that is gone.
     sys.path_importer_cache.clear()

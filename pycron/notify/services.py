@@ -17,8 +17,8 @@ from pycron.notify.fitting import fit
 Request = dict[str, Any]
 
 _UNREACHABLE = "the service could not be reached"
-# What the libraries would import in the middle of a request, when the process may have become a
-# user who cannot read them.
+# Modules that the libraries import only in the middle of a request. By then the process may have
+# switched to a user who cannot read them, so `load` imports them beforehand.
 _LATE_IMPORTS = (
     "encodings.idna",
     "encodings.ascii",
@@ -31,7 +31,8 @@ _LATE_IMPORTS = (
 def load(kind: str) -> Callable[[Request], str | None]:
     """Import all the code that a kind of request needs, and return the function that sends one.
 
-    Nothing is left to import later, since the process may by then be a user who cannot read it.
+    Everything is imported now, since the process may later switch to a user who cannot read the
+    code.
     """
     for name in _LATE_IMPORTS:
         with contextlib.suppress(ImportError):
@@ -52,7 +53,7 @@ def load(kind: str) -> Callable[[Request], str | None]:
 
 
 class _AppriseLog(logging.Handler):
-    """Keeps what Apprise logs on each thread, since it tells an HTTP status in no other way."""
+    """Keeps what Apprise logs on each thread, since only that log shows an HTTP status."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -122,7 +123,7 @@ def _send_ping(request: Request) -> str | None:
 
     try:
         return pings.send(request)
-    except OSError:  # which all of requests' errors are
+    except OSError:  # every error of the requests library is an OSError
         return _UNREACHABLE
 
 
@@ -147,8 +148,8 @@ def _send_to_sentry(request: Request) -> str | None:
         send_client_reports=False,
     )
     client.capture_event(request["event"])
-    # This waits until the event is sent. If it gave up, that would look like a success, so it
-    # waits longer than the scheduler lets this process live.
+    # `close` waits until the event is sent. Its timing out would look like a success, so give it a
+    # timeout so long that the scheduler kills this process first.
     client.close(timeout=3600)
     if not drop_reasons:
         return None

@@ -17,8 +17,8 @@ _INTERVAL = 60
 class PendingAlert(NamedTuple):
     """One alert for one target, which the journal keeps until it is delivered or given up."""
 
-    key: str  # in the journal
-    job: Job  # whose target it is
+    key: str  # under which the journal stores it
+    job: Job  # the job whose target gets the alert
     channel: int  # which of that job's targets
     body: Body
     on_try: Callable[[bool], None] = lambda is_delivered: None  # called after each try
@@ -29,11 +29,12 @@ class _Storm(NamedTuple):
 
     until: float
     held: list[PendingAlert]
-    # The alert that began it. It is None once a recovery would have to wait like any other alert.
+    # The alert that began the storm, kept so that its recovery can be sent without waiting. It is
+    # None once that recovery has been sent, and after the storm's first minute.
     first: PendingAlert | None = None
 
     def is_lone_recovery(self, alert: PendingAlert) -> bool:
-        """Return whether this is the recovery from the only alert so far, which need not wait."""
+        """Return whether `alert` is the recovery for the storm's only alert, and need not wait."""
         if self.held or not self.first:
             return False
         is_recovery = alert.body["event"] == AlertEvent.RECOVERY
@@ -41,7 +42,7 @@ class _Storm(NamedTuple):
 
 
 class Storms:
-    """Holds back each target's alerts for a minute after it was sent one."""
+    """Once a target has been sent an alert, holds back its further alerts for a minute."""
 
     def __init__(self, send: Callable[[Hashable, list[PendingAlert]], None]) -> None:
         self._send = send
@@ -56,7 +57,7 @@ class Storms:
             self.next_release_at = min(self.next_release_at, now + _INTERVAL)
             self._send(target, [alert])
         elif storm.is_lone_recovery(alert):
-            self._storms[target] = storm._replace(first=None)  # only one may skip the wait
+            self._storms[target] = storm._replace(first=None)  # only one recovery skips the wait
             self._send(target, [alert])
         else:
             storm.held.append(alert)
@@ -64,7 +65,8 @@ class Storms:
     def release(self, now: float, *, everything: bool = False) -> None:
         """Send what was held for each target whose minute is over, and begin its next minute.
 
-        If nothing was held, that target's storm has ended. `everything` does not wait for a minute.
+        If nothing was held, that target's storm has ended. With `everything`, treat every target's
+        minute as over.
         """
         for target, storm in list(self._storms.items()):
             if everything or now >= storm.until:

@@ -24,20 +24,23 @@ _MAX_CACHED_URLS = 10_000  # kept between reloads
 
 
 class UrlChecker:
-    """Checks jobs' URLs. It asks Apprise through a child, so that Apprise's memory does not stay.
+    """Checks jobs' URLs. Apprise is asked in a child process, so that its memory is freed after.
 
-    `running` says that the jobs are about to run here, so a missing variable or extra is an error.
-    `elsewhere` says that they are not, so this machine's variables and files are not consulted.
+    `running` says that the jobs are about to run here, so it is an error if a URL's variable or
+    Apprise is missing. `elsewhere` says that the jobs are meant for another machine, so this
+    machine's variables and files are not consulted.
     """
 
     def __init__(self, running: bool, elsewhere: bool = False) -> None:
         self._running = running
         self._elsewhere = elsewhere
-        self._slug_owners: dict[tuple[str, str], str] = {}  # the first job, by URL and slug
-        # An upgrade may remove Apprise for a moment, and a reload must not reject jobs for that.
+        # The first job seen with each ping URL and slug, to warn if a second job has the same.
+        self._slug_owners: dict[tuple[str, str], str] = {}
+        # Whether Apprise was installed when the scheduler started. An upgrade may later remove it
+        # for a moment, and a reload must not reject jobs for that.
         self._had_apprise = running and find_spec("apprise") is not None
         self._child: subprocess.Popen[bytes] | None = None
-        self._is_usable_by_url: dict[str, bool] = {}
+        self._is_usable_by_url: dict[str, bool] = {}  # a cache of Apprise's answers
 
     def __call__(self, job: Job, report: Report, is_named: bool = True) -> None:
         """Check each URL of a job. Raise an error for a bad one, and add warnings to `report`.
@@ -56,7 +59,7 @@ class UrlChecker:
         self._slug_owners.clear()
 
     def close(self) -> None:
-        """End a round of checks: forget its jobs, and end the child. It can be used again."""
+        """Forget the jobs checked so far, and end the child process. The checker stays usable."""
         self.forget_jobs()
         if len(self._is_usable_by_url) > _MAX_CACHED_URLS:
             self._is_usable_by_url.clear()
@@ -68,8 +71,8 @@ class UrlChecker:
         """Check one URL of the option `key`: raise if it is bad, and warn if it is doubtful.
 
         Apprise must accept an alert's URL, and a ping's must be HTTP. `as_written` may be
-        `env:NAME` or `file:PATH`. If that cannot be read, or Apprise is not installed, it is an
-        error only where the jobs are about to run.
+        `env:NAME` or `file:PATH`. If that variable or file cannot be read, or Apprise is not
+        installed, raise only if the jobs are about to run here.
         """
         is_alert = key == "notify"
         try:
@@ -111,7 +114,7 @@ class UrlChecker:
     def _apprise_accepts(self, url: str, report: Report) -> bool:
         """Return whether Apprise can use the URL.
 
-        If Apprise cannot be asked, raise an error. But if it was there when this scheduler
+        If Apprise cannot be asked, raise an error. But if Apprise was installed when this scheduler
         started, an upgrade may be under way, so only warn and accept the URL.
         """
         if url in self._is_usable_by_url:

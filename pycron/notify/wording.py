@@ -1,6 +1,7 @@
-"""What an alert says: to a person in its title and message, and to a hook in its other keys.
+"""Building an alert's body: a title and a message for people, and other keys for programs.
 
-A concern is a lasting problem that an alert raises, reminds of or declares over. It is flapping if
+A hook is a user's command, which gets the whole body as JSON. A concern is a lasting problem. An
+alert may announce a concern, be a reminder of it, or say that it is over. A concern is flapping if
 it keeps clearing and coming back. A machine in a fleet is silent if it has stopped reporting. A run
 is suspect if it succeeded, but seems not to have worked.
 """
@@ -23,7 +24,7 @@ from pycron.units import rough_duration
 
 Body = dict[str, Any]
 
-# By event, where None is a test. A reminder has "still " in place of the braces.
+# The headline for each event, where None is a test alert. In a reminder, {} becomes "still ".
 _HEADLINES = {
     AlertEvent.FAILURE: "is {}failing",
     AlertEvent.RECOVERY: "recovered",
@@ -45,8 +46,8 @@ _MAX_COMMAND_IN_MESSAGE = 200
 def alert_body(alert: Alert, node: str, web_url: str | None = None) -> Body:
     """Return the alert as a hook gets it. URLs and mail get only its title and its message.
 
-    `node` is this scheduler's name. An alert about a run that was made on another node, or about a
-    silent machine, names that one instead.
+    `node` is this scheduler's name. If the alert is about a run on another node, or about a silent
+    machine, it names that node or machine instead.
     """
     run = alert.entry.run if alert.entry else None
     name = alert.job.name if alert.job else None
@@ -94,7 +95,7 @@ def _subject(job: Job | None) -> str:
 
 
 def _job_lines(job: Job) -> Iterator[str]:
-    """Yield the lines that identify the job, which are more if its name is generated."""
+    """Yield the job's name. A generated name says little, so add the command and description."""
     yield f"Job: {job.name}"
     if looks_generated(job.name):
         yield f"Command: {shorten(one_line(job.shown_command), _MAX_COMMAND_IN_MESSAGE)}"
@@ -178,7 +179,7 @@ def _headline(alert: Alert) -> str:
     if alert.entry and alert.event is AlertEvent.FAILURE and not is_reminder:
         return FAILURE_VERBS.get(alert.entry.run.state, "failed")
     if alert.event is AlertEvent.MISSED:
-        count = alert.entry.size if alert.entry else 1  # one entry may stand for many
+        count = alert.entry.size if alert.entry else 1  # one entry may stand for many missed runs
         return f"missed {plural(count, 'run')}"
     return _HEADLINES[alert.event].format(still)
 
@@ -189,9 +190,9 @@ def _is_about_flapping(alert: Alert) -> bool:
 
 
 def _reason_lines(alert: Alert, run: Run | None) -> Iterator[str]:
-    """Yield a line on what the alert's concern is or, in a recovery, on what is over.
+    """Yield a line that says what the problem is, or for a recovery what the problem was.
 
-    A plain failure gets none, since the line with the run's status will say the same.
+    A plain failure gets no such line, since the line with the run's status will say the same.
     """
     concern = alert.concern
     if not concern:
@@ -237,9 +238,9 @@ def _advice_lines(alert: Alert, run: Run | None) -> Iterator[str]:
 
 
 def _first_attempt_id(retry: Run) -> int:
-    """Return the id of the run that this one is a retry of.
+    """Return the id of the first attempt at the work that `retry` repeats.
 
-    `slot` is the id of the first run for that scheduled time. If the work is split into shards,
-    their first attempts have consecutive ids from there.
+    `retry.slot` is the id of the first run for that scheduled time. If the work is split into
+    shards, their first attempts have consecutive ids, starting at `retry.slot`.
     """
     return retry.slot + (retry.shard or 0)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-# Each command is the function of its name, in the module that is given here.
+# For each group of the help: {command: its module}. The module has a function named after the
+# command.
 GROUPS = {
     "Start here": {"check": "check", "run": "run", "ls": "ls", "logs": "logs", "status": "status"},
     "Write jobs": {
@@ -36,7 +37,8 @@ GROUPS = {
 }
 COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
 
-# From their first argument on, every word is another program's, even one that starts with a dash.
+# For these commands, every word from the first argument on belongs to another program, even a word
+# that starts with a dash.
 PASS_WORDS_ON = ("submit", "compat")
 
 

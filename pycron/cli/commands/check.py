@@ -1,8 +1,8 @@
 """Implements `pycron check`, which reports the problems in crontabs and TOML files.
 
 A slot is a time at which a job is due. A job's calendar may leave slots out, or move them to
-another time. A `Loss` counts the slots that it leaves out in the coming year. A follower runs after
-another job. `after` is the Unix time from which to look ahead.
+another time. A `Loss` counts the slots that a calendar leaves out in the coming year. A follower
+runs after another job. `after` is the Unix time from which to look ahead.
 """
 
 import time
@@ -108,8 +108,9 @@ def _check_files(
 ) -> _Report:
     """Load the files, and gather their jobs and problems.
 
-    `compare` names another cron, whose different readings count as problems. With `each`, every
-    file is loaded alone. With `elsewhere`, this machine's users, variables and paths are ignored.
+    `compare` names another cron. Each line that it would read differently counts as a problem. With
+    `each`, every file is loaded alone. With `elsewhere`, this machine's users, variables and paths
+    are ignored.
     """
     # A group is the settings for files that are loaded together.
     groups, skipped = _file_by_file(settings) if each else ([settings], [])
@@ -124,7 +125,8 @@ def _check_files(
                 loaded = loader.load(after)
             losses = count_left_out(loaded.jobs, after)
             for name, job in loaded.jobs.items():
-                # With --elsewhere a calendar at an absolute path is not read, so a count would lie.
+                # With --elsewhere a calendar at an absolute path is not read, so the count of
+                # left-out slots would be wrong.
                 has_unread_calendar = (
                     elsewhere and without_absolute_calendars(job.options) != job.options
                 )
@@ -171,8 +173,9 @@ def _file_by_file(settings: Settings) -> tuple[list[Settings], list[Skipped]]:
 def _timing(schedule: Schedule, after: int, zone: Zone, after_on: str) -> tuple[str, list[str]]:
     """Return the schedule in words, and its next three times. It is cached, as jobs share these.
 
-    The times obey the job's calendar, but the words leave it out. `after_on` is the job's option
-    that says after which results a follower runs, and is part of its description.
+    The times take the job's calendar into account, but the words do not mention the calendar.
+    `after_on` is the job's option that says after which results a follower runs, and is part of its
+    description.
     """
     without_calendar = schedule.schedule if isinstance(schedule, AllowedSlots) else schedule
     times = islice(schedule.times_after(after), 3)
@@ -189,8 +192,8 @@ def _left_out(job: Job, after: int) -> list[dict[str, str]]:
 def _period_left_out(job: Job, interval: LeftOut, after: int) -> dict[str, str] | None:
     """Describe the slots that a job loses in one interval of its calendar, or return None if none.
 
-    "from" is the first such slot and "until" the last, unless the interval never ends. For a job
-    with no slots by the clock, such as a follower, they are the ends of the interval.
+    "from" is the first lost slot, and "until" is the last. An endless interval has no "until". A
+    job with no times of its own, such as a follower, gets the interval's two ends instead.
     """
     just_before = max(after, interval.first - 1)
     first = job.schedule.next_after(just_before) or just_before + 1
@@ -207,9 +210,10 @@ def _period_left_out(job: Job, interval: LeftOut, after: int) -> dict[str, str] 
 def _follower_is_moved(job: Job, interval: LeftOut) -> bool:
     """Return whether the job is a follower whose slot in this interval is moved, not skipped.
 
-    Such an interval must not be listed as a loss. A follower has no times of its own to compare
-    with, so go by the calendar's shape: to move a slot, it splits the interval around that slot's
-    second. An interval that ends or begins right beside a moved slot is one of those pieces.
+    Such an interval must not be listed as a loss. A follower has no times of its own, so its slots
+    cannot be looked up. But a calendar that moves a slot cuts that slot's second out of the
+    left-out interval, which leaves a piece on each side. So an interval that ends just before a
+    moved slot, or begins just after one, is such a piece.
     """
     if not isinstance(job.schedule, After):
         return False
@@ -242,7 +246,8 @@ def _date_of(iso_time: str) -> str:
 def _moved(job: Job, after: int) -> list[dict[str, str]]:
     """Return the next few slots that the job's calendar moves, each with its new time, for JSON."""
     calendar = job.calendar
-    # If the new time is left out too, so is the slot. It is then skipped, and not listed as moved.
+    # If a move's new time is left out too, the calendar goes on leaving out the original slot. That
+    # slot is skipped, so do not list it as moved.
     coming = (move for move in calendar.moves if move.at > after and not calendar.at(move.slot))
     iso = job.zone.iso
     return [{"slot": iso(slot), "to": iso(at)} for slot, at in islice(coming, _MOST_LEFT_OUT)]

@@ -41,7 +41,7 @@ from pycron.units import format_duration, parse_duration
 
 _MOST_RUNS_NAMED = 5
 _MOST_JOBS_LISTED = 20
-_Recorded = Acked | GivenUp | Paused | Taught  # replies that say whether the journal has them
+_Recorded = Acked | GivenUp | Paused | Taught  # replies that have an `unrecorded` field
 
 
 def kill(
@@ -222,7 +222,10 @@ def ack(
 def _quiet_concerns(
     connection: Connection, name: str | None, seconds: float | None, as_json: bool
 ) -> None:
-    """Quiet a job's concerns, or with None the scheduler's, for `seconds` or until they clear."""
+    """Stop the reminders of a job's concerns, or of the scheduler's own if `name` is None.
+
+    That lasts for `seconds`, or if that is None, until the concerns clear.
+    """
     reply = connection.ask(Ack(name, end_after(seconds)))
     ending = "until that clears" if seconds is None else f"for {format_duration(seconds)}"
     what = f"{reply.job} ({listing(reply.kinds)})" if reply.job else "the scheduler's concerns"
@@ -312,7 +315,10 @@ def _one_or_all(connection: Connection, job: str | None, every_job: bool) -> str
 
 
 def _report(reply: _Recorded | Killed | Reloaded | Restarted, text: str, as_json: bool) -> None:
-    """Print the reply as JSON or else the text, and warn if a restart would undo the order."""
+    """Print the reply as JSON, or else print `text`.
+
+    Warn if the order is not in the journal yet, since a restart would then undo it.
+    """
     if as_json:
         render.print_json(reply.to_json())
     else:

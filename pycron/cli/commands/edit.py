@@ -61,9 +61,9 @@ def _read(path: str) -> str:
 
 
 def _running_settings(path: str, state_dir: str | None) -> Settings | None:
-    """Return the running scheduler's files, zone and dialect, or None unless it reads this file.
+    """Return the files, zone and dialect of the running scheduler that reads this file, or None.
 
-    With them, a draft is checked just as that scheduler will read it.
+    With those settings, the edited text is checked just as that scheduler will read it.
     """
     with contextlib.suppress(PycronError), Connection(state_dir) as connection:
         info = connection.scheduler
@@ -77,7 +77,7 @@ def _running_settings(path: str, state_dir: str | None) -> Settings | None:
 
 
 class _Parser:
-    """Parses a draft together with the scheduler's other files, whose jobs it may refer to."""
+    """Parses an edited draft along with the scheduler's other files, whose jobs it may name."""
 
     def __init__(self, path: str, settings: Settings, urls: UrlChecker) -> None:
         """Read the files in `settings` once, and note the problems that they have already."""
@@ -85,8 +85,8 @@ class _Parser:
         now = int(time.time())
         loaded, self._texts = loader.read(now)  # each file's text, by its `Source`
         self._context = loader.context._replace(now=now)
-        # If the file at `path` is among them, use the same `Source`. A draft then replaces that
-        # file's text, instead of being parsed beside it as a second copy of its jobs.
+        # If the file at `path` is one of the files just read, reuse its `Source`. A draft then
+        # replaces that file's text, instead of being parsed beside it as a second copy of its jobs.
         real_path = os.path.realpath(path)
         same_file = (each for each in self._texts if os.path.realpath(each.path) == real_path)
         self._source = next(same_file, Source(path, settings.system))

@@ -1,7 +1,7 @@
 """Implements `pycron fleet`.
 
 A fleet is a group of machines that each run their own jobs, and report on them to one Redis. A
-machine is silent if it has stopped reporting without saying so. A concern is an open problem.
+machine is silent if its reports have stopped without notice. A concern is an open problem.
 """
 
 from collections import Counter

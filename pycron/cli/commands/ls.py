@@ -141,7 +141,11 @@ def _screen(
 
 
 def _caption(view: JobView, is_wide: bool) -> Caption:
-    """Return the command to show for a job: always if it has no name, else if there is room."""
+    """Return the command to show beside a job.
+
+    A generated name says little, so such a job always shows its command. A job that the user named
+    shows it only on a wide terminal.
+    """
     if looks_generated(view.name):
         return Caption(view.listing.command, view.options.description)
     return Caption(view.listing.command if is_wide else "")

@@ -49,7 +49,8 @@ def _row(view: NodeView) -> list[Cell | str]:
     return [
         node.name,
         Cell("dead", "red") if node.state == "dead" else render.state_cell(node.state),
-        # `crontab` is a checksum, and `current` says that it matches the one that the cluster runs.
+        # `crontab` is a checksum, and `current` says that it matches the crontab that the cluster
+        # runs.
         node.crontab if node.current else Cell(f"{node.crontab} differs", "yellow"),
         str(node.jobs),
         str(view.running),

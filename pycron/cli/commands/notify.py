@@ -81,12 +81,12 @@ def notify_test(
 
 
 def _is_url(target: str) -> bool:
-    """Say whether the argument is a URL, or says where to read one, and so is not a job's name."""
+    """Say whether the argument is a URL, env:NAME or file:PATH, and so is not a job's name."""
     return "://" in target or target.startswith(("env:", "file:"))
 
 
 def _test_targets(jobs: list[Job]) -> list[dict[str, str | None]]:
-    """Send a test alert to each of the jobs' targets, and return each one's name and any error.
+    """Send a test alert to each of the jobs' targets, and return each target's name and error.
 
     A target that several jobs share is tested once.
     """
@@ -118,7 +118,7 @@ def _jobs(
         with Connection(state_dir) as connection:
             scheduler = connection.scheduler
         paths = list(scheduler.files)
-        settings.update(scheduler.reading)  # read them as it does, in its dialect and so on
+        settings.update(scheduler.reading)  # parse the files with the scheduler's dialect and so on
     paths = [path for path in paths if path != "-"]  # the scheduler's stdin cannot be read again
     jobs = flags.load_or_exit(paths, time.time(), **settings).jobs
     return [jobs[pick_name(name, jobs)]] if name else list(jobs.values())

@@ -28,7 +28,7 @@ from pycron.model.orders import Reran
 from pycron.model.replay import Replay
 from pycron.text import one_line, plural
 
-_SECONDS_BETWEEN_LINES = 5  # of progress, when there is no terminal to overwrite them on
+_SECONDS_BETWEEN_LINES = 5  # between lines of progress, when stderr is not a terminal
 
 
 def rerun(
@@ -183,8 +183,9 @@ def _print_plan(plan: Plan, is_dry: bool, is_awaited: bool) -> None:
     backfill = plan.backfill
     iso = plan.zone.iso
     if not backfill.total:
-        # A plan has a notice if the results of the jobs that this one follows rule slots out. Those
-        # slots are not done, so do not claim that nothing is left to do.
+        # If this job follows other jobs, their results may rule out some of its slots, and the plan
+        # then has a notice. Those slots are still not done, so do not claim that nothing is left to
+        # do.
         which = "that is due" if plan.notice else "left to do"
         print(one_line(f"Nothing to run: {plan.job} has no slot {which} in that span."))
         return

@@ -100,7 +100,8 @@ def _reporting_mistakes(expression: str, is_unquoted: bool) -> Iterator[Report]:
     """Catch a mistake in the schedule, show it as `check` would, and exit 1.
 
     `is_unquoted` says that the schedule came as several arguments, so the likely mistake is that
-    the shell has expanded its stars. The report that is yielded can show warnings in the same way.
+    the shell has expanded its stars. The caller can use the yielded report to lay out warnings in
+    the same way.
     """
     report = Report("schedule")
     report.text = expression
@@ -120,7 +121,8 @@ def _reporting_mistakes(expression: str, is_unquoted: bool) -> Iterator[Report]:
 def _show_times(found: Preview, is_from_now: bool, is_named: bool) -> None:
     """Print a schedule in words, and then each of its next times on a line.
 
-    With `is_from_now`, each also says how far off it is. `is_named` says that --name was given.
+    With `is_from_now`, each time also says how far off it is. `is_named` says that --name was
+    given.
     """
     zone = found.zone
     render.print_wrapped(f"{found.description} ({zone.name})", style="bold")

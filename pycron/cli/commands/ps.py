@@ -40,7 +40,7 @@ def ps(
         elif connection.is_live():
             print("Nothing is running or waiting.")
         render.print_notice(pause_notice(connection))
-        # A cluster's history counts as live even while none of its nodes is running.
+        # For a cluster read through Redis, `is_live` is true even when no node is running.
         if connection.is_live() and not connection.is_running():
             render.print_notice(
                 "No node is running: nothing will start, and any run above may be over"
@@ -91,7 +91,10 @@ def _row(entry: Activity, now: float, in_cluster: bool) -> list[Cell | str]:
 
 
 def _detail(run: RunView, now: float) -> str:
-    """Return when a delayed run will start. For another, return why it waits, and any command."""
+    """Return a run's note: when it will start if delayed, or else why it waits.
+
+    In the second case, a task's command is added.
+    """
     if run.not_before:
         verb = "retry" if run.attempt > 1 else "starts"
         return f"{verb} {relative(run.not_before, now)}"

@@ -316,7 +316,7 @@ def _check_heartbeat(url: str) -> str:
 
 
 def _parse_web_url(text: str) -> str:
-    """Check the value of --web-url, and return it without a last slash."""
+    """Check the value of --web-url, and return it without a trailing slash."""
     if not re.fullmatch(_WEB_URL, text):
         # The text is not quoted, since it may hold a password or the dashboard's token.
         raise UsageError(

@@ -66,8 +66,9 @@ def compat(
     """
     # A program that needs no scheduler, such as crontab, does its work and exits in `translate`.
     settings = translate(name, words or [])
-    # Start the scheduler by way of `pycron run`, so that the PYCRON_* variables still apply. It
-    # finds these settings in `ctx.obj`, and lets them override its own. That includes the files, so
-    # the "-" is never read: it only keeps `run` from looking for a default crontab.
+    # Start the scheduler by way of `pycron run`, so that the PYCRON_* variables still apply. `run`
+    # finds these settings in `ctx.obj`, and lets them override its own. They override its list of
+    # files too, so the "-" (stdin) is never read: it only keeps `run` from looking for a default
+    # crontab.
     pycron = ctx.find_root().command
     pycron(["run", "-"], prog_name="pycron", obj=settings)

@@ -1,8 +1,8 @@
 """Implements `pycron status`, which shows what is wrong, what went wrong, and what is paused.
 
 A concern is a problem that is still open. A quiet one has been acknowledged, or does not call for
-attention. A setback went wrong lately, but is not an open concern. `more_flags` are added to the
-commands that are suggested, so that they reach the same scheduler.
+attention. A setback is something that went wrong lately, but is not an open concern. `more_flags`
+are added to the commands that are suggested, so that they reach the same scheduler.
 """
 
 import time
@@ -70,8 +70,8 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     """Print whether the scheduler is running, and below that its problems and warnings."""
     problems = found.health.problems
     if not found.is_running:
-        # A cluster read through Redis counts as live even with no node running. `headline` would
-        # then not say "Not running", so give the problem instead.
+        # `headline` says "Not running" only if `is_live` is false. For a cluster read through
+        # Redis, `is_live` is true even when no node is running, so write that line here instead.
         is_cluster_without_nodes = problems and connection.is_live()
         text = f"Not running: {problems[0]}" if is_cluster_without_nodes else headline(connection)
         render.print_wrapped(text, style="bold red")
@@ -86,7 +86,8 @@ def _print_scheduler(connection: Connection, found: Status) -> None:
     not_loaded = load_error_notice(connection)
     if not_loaded:
         render.print_wrapped(not_loaded, "  ", "yellow")
-    # Skip a warning that one of the scheduler's own concerns quotes, since those are printed next.
+    # Skip a warning that one of the scheduler's own concerns quotes, since the concerns are printed
+    # next.
     shown_as_concerns = "\n".join(each.reason for each in found.concerns if each.job is None)
     for warning in found.health.warnings[:_MOST_ROWS]:
         if warning not in shown_as_concerns:

@@ -98,8 +98,9 @@ def trigger(
 def _run_here(job: Job, others: Iterable[Job], order: Trigger | Trial, as_json: bool) -> SystemExit:
     """Run the job in this process, with no scheduler, and return the exit to raise.
 
-    Its output is printed as it comes, or with `as_json` when each run ends. The exit's status is
-    that of the first run whose last attempt failed, or 0. `others` are all the jobs in its file.
+    The job's output is printed as it comes, or with `as_json` when each run ends. The exit's status
+    is that of the first run that failed with no retry to come, or else 0. `others` are all the jobs
+    in the job's file.
     """
     from pycron.daemon.once import run_once  # most of a scheduler, which only --file needs
 

@@ -1,6 +1,6 @@
 """Implements `pycron why`, which explains why a job did or did not run.
 
-A slot is one time at which the job was due. Its standing says whether its work is still owed.
+A slot is one time at which the job was due. Its standing says whether its work is still to be done.
 """
 
 import time
