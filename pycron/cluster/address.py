@@ -32,7 +32,8 @@ _TLS_OPTIONS = (
 )
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _SENTINEL_PORT = 26379
-# Reading the log blocks for a second on a connection of its own, hence the lower limits of 2.
+# A node waits on Redis's log for a second at a time, on a connection of its own. So it needs at
+# least 2 connections, and a socket timeout of at least 2 seconds.
 _RANGES = {
     "db": (0, 2**31 - 1),
     "protocol": (2, 2),

@@ -74,10 +74,10 @@ class RedisBackend:
         self._output: deque[str] = deque()  # encoded, and waiting to be shared
         self._output_size = 0
         self._outage: str | None = None  # why Redis cannot be used, while it cannot
-        self._has_told_of_refusal = False
-        self._has_checked_server = False
+        self._has_told_of_refusal = False  # whether this outage has been logged as a refusal
+        self._has_checked_server = False  # whether Redis's eviction policy has been read
         self._closed = threading.Event()
-        self._thawed = threading.Event()
+        self._thawed = threading.Event()  # the worker waits for this while frozen for a restart
         self._is_closing = False
         self._began_at = time.monotonic()
         self.fault: str | None = None  # why this node fails `pycron health`
@@ -88,8 +88,8 @@ class RedisBackend:
         was_member = recovered.scheduler.cluster == settings.cluster
         known = recovered.cluster if was_member else ClusterInfo()
         self._info = known  # the latest summary of the cluster
-        self._stored_info: ClusterInfo | None = None  # the last one sent to the journal
-        self._store_by = 0.0  # when to send one again, even with no news
+        self._stored_info: ClusterInfo | None = None  # the last summary sent to the journal
+        self._store_by = 0.0  # when to send the journal a summary again, even with no news
         self._outage_watch = OutageWatch(scheduler.core.node, known.concerns)
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
@@ -99,14 +99,14 @@ class RedisBackend:
         self._participant = Participant(
             scheduler, self._store, known, memory, zone, self._emit, self._upgrade.renew_marks
         )
-        # Tasks that this scheduler had queued before it joined come along.
+        # A scheduler that is new to the cluster brings along the tasks that it had queued.
         tasks = [] if was_member else _queued_tasks(scheduler.state)
         if tasks:
             self._participant.pending.append(events.Admit(tasks, frozenset(), shared=True))
-        self._has_begun = False
+        self._has_begun = False  # whether the threads have been started
 
     def _refuse_bad_setup(self, connection: Connection) -> None:
-        """Raise an error if Redis refuses us. One that is only unreachable may yet come back."""
+        """Raise an error if Redis refuses us, but not if it is unreachable, which may pass."""
         try:
             connection.check_rights()
         except RedisAwayError as error:
@@ -195,11 +195,12 @@ class RedisBackend:
         return self.exchange([])
 
     def _emit(self, decision: Decision) -> None:
-        """Queue a decision for the loop, and wake it.
+        """Queue a decision for the loop, and wake the loop.
 
-        One with a new rank or summary is given the whole, up-to-date summary, for the journal. If
-        that is all it has, and nothing in it is news, it is dropped, so that an idle node does not
-        write to its journal at every heartbeat.
+        If the decision has a new rank or summary, it is given the whole, up-to-date summary, for
+        the journal. A decision that holds nothing but an unchanged summary is dropped, unless the
+        summary was last stored a while ago. So an idle node does not write to its journal at every
+        heartbeat.
         """
         if decision.cluster or decision.rank:
             info = decision.cluster or self._info
@@ -224,10 +225,11 @@ class RedisBackend:
             self._emit(decision._replace(cluster=self._info))  # `_emit` adds them to the summary
 
     def _take_events(self, batch: list[Event]) -> None:
-        """Queue events with the participant. In an outage, refuse orders, as their senders wait.
+        """Queue events with the participant, but refuse users' orders during an outage.
 
-        An `ack` that names no job is the exception. It quiets the scheduler's own concerns, and the
-        one about being cut off from the cluster is kept here and not in Redis.
+        An order's sender is waiting for a reply, so the order cannot be held until Redis is back.
+        The exception is an `ack` that names no job, which quiets the scheduler's own concerns. That
+        needs no Redis, since the concern about being cut off from the cluster is kept on this node.
         """
         for event in batch:
             is_cut_off = self._outage or self._upgrade.waiting
@@ -241,7 +243,7 @@ class RedisBackend:
 
     def _queue_output(self, output: Sequence[Chunk | Trim]) -> None:
         """Keep output to be shared, unless too much is waiting already."""
-        if self._output_size < _MAX_UNSHARED_OUTPUT:  # past it, other nodes see a gap
+        if self._output_size < _MAX_UNSHARED_OUTPUT:  # beyond that, other nodes see a gap
             self._output.append(records.encode_output(output))
             self._output_size += len(self._output[-1])
 
@@ -268,7 +270,7 @@ class RedisBackend:
             return step()
         except RedisAwayError as error:
             self._note_outage(error.message, is_refusal=error.is_refusal)
-        except Exception as error:  # the node must not go on as if it were in step
+        except Exception as error:  # the node must not go on as if its copy were up to date
             self._note_outage(f"Redis holds data that this node cannot read: {error!r}")
         return None
 
@@ -331,8 +333,9 @@ class RedisBackend:
     def _decide_pending(self) -> float | None:
         """Step the participant until all is decided, and then return None.
 
-        Stop early, and return the seconds to wait, if it asks for a pause or if the worker has new
-        events or log entries, which should be taken in before another try.
+        Stop early, and return the seconds to wait, if the participant asks for a pause. Also stop
+        if the worker has new events or log entries, since those should be taken in before another
+        try.
         """
         while True:
             pause = self._participant.step(read_clocks())
@@ -359,10 +362,10 @@ class RedisBackend:
         self.fault = message
 
     def _note_redis_answered(self) -> None:
-        """End any outage, now that Redis has answered. At the first answer, check its settings.
+        """End any outage, now that Redis has answered. At the first answer, check Redis's settings.
 
-        The outage lasts while its own event is pending, since an answer does not show that Redis
-        takes commits again.
+        An answer alone does not show that Redis takes commits again. So the outage ends only once
+        the `Outage` event that was queued at its start is no longer pending.
         """
         if self._outage and not self._is_outage_pending():
             self._outage = None
@@ -384,8 +387,9 @@ class RedisBackend:
     def _listen(self) -> None:
         """Wait for new entries in Redis's log and pass them to the worker, until closed.
 
-        This thread keeps its own position, since it reads on while the worker has yet to apply the
-        last entries. It stands back whenever the worker has to find its place in the log afresh.
+        This thread keeps its own position in the log, since it reads ahead of what the worker has
+        applied. It pauses during an outage, and while the worker reloads the whole state from
+        Redis. It then starts again from the worker's position.
         """
         position = LOG_START
         epoch = 0.0  # changes whenever the shared state is restored

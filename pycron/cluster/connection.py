@@ -82,7 +82,7 @@ class Connection:
         requirements.check_scripts(self.call, self.key("probe"))
 
     def _expire_links(self) -> None:
-        """Have every socket that is open now opened afresh before its next command."""
+        """Mark every open socket as expired, so that it reconnects before its next command."""
         self._expired_at = time.monotonic()
 
     def _set_up_link(self, link: Any) -> None:
@@ -104,7 +104,8 @@ class Connection:
     def _follow_master(self, link: Any) -> None:
         """Reconnect if this socket's server may no longer be the master.
 
-        A demoted master still answers reads, so no error would move a socket that only reads.
+        A master that has been demoted still answers reads. So without this check, a socket that
+        only reads would get no error, and would stay with the old master.
         """
         now = time.monotonic()
         is_check_due = now - self._checked_at[link] > _RECHECK_SECONDS
@@ -127,7 +128,8 @@ class Connection:
         One argument is put before the others: the keys' lifetime, and "cached" or "new" for whether
         Redis had the script. "new" tells the script that the server may have restarted.
         """
-        # Each cluster has its own text, or one's use of a script would hide a restart from another.
+        # The cluster's name makes the script unique to this cluster. Otherwise another cluster
+        # could load the script first after a restart, and this one would see it as "cached".
         text = f"{script}\n-- {self.cluster}"
         digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
         try:

@@ -1,4 +1,4 @@
-"""Keeping a node's death on record: as an event, and in Redis even if that loses its data.
+"""Logging each node's death, and keeping dead nodes listed even if Redis loses its data.
 
 A token identifies a node. A node counts as dead once its lease has run out, which is when its last
 heartbeat is too old. A pulse is Redis's answer to a heartbeat, with every node's last one. Redis is
@@ -15,16 +15,23 @@ class DeathWatch:
     """Follows the other nodes' heartbeats, and notices those that stop without a clean exit."""
 
     def __init__(self, store: Store, known: ClusterInfo) -> None:
+        """Start from the dead nodes in `known`, the summary of the cluster saved on this machine.
+
+        A dead node stays listed only while Redis has its last heartbeat. So a copy of each
+        heartbeat is kept here, to be written back if Redis loses it.
+        """
         self._store = store
+        # Each node's last heartbeat, by token. Every pulse from a settled Redis replaces these.
         self._last_heard = {node.token: _heartbeat_of(node) for node in known.dead_nodes}
-        self._maybe_lost: dict[str, Heartbeat] = {}  # as they were before Redis was unsettled
-        self._reported: set[str] = set()  # the tokens of the dead nodes that have had an event
+        # Filled from `_last_heard` when Redis is unsettled: the heartbeats that it may have lost.
+        self._maybe_lost: dict[str, Heartbeat] = {}
+        self._reported: set[str] = set()  # the tokens of the nodes whose death has been logged
 
     def put_back_lost(self, pulse: Pulse, members: Members) -> None:
         """Write back each heartbeat that Redis has lost, once its node counts as dead.
 
-        Otherwise a dead node would vanish from the list of nodes. A live node writes its own
-        heartbeat before then, and one that was leaving anyway needs none.
+        Otherwise a dead node would vanish from the list of nodes. Nothing is written for a node
+        that is in the pulse again, or for one that was leaving the cluster anyway.
         """
         if pulse.unsettled_at:
             self._maybe_lost |= self._last_heard
@@ -38,9 +45,10 @@ class DeathWatch:
                 self._store.put_back_heartbeat(token, heard_at, member)
 
     def new_deaths(self, members: Members) -> list[Note]:
-        """Return an event for each node that has died since the last call.
+        """Return a warning to log for each node that has died since the last call.
 
-        Every node words and dates it alike, so a journal that gets it from several keeps one.
+        Every node gives the warning the same text and time, so that a journal which gets it from
+        several nodes stores it only once.
         """
         if not members.is_steady:  # Redis has been away, and the nodes need time to answer
             return []

@@ -1,7 +1,7 @@
 """Noticing that a node has joined a cluster that runs an unrelated crontab.
 
 A cluster runs only its newest crontab, which is said to be in force. Crontabs are compared by their
-digests. A node is displaced if none of its jobs is in that one. A token identifies a node.
+digests. A node is displaced if the crontab in force has none of its jobs. Tokens identify nodes.
 """
 
 from collections.abc import Mapping
@@ -21,9 +21,9 @@ def displacement(
 ) -> Fault | None:
     """Return a fault if the crontab in force has none of this node's jobs.
 
-    That happens when two unrelated crontabs are given the same cluster's name, and then the older
-    one's jobs silently stop. A deploy that renames every job looks the same until the old node
-    stops, so the fault is reported only once it has lasted for the jobs' shortest `late-after`.
+    That happens when two unrelated crontabs are given the same cluster's name: the jobs of the
+    older crontab silently stop. A deploy that renames every job looks the same until the old node
+    stops. So the fault has a delay before it is reported, which is the jobs' shortest `late-after`.
     """
     node = members.working.get(token)
     if node is None or not jobs:

@@ -30,8 +30,9 @@ class NotMasterError(redis.ConnectionError):
 class RedisAwayError(PycronError):
     """Redis did not confirm a command. It may or may not have taken effect.
 
-    `is_answer` says that Redis itself sent the error. `is_refusal` says that waiting will not help:
-    that is so of a bad setup, and of any answer but a passing state such as being full.
+    `is_answer` says that Redis itself sent the error. `is_refusal` says that waiting will not help.
+    A bad setup is a refusal. So is any error that Redis sent, unless it reports a temporary state
+    such as being full.
     """
 
     def __init__(self, cause: Exception, is_sentinel: bool = False) -> None:

@@ -67,8 +67,10 @@ class Members:
         self.heartbeats: dict[str, Heartbeat] = {}  # the last of each node, dead or alive
         self._heard_at: float | None = None  # the time of the last pulse
         self._dead_before = 0.0  # a node that has not beaten since is dead
+        # After Redis has been away, no more nodes count as dead until all have had a whole lease
+        # in which to send a heartbeat. These say when that wait ends, and whether it has ended.
         self._steady_from = 0.0
-        self.is_steady = False  # whether every node has had a whole lease to renew its own
+        self.is_steady = False
 
     @property
     def everyone(self) -> list[Member]:
@@ -88,14 +90,15 @@ class Members:
         with_good_clock = {
             token: each for token, each in staying.items() if abs(self.skews[token]) <= MAX_SKEW
         }
-        # If every node's clock is far from Redis's, then Redis's is the odd one, and all work.
+        # If every node's clock is far from Redis's, then Redis's is wrong, and all nodes work.
         self.working = with_good_clock or staying
 
     def _expire_leases(self, pulse: Pulse) -> None:
-        """Move on the time before which a node's last heartbeat means that it is dead.
+        """Advance the cutoff `_dead_before`. A node whose last heartbeat is older than it is dead.
 
-        If Redis was away or lost data, a missing heartbeat may not be the node's fault. So that
-        time then stands still until every node has had a whole lease in which to send one.
+        If Redis was away or lost data, a missing heartbeat may not be the node's fault. So the
+        cutoff then stands still until every node has had a whole lease in which to send a
+        heartbeat.
         """
         if self._heard_at is None:  # this is the first pulse
             self._dead_before = pulse.time - LEASE

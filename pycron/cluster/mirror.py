@@ -63,7 +63,7 @@ class Mirror:
         self._batch = Batch()  # what has been read, and is yet to be written to the journal
         self._crontab = 0  # the digest of the crontab whose jobs have been copied
         self._synced_at = 0.0
-        self._failure: PycronError | None = None
+        self._failure: PycronError | None = None  # Redis's last error, raised again for a moment
         self._failed_at = 0.0
         self._lock = threading.Lock()
 
@@ -134,8 +134,9 @@ class Mirror:
     def _follow(self, store: Store, replica: Replica) -> Pulse:
         """Read the nodes' heartbeats and the count of waiting tasks, and then the rest of the log.
 
-        In that order, a task that starts meanwhile is never missing from both the count and the
-        history. Return what the first read found.
+        Return the pulse, which has the heartbeats and the count. The order matters: a task that
+        starts between the two reads is then in both the count and the history, and never in
+        neither.
         """
         pulse = store.beat()  # with no token, this only looks
         replica.catch_up()

@@ -1,8 +1,9 @@
 """Alerting that Redis is away.
 
 A concern is a lasting problem that `status` shows and that alerts are sent about. Concerns are
-normally part of the shared state, but Redis cannot store this one, so a private core does. The
-scheduler's own concerns are filed under the name `TASKS`.
+normally part of the shared state in Redis, which cannot store the concern that it is away. So a
+private instance of the core (the part that decides) keeps that concern on this node. A core files
+the scheduler's own concerns under the name `TASKS`.
 """
 
 from collections.abc import Sequence
@@ -34,8 +35,9 @@ class OutageWatch:
         return self._scheduler.state.of(TASKS).concerns
 
     def review(self, outage: str | None, now: Now) -> Decision | None:
-        """Tell the core why the node cannot work, or with None that it can. Return any decision.
+        """Tell the private core whether there is an outage, and return its decision, if any.
 
+        `outage` says why the node cannot work, or is None if it can.
         The concern is raised once an outage has lasted a minute. The private core has no timer of
         its own, so call this at least once a second while `is_watching`.
         """
@@ -48,8 +50,8 @@ class OutageWatch:
     def decide(self, event: Event, now: Now) -> Decision | None:
         """Give the private core an event, and return its decision, or None if nothing came of it.
 
-        Of its records only the notes, which are logged events, are passed on. Its job states would
-        overwrite the cluster's in the journal.
+        Of the core's records, only the notes (logged events) are passed on. Its job states are left
+        out, since they would overwrite the cluster's job states in the journal.
         """
         state = self._scheduler.state
         before = self.concerns

@@ -56,7 +56,7 @@ _REQUEST_LIFETIME = 10  # seconds, after which its sender has given up
 _YIELD_SECONDS = 0.05  # to the node whose turn a slot is
 _UNSETTLED_SECONDS = 0.05
 _MOST_NOTES_HELD = 200
-# The events of its own that a node tells the others of, each with the topic that it has there.
+# The topics of the notes that a node shares, each with the topic that it has on other nodes.
 _SHARED_TOPICS: dict[Topic | None, Topic] = {
     Topic.STARTED: Topic.NODE,
     Topic.RESTARTED: Topic.NODE,
@@ -87,7 +87,7 @@ class Participant:
         """Start from `known`, which is the journal's last summary of the cluster.
 
         `memory` gives what else the journal knows, in case Redis must be restored from this node.
-        `renew_marks` rewrites the keys in Redis that stop the nodes of older releases.
+        `renew_marks` rewrites the keys in Redis that keep out nodes of older releases.
         """
         self._scheduler = scheduler
         self._node = scheduler.core.node
@@ -101,20 +101,20 @@ class Participant:
         self._restoration = Restoration(self._node.token, self.replica, store, memory, known)
         self._epoch = known.rank[0]  # changes whenever the shared state is restored
         self._is_unsettled = False
-        self._clock: ClockWatch | None = None
-        self.pending: list[Event] = []
-        self._has_worked = False  # it has made a decision in this cluster
-        self._has_stood_by = False  # it has waited for an older release's nodes to go
-        self._is_restarted = False
+        self._clock: ClockWatch | None = None  # made at the first step
+        self.pending: list[Event] = []  # this node's events that are not yet committed
+        self._has_worked = False  # this node has made a decision in this cluster
+        self._has_stood_by = False  # this node has waited for an older release's nodes to go
+        self._is_restarted = False  # this scheduler took over from another in a restart
         self._is_leaving = False
         # Heartbeats, and what they bring back.
         self.members = Members()
-        self.beat_at = 0.0  # the monotonic time of the next one
+        self.beat_at = 0.0  # the monotonic time of the next heartbeat
         self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
         self._beats = 0
-        self._redis_time = 0.0
+        self._redis_time = 0.0  # Redis's clock at the last heartbeat
         self._first_beat_at = NEVER  # by Redis's clock
-        self._evictions: list[Event] = []
+        self._evictions: list[Event] = []  # of the dead nodes that still have runs
         self._deaths = DeathWatch(store, known)
         self._unshared_notes: deque[Note] = deque(maxlen=_MOST_NOTES_HELD)
         # This node's crontab.
@@ -123,15 +123,15 @@ class Participant:
         self._crontab_since = 0.0  # when the cluster first saw it, or 0 until Redis has been asked
         self._loaded_at = 0
         self._is_loaded = False  # whether a commit has given the core these jobs
-        self._started_empty = False
-        self._stopping_through = 0  # the last second that the last scheduler spent stopping
+        self._started_empty = False  # there were no jobs at the start, and no reload has come
+        self._stopping_through = 0  # the last second of the previous scheduler's shutdown
         self._claimed_through = 0  # the last second for which this node has claimed slots
         self.displacement: Fault | None = None  # set while an unrelated crontab is in force
         # The cluster's tasks.
         self._queue: TaskQueue = store.queue
         self._feeder = Feeder(self._node.max_tasks, shared=True)  # says when to read the queue
         # Orders that come through Redis. Their tickets are negative, unlike the local socket's.
-        self._remote_tickets: dict[int, str] = {}
+        self._remote_tickets: dict[int, str] = {}  # the sender's ticket, by the one given here
         self._tickets = itertools.count(-1, -1)
         self._replies: list[tuple[str, NamedTuple]] = []
 
@@ -151,7 +151,7 @@ class Participant:
             self.replica.note_surviving_run(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
             # A run of the last scheduler has ended. Only the ending is queued, since the replica
-            # claims the run back by itself if the cluster has given it up.
+            # claims the run back by itself if other nodes have declared it interrupted.
             self.replica.note_ended_run(event)
             event = event.ended
         self.pending.append(event)
@@ -174,10 +174,10 @@ class Participant:
             self._store.append("notes", self._node.name, body)
 
     def _take_jobs(self, load: events.Load, now: Now) -> None:
-        """Make these jobs this node's crontab, and announce it soon if it has changed.
+        """Make these jobs this node's crontab, and announce the crontab soon if it has changed.
 
-        The `Load` is not queued: `_load_event` makes a new one at the next decision, when it is
-        known where the cluster has got to.
+        The `Load` is not queued. `_load_event` makes a new one at the next decision, since only
+        then is it known up to which second the cluster has claimed slots.
         """
         digests = sorted(job.digest() for job in load.jobs.values())
         crontab = zlib.crc32(repr(digests).encode()) or 1  # 0 stands for no crontab
@@ -203,11 +203,11 @@ class Participant:
             self._has_stood_by = True
             self._loaded_at = int(now.wall)
         orders = [event for event in self.pending if isinstance(event, Order)]
-        # An outage has cost no slot that was this node's to claim.
+        # Outages are dropped too: a node that may not join has lost no slots because of them.
         self.pending = [
             event for event in self.pending if not isinstance(event, Order | events.Outage)
         ]
-        if self._is_leaving:  # it has started no run, so the loop may stop at once
+        if self._is_leaving:  # this node has started no run, so the loop may stop at once
             self._emit(Decision(actions=[actions.Drained()]))
         return orders
 
@@ -217,7 +217,7 @@ class Participant:
         Return the seconds to wait before the next step, or None if all is decided.
         """
         self._note_clock_jumps(now)
-        if not self.replica.is_in_step:
+        if not self.replica.is_in_step:  # the log alone cannot bring this copy up to date
             self.replica.resync()
             self.beat_soon()
         # An unsettled Redis takes no commit, and heartbeats are how the nodes agree to restore it.
@@ -233,7 +233,7 @@ class Participant:
             verdict is not Verdict.DONE and self.replica.head.crontab != crontab_before
         )
         if has_another_taken_over:
-            self.beat_soon()  # learn whether its crontab is newer, before trying to replace it
+            self.beat_soon()  # to learn whether that node's crontab is newer than ours
         self._send_replies()
         return _PAUSE_AFTER[verdict]
 
@@ -253,8 +253,8 @@ class Participant:
     def deadline(self) -> float:
         """Return the wall time at which this node next has work.
 
-        All nodes would wake for the same slot, and all but one would lose the commit. So they take
-        turns to go first, and the others wake a moment late.
+        If all nodes woke for a slot at the same time, all but one would lose the race to commit it.
+        So they take turns to go first, and the others wake a moment late.
         """
         core = self._scheduler.core
         due = self._scheduler.deadline()
@@ -277,7 +277,7 @@ class Participant:
             self.beat_soon()
 
     def fault(self) -> str | None:
-        """Return a reason if this node should fail `pycron health`, as one that takes no work."""
+        """Return a reason to fail `pycron health` if this node's clock or crontab keeps it idle."""
         skew = self.members.skews.get(self._node.token, 0)
         # If every node is that far from Redis's clock, all of them go on working.
         is_working = self._node.token in self.members.working
@@ -294,8 +294,8 @@ class Participant:
     def _would_drop_every_job(self) -> bool:
         """Return whether this node started with no jobs, in a cluster that has some.
 
-        Its crontab may just be on a volume that was not mounted. So it is not put in force, and it
-        takes a reload to empty a cluster.
+        The crontab may just be on a volume that was not mounted. So a crontab that is empty at the
+        start is not put in force. To drop all of a cluster's jobs, the user must reload.
         """
         job_states = self._scheduler.state.job_states.values()
         return self._started_empty and any(each.is_loaded for each in job_states)
@@ -330,7 +330,8 @@ class Participant:
         own_events = [self._attach_killed_task(event, offered) for event in batch]
         offers = self._read_due_tasks(now, offered)
 
-        # Only the crontab in force knows what follows from an interrupted run.
+        # A job's options say what follows an interrupted run, such as a retry. So only a node with
+        # the crontab in force may evict.
         evictions = self._evictions if may_claim else []
         self._evictions = []  # each heartbeat plans them afresh
         claimed_through = int(now.wall) if may_claim else 0
@@ -356,7 +357,8 @@ class Participant:
     def _load_event(self, now: Now) -> events.Load:
         """Return the event that loads this node's jobs into the core.
 
-        It also says why slots may have passed unclaimed, for the core to record as the reason.
+        The event's flags say why slots may have passed unclaimed: downtime, an upgrade or a
+        restart. The core records that as the reason for those slots.
         """
         is_first_load = not self._has_worked
         is_alone = self.members.alive.keys() <= {self._node.token}
@@ -373,8 +375,9 @@ class Participant:
     def _handover_second(self, now: Now) -> int:
         """Return the second after which this node's new schedules begin.
 
-        That is where the old crontab left off, so that no second runs under both. If no node has
-        claimed slots lately, it is when the jobs were loaded, but never before the last claim.
+        If some node has claimed slots lately, the new schedules begin where it left off, so that no
+        second runs under both crontabs. Otherwise they begin when the jobs were loaded. Either way,
+        they never begin before the last claim that the shared state records.
         """
         by_each_node = [member.claimed_through for member in self.members.everyone]
         last_claimed = max(self._claimed_through, *by_each_node)
@@ -410,7 +413,8 @@ class Participant:
         has_new_crontab = not self._crontab_since
         must_wake_others = is_joining or has_new_crontab or self._is_leaving
         member = self.introduce(now)
-        # Listed before the heartbeat, so that its answer is sure to have each one that is alive.
+        # List the owners first. Any of them that is alive is then sure to be in the pulse, so an
+        # owner that has only just joined cannot be taken for dead.
         owners = self._run_owners()
 
         pulse = self._store.beat(token, member, refresh=renews_keys)
@@ -488,10 +492,11 @@ class Participant:
         )
 
     def _register_crontab(self) -> float:
-        """Tell Redis of this node's crontab, and return the time by which it ranks as newest.
+        """Tell Redis of this node's crontab, and return the time that decides which is the newest.
 
-        A known crontab keeps its first time, so that an old node cannot undo a deploy by starting
-        again. But a reload to one that no working node has is deliberate, and so counts as new.
+        A crontab that the cluster has seen before keeps the time when it was first seen. Otherwise
+        a node with an old crontab could undo a deploy just by starting again. The exception is a
+        reload to a crontab that no working node has: that is deliberate, so it is dated now.
         """
         in_use = {member.crontab for member in self.members.working.values()}
         is_reload = self._has_worked
@@ -511,9 +516,12 @@ class Participant:
             self._feeder.poke()
 
     def _plan_evictions(self, owners: Mapping[str | None, str | None]) -> None:
-        """Have the next decision end the runs of dead nodes. `owners` has names by token."""
+        """Plan an eviction for each dead node among `owners`, which maps tokens to nodes' names.
+
+        The next decision carries them out, which ends those nodes' runs.
+        """
         self._evictions = []
-        if not self.members.is_steady:  # not every node has had a whole lease to renew its own
+        if not self.members.is_steady:  # Redis was away lately, so a silent node may be alive
             return
         for token, name in owners.items():
             if token and token not in self.members.alive:
@@ -537,7 +545,8 @@ class Participant:
     def _read_due_tasks(self, now: Now, offered: dict[str, Task]) -> list[Event]:
         """Return an event that offers the core the due tasks, and add them to `offered`.
 
-        They are read just before deciding, so that the commit fails if another node takes one.
+        The queue is read just before deciding. If another node then takes one of the tasks, its
+        commit comes first, and so this node's commit fails.
         """
         if self._next_task_read() > now.wall:
             return []
@@ -546,31 +555,31 @@ class Participant:
         # For the same reason the feeder sets no timer: a heartbeat says when the next is due.
         first_due = first_due._replace(next_due=None)
         offered.update((task.name, task) for task in first_due.tasks)
-        # The feeder expects a read to take a while. Telling it of this one clears its deadline.
+        # Tell the feeder that a read has been made, so that it stops asking for one.
         self._feeder.begin_read()
         self._feeder.end_read()
         return [self._feeder.offer(first_due)]
 
     def _drop_killed_batch(self, event: Event) -> Event:
-        """If this is an order to kill a batch of tasks, delete those that wait in Redis's queue.
+        """If the event is an order to kill a batch, delete the batch's tasks from Redis's queue.
 
-        The core cannot reach them there. Return the event, with their number added to `dropped`
-        for the reply. A batch is the tasks that were submitted together.
+        A batch is the tasks that were submitted together. The core cannot reach those that wait in
+        Redis. Return the event, with the number deleted added to its `dropped`, for the reply.
         """
         if not (isinstance(event, Kill) and is_batch_name(event.target)):
             return event
         name = str(event.target)
-        is_single_task = self._queue.find(name)  # its name has the same form as a batch's
-        if is_single_task:  # the core cancels that itself, which leaves a record
+        is_single_task = self._queue.find(name)  # a lone task is named just as a batch is
+        if is_single_task:  # left for the core to cancel, so that it shows in the history
             return event
         count = self._queue.remove(name)
         return event.replace(dropped=event.dropped + count) if count else event
 
     def _attach_killed_task(self, event: Event, offered: dict[str, Task]) -> Event:
-        """If this is an order to kill a task in Redis's queue, return it with the task attached.
+        """If the event is an order to kill a task in Redis's queue, attach that task to the order.
 
-        The core can then record it as cancelled. It is added to `offered`, so that the same commit
-        takes it out of the queue. Any other event is returned as it is.
+        The core can then record the task as cancelled. The task is also added to `offered`, so that
+        the same commit takes it out of the queue. Return the event, changed or not.
         """
         if not isinstance(event, Kill):
             return event
@@ -584,10 +593,10 @@ class Participant:
         return event
 
     def _pass_to_loop(self, decision: Decision) -> None:
-        """Emit a decision for the loop, less the actions that concern Redis and are done here."""
+        """Handle a decision's actions that concern Redis, and emit the rest of it for the loop."""
         for_loop = []
         for action in decision.actions:
-            if isinstance(action, actions.Reply) and action.ticket < 0:  # see `_take_order`
+            if isinstance(action, actions.Reply) and action.ticket < 0:  # it came through Redis
                 self._replies.append((self._remote_tickets.pop(action.ticket), action.body))
             elif isinstance(action, actions.WantTasks) and action.shared:
                 self._feeder.poke()  # so that the shared queue is read again
@@ -614,22 +623,26 @@ class Participant:
                 self._replies.append((message["ticket"], Refusal.of(error)))
 
     def _should_answer(self, request: LogEntry) -> bool:
-        """Return whether a request's sender still waits, and it cannot have been carried out yet.
+        """Return whether to act on a user's request that was found in Redis's log.
 
-        A restarted scheduler keeps its token, and replays the log while it is out of step. So it
-        meets requests from before its first heartbeat, which its predecessor may have carried out.
+        A request is ignored if it is so old that its sender has stopped waiting for a reply.
+
+        It is also ignored if it may have been carried out already. A restarted scheduler keeps the
+        token of the one before it, and rereads old entries of the log as it catches up. So a reread
+        request that was sent before this scheduler's first heartbeat may have been answered by the
+        scheduler before it.
         """
-        milliseconds, _sequence = request.id
+        milliseconds, _sequence = request.id  # an entry's id begins with the time it was added
         sent_at = (milliseconds + 1) / 1000  # rounded up
         is_fresh = self._redis_time - sent_at < _REQUEST_LIFETIME
-        is_replayed = not self.replica.is_in_step
+        is_replayed = not self.replica.is_in_step  # the replica is rereading old entries
         may_be_done = is_replayed and sent_at < self._first_beat_at
         return is_fresh and not may_be_done
 
     def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
         """Queue an order that came through Redis, or raise an error for any other request.
 
-        It gets a negative ticket, by which its reply is known to go back through Redis.
+        The order gets a negative ticket, which shows that its reply must go back through Redis.
         """
         if not isinstance(request, Order):
             raise PycronError(f"{request.command} works only on the scheduler's own machine")

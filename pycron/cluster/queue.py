@@ -37,13 +37,14 @@ class RedisQueue:
         self._ready = ready
         self._keys = (ready, delayed)
         self._room = room
-        # A task that falls due moves to `ready`, so a search that ends there cannot miss it.
+        # A task may move from `delayed` to `ready` during a search. This order cannot miss it.
         self._search_order = (delayed, ready)
 
     def add(self, new: Iterable[Task], now: float, *, is_logged: bool = True) -> None:
         """Add all of these tasks, or add none and raise an error if there is no room for them.
 
-        With `is_logged`, they also go in Redis's log if they fit, so that the nodes keep a copy.
+        With `is_logged`, the tasks also go in Redis's log if they fit. The nodes copy them from
+        there, and so can put them back if Redis loses its data.
         """
         ready, delayed = _zadd_arguments(new, now)
         self._room.make_room_for_tasks(len(ready) + len(delayed))  # the bytes of their JSON
@@ -102,7 +103,7 @@ class RedisQueue:
         return list(dict.fromkeys(islice(found, limit)))  # a scan may give a task twice
 
     def pages(self) -> Iterator[list[Task]]:
-        """Yield every waiting task, a page at a time. One may come twice."""
+        """Yield every waiting task, a page at a time. A task may be yielded twice."""
         for key in self._search_order:
             for members in self._pages(key, "*"):
                 yield list(map(decode_task, members))
@@ -114,10 +115,10 @@ class RedisQueue:
                 self._call("ZREM", key, *map(encode_task, spent))
 
     def put_back(self, lost: Iterable[Task], now: float, unsettled_at: float) -> None:
-        """Add tasks that Redis may have lost. One that is still there is not added twice.
+        """Add tasks that Redis may have lost. A task that is still there is not added twice.
 
-        `unsettled_at` is when the loss was noticed. Nothing is added once a node has restored the
-        state since then, as the tasks may have run.
+        `unsettled_at` is when the loss was noticed. If a node has restored the cluster's state
+        since then, nothing is added, because the tasks may have run by now.
         """
         remaining = iter(lost)
         while True:
@@ -150,9 +151,10 @@ class RedisQueue:
 
 
 def _rough_pattern(text: str) -> str:
-    """Return a glob that every stored task with this text matches, to spare fetching the rest.
+    """Return a glob by which Redis can narrow down a search for tasks that contain this text.
 
-    It has only the longest word, since punctuation may be stored escaped: "db -x" is `*[dD][bB]*`.
+    The glob matches every such task, and maybe others. It has only the text's longest word, since
+    punctuation may be stored escaped. For example, "db -x" gives `*[dD][bB]*`.
     """
     word = max(re.findall("[a-z0-9]+", text.lower()), key=len, default="")
     in_any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)

@@ -55,10 +55,11 @@ class Head(NamedTuple):
         return self.epoch, self.serial
 
     def descends_from(self, rank: Rank) -> bool:
-        """Return whether this state is known to include the one of that rank.
+        """Return whether this state is known to include every commit up to `rank`.
 
-        It does if it is as late in the same epoch, or was restored from a copy that was. Only the
-        last restoration is remembered, so any older epoch gives False.
+        That is so if this state has the same epoch as `rank`, and a serial at least as high. It is
+        also so if the copy from which this state was restored passes the same test. Only the last
+        restoration is remembered, so a `rank` from any earlier epoch gives False.
         """
         epoch, serial = rank
         return any(
@@ -77,11 +78,12 @@ class Change(NamedTuple):
 
 
 def encode_change(change: Change, admitted: Iterable[Task] = ()) -> str:
-    """Return a commit as JSON, which is logged as it is, and also tells a script what to store.
+    """Return a commit as JSON. The same text goes in the log, and tells a script what to store.
 
-    "set" has the fields to write to the state hash, such as "run:17". "closed" has the records that
-    are only logged, and so leave the hash if they are in it. "delete" names more fields to remove,
-    and "admitted" lists the tasks that leave the queue.
+    - "set" has the fields to write to the state hash, such as "run:17".
+    - "closed" has the records that go only in the log, such as ended runs. They leave the hash.
+    - "delete" names more fields to remove from the hash.
+    - "admitted" lists the tasks that leave the queue.
     """
     stored: dict[str, str] = {"version": change.head.version, "head": named.dumps(change.head)}
     only_logged: dict[str, str] = {}
@@ -214,7 +216,8 @@ def encode_jobs(listings: Iterable[Listing]) -> str:
     """Return the list of jobs as JSON, for readers on machines that have no crontab.
 
     Commands are left out, since they may hold secrets. A job's `left_out` is the text of its
-    calendar, which many jobs may share. So each is written once, and the jobs get an index.
+    calendar, which many jobs may share. So each calendar is written once, in a list, and a job's
+    `left_out` is replaced by an index into that list.
     """
     index_by_calendar: dict[str, int] = {}
     jobs = []

@@ -12,6 +12,7 @@ policies exist once, in the core, and Redis only settles who was first.
   alive after all, its node asks for it back with a `Reclaim`.
 - The journal is this machine's own store of history, which gets every `Decision` that is emitted.
 - Redis is unsettled when it may have lost writes, until a node restores it from its own copy.
+- A copy is in step while the log alone keeps it up to date. Otherwise it must `resync` with Redis.
 - A node that keeps losing commits to others asks for a turn, in which only it may commit.
 """
 
@@ -68,7 +69,7 @@ class Replica:
     ) -> None:
         """Start from `cursor` in the log, and from the `rank` that a node's journal has reached.
 
-        A reader, such as a command on another machine, gives no rank and takes whatever is stored.
+        A reader, such as a command on another machine, gives no rank, and so always trusts Redis.
         `emit` is given each committed decision, and `on_message` the log's news and requests.
         """
         self._scheduler = scheduler
@@ -81,19 +82,21 @@ class Replica:
         self._is_node = rank is not None
         epoch, serial = rank or (0, 0)
         self.head = Head(epoch=epoch, serial=serial)
-        # Whether Redis may have been restored without what this node knows.
+        # Whether Redis may have been restored from a copy that lacks some of this node's commits.
         self.may_know_more = False
         self.ended_here: list[int] = []  # runs that ended here, but that Redis has as open
         self.is_in_step = False  # whether following the log is enough, with no `resync`
         self._versions = (f"{self._token}.{count}" for count in itertools.count())
         self._unconfirmed: dict[str, _Proposal] = {}  # commits with no answer, by version
         self._conflicts = 0  # commits lost in a row
-        self._replayed_through: Rank = (0, 0)  # the latest commit that `_report_gap` has seen
+        self._replayed_through: Rank = (0, 0)  # the latest commit seen in a resync, to spot gaps
         # The runs that are alive here, and those of them that the shared state has given up.
         # Both map a run's id to the event that would claim it back.
         self._alive_here: dict[int, Reclaim] = {}
         self._given_up: dict[int, Reclaim] = {}
-        # What the last resync found amiss, to be put right by the next decision.
+        # What the last resync found amiss, to be put right by the next decision: the jobs whose
+        # marks or pauses may be newer here than in Redis, and the ids of the runs that Redis has
+        # as running on this node, some of which may never have started.
         self._marks_ahead: list[JobState] = []
         self._pauses_ahead: list[JobState] = []
         self._stored_as_running_here: list[int] = []
@@ -127,12 +130,13 @@ class Replica:
         return Verdict.DONE
 
     def _give_up_unused_turn(self) -> None:
-        """Reset the count of lost commits, and release any turn that they have earned this node.
+        """Reset the count of lost commits, and release this node's turn if it still has one.
 
-        A successful commit ends the turn by itself. But a decision may change nothing, and then
-        the other nodes should not have to wait for the turn to expire.
+        A successful commit ends the turn by itself. But a decision that changes nothing makes no
+        commit, and then the other nodes should not have to wait for the turn to expire.
         """
-        # The commit that asks for a turn gets one only by losing too, hence `>` and not `>=`.
+        # A commit asks for a turn once the count is at the limit, and gets the turn only if it
+        # loses too. So a node that has a turn is past the limit, hence `>` and not `>=`.
         has_unused_turn = self._conflicts > _CONFLICTS_BEFORE_A_TURN
         self._conflicts = 0
         if has_unused_turn:
@@ -189,7 +193,8 @@ class Replica:
     def _reclaims_needed(self, events: Sequence[Event]) -> list[Reclaim]:
         """Return a claim for each of this node's runs that the shared state no longer gives it.
 
-        The core would ignore the ending of such a run, so any among `events` is put in its claim.
+        The core would ignore an `Ended` event for a run that has been given up. So if `events` has
+        the run's ending, that ending is attached to the run's claim.
         """
         reclaims = dict(self._given_up)
         for event in events:
@@ -201,7 +206,7 @@ class Replica:
                 reclaims[event.run] = reclaims[event.run]._replace(ended=event)
             elif not is_still_ours:
                 claim = self._alive_here[event.run]
-                was_turned_down = claim.run.state is not RUNNING  # when it was claimed before
+                was_turned_down = claim.run.state is not RUNNING  # an earlier claim of it failed
                 reclaims[event.run] = claim._replace(is_overtaken=was_turned_down, ended=event)
         return list(reclaims.values())
 
@@ -280,8 +285,9 @@ class Replica:
     def _update_own_runs(self, proposal: _Proposal) -> None:
         """Update the lists of runs that are alive here, and given up, after this node's commit.
 
-        A run whose claim was turned down stays listed as alive until its process ends, with the
-        state that the other nodes are known to have given it.
+        If the core turns down the claim of a run, the run's process may still be going. So the run
+        stays in `_alive_here` until that process ends, but with the ended state that other nodes
+        gave it.
         """
         changes = proposal.decision.records
         for event in proposal.events:
@@ -310,8 +316,8 @@ class Replica:
     def absorb(self, entries: Iterable[LogEntry]) -> None:
         """Apply the log entries that are past the cursor, and move the cursor along.
 
-        The log is of no more use once this copy falls out of step, as it does if the state has been
-        restored or a commit is missing. The rest are then left for `resync`.
+        This copy falls out of step if an entry shows that the state was restored, or that a commit
+        is missing. The remaining entries are then skipped, and `resync` deals with them.
         """
         for entry in entries:
             if entry.id <= self.cursor or not self.is_in_step:
@@ -326,10 +332,10 @@ class Replica:
                 self.cursor = entry.id
 
     def _is_applied_already(self, commit: LogEntry) -> bool:
-        """Return whether it is clear, without decoding a commit, that this copy has it.
+        """Return whether a commit's author alone shows that this copy has already applied it.
 
-        This node applies each of its own commits when Redis confirms it. So it has them all,
-        unless an answer from Redis was lost.
+        This node applies each of its own commits when Redis confirms it, so those need no decoding.
+        The exception is when an answer from Redis was lost, which leaves a commit unconfirmed.
         """
         return commit.author == self._token and not self._unconfirmed
 
@@ -359,7 +365,7 @@ class Replica:
         elif entry.kind == "tasks":
             self._emit(Decision(submitted=records.decode_submission(entry.body)))
         elif entry.kind == "notes":
-            # These are signed with a node's name, so that it knows its own after a restart.
+            # The author of notes is a node's name, which unlike its token outlasts a new start.
             if entry.author != self._scheduler.core.node.name:
                 self._emit(Decision(records=Records(notes=records.decode_notes(entry.body))))
         else:
@@ -368,7 +374,8 @@ class Replica:
     def _report_change(self, change: Change) -> None:
         """Emit a commit from the log for the journal, and note how it affects this node's runs.
 
-        If it is this node's own, and Redis's answer to it was lost, its decision is carried out.
+        The commit may be one of this node's own, whose answer from Redis was lost. Finding it in
+        the log confirms it, so its decision is then carried out.
         """
         own_proposal = self._unconfirmed.pop(change.head.version, None)
         if own_proposal:
@@ -400,7 +407,7 @@ class Replica:
     def _rename_reclaims(self, renames: Sequence[Rename]) -> None:
         """Apply jobs' renames to the claims kept for this node's runs.
 
-        They are outside the shared state, and would otherwise name jobs that no longer exist.
+        The claims are not in the shared state, so they would otherwise keep the jobs' old names.
         """
         for renaming in Renaming.in_steps(renames):
             for claims in (self._alive_here, self._given_up):
@@ -414,8 +421,8 @@ class Replica:
     def resync(self) -> None:
         """Replace this copy with the state stored in Redis, for when the log is not enough.
 
-        A reader always does. A node keeps its copy, and stays out of step, if Redis may have lost
-        commits, since that copy may be needed to restore them.
+        A reader always replaces its copy. A node does not if Redis may have lost commits: it keeps
+        its copy and stays out of step, since that copy may be needed to restore Redis.
         """
         self.is_in_step = False
         snapshot, log_end = self._store.snapshot(is_node=self._is_node)
@@ -431,15 +438,17 @@ class Replica:
     def _read_queue(self) -> list[Task]:
         """Return the tasks that wait in Redis, up to a limit, to replace the journal's copy.
 
-        That copy is put back if Redis loses its data, so a stale one would run some tasks twice.
+        If Redis loses its data, the queue is refilled from the journal's copy. If that copy were
+        stale, some tasks would run twice.
         """
         waiting = itertools.chain.from_iterable(self._store.queue.pages())
         return list(itertools.islice(waiting, _MOST_TASKS_COPIED))
 
     def adopt_unless_ahead(self) -> bool:
-        """Keep the later of this copy and the stored state, as the one for `restore` to write.
+        """Replace this copy with the state in Redis, unless this copy is more recent.
 
-        Return True if this copy is the later, which means that Redis has lost commits.
+        Return True if this copy is more recent, which means that Redis has lost commits. Either
+        way, this copy is then the state that `restore` should write.
         """
         snapshot, log_end = self._store.snapshot(is_node=True)
         has_lost_commits = snapshot.head.rank < self.head.rank
@@ -467,7 +476,8 @@ class Replica:
         next_id = max(self._state.next_id, old.next_id or time_based_id())
         unknown_through = old.unknown_through
         if is_any_absent:
-            # Until Redis stopped taking commits, that node may have used ids and claimed slots.
+            # The absent node may have made commits that nobody else saw, until Redis became
+            # unsettled. So skip the ids that it may have used, and the slots it may have claimed.
             next_id += _ID_GAP
             unknown_through = int(pulse.unsettled_at)
         return old._replace(
@@ -505,9 +515,10 @@ class Replica:
         self.is_in_step = True
 
     def _note_lost_endings(self, snapshot: Change) -> None:
-        """If a snapshot may lack commits that this node has, list its open runs that have ended.
+        """List in `ended_here` the runs that this node saw end, but that a snapshot has as open.
 
-        They go in `ended_here`, from which the node's next decision keeps them from running again.
+        That can happen only if Redis was restored from a copy that lacks some of this node's
+        commits. The node's next decision uses the list to keep those runs from running again.
         """
         has_own_state = self._is_node and any(self.head.rank)
         if not has_own_state or snapshot.head.descends_from(self.head.rank):
@@ -523,10 +534,11 @@ class Replica:
         self.may_know_more = True
 
     def _close_forgotten(self, stored: Records) -> None:
-        """End every open run and slot of this copy, to make way for the `stored` ones.
+        """End every open run and slot of this copy, to make way for those in `stored`.
 
-        Those that are not stored have really ended, and the log no longer says how. Only they are
-        emitted, or the journal would show them as open for ever.
+        A run or slot that is not in `stored` has really ended, but Redis's log no longer says how.
+        Those endings are emitted, or the journal would show them as open for ever. The other
+        endings are not emitted, since `stored` has the true state of those runs and slots.
         """
         closed = _closed_as_forgotten(self._state.everything())
         self._state.absorb(closed)
@@ -540,13 +552,13 @@ class Replica:
         state.next_id = max(state.next_id, snapshot.head.next_id or time_based_id())
         # The snapshot also has each job's last ended run, which only the journal needs.
         state.absorb(stored._replace(runs=[run for run in stored.runs if run.state in OPEN]))
-        # This cache of each job's latest slot, where that did not run, may now be out of date.
+        # This caches a job's latest slot if that slot did not run. It may now be out of date.
         state.last_passed_over.clear()
 
     def _replay(self, log_end: Position) -> None:
         """Emit what the log still has between the cursor and `log_end`, for the journal.
 
-        A snapshot has only the present state, so this is the only source of the history between.
+        A snapshot has only the present state, so the history that led to it must come from the log.
         """
         while self.cursor < log_end:
             entries = self._store.read(self.cursor)
@@ -581,7 +593,8 @@ class Replica:
         """Warn if commits were trimmed from the log before this copy read them.
 
         Serials count the commits since the last restoration, so a jump in them shows a gap.
-        `is_read` is true for a commit from the log, and false for a snapshot's, which was not read.
+        `is_read` is true if `commit` was itself read from the log. It is false if `commit` is the
+        head of a snapshot, and then that commit too may be one of those missed.
         """
         last_known = max(self.head.rank, self._replayed_through)
         self._replayed_through = max(last_known, commit.rank)
@@ -602,8 +615,9 @@ class Replica:
     def _plan_repairs(self, head: Head, stored: Records) -> None:
         """Note where the stored state may be wrong, for the next decision to put right.
 
-        It may lack this copy's marks and pauses, if it was restored without this node. It may also
-        have runs as running here that never started.
+        If Redis was restored without this node, the stored state may lack this copy's marks and
+        pauses. The stored state may also say that runs are running on this node, though they never
+        started.
         """
         stored_by_job = {job_state.job: job_state for job_state in stored.job_states}
         self._marks_ahead = self._find_marks_ahead(head, stored_by_job)
@@ -620,13 +634,14 @@ class Replica:
     def _find_marks_ahead(self, head: Head, stored: Mapping[str, JobState]) -> list[JobState]:
         """Return the states to write back for jobs that have claimed more slots than Redis knows.
 
-        Those from an earlier resync that have yet to be committed are judged again too.
+        The states that an earlier resync found, and that are not yet committed, are checked again.
         """
         ahead = []
         for ours in (*self._marks_ahead, *self._state.job_states.values()):
             theirs = stored.get(ours.job)
             if theirs is None:
-                # If Redis has a state that has got past this mark, it lacks the job on purpose.
+                # Redis lacks this job. If Redis's state is at least as late as the job's last
+                # claim, then a reload removed the job. Otherwise Redis has lost it.
                 was_removed_by_reload = head.version and ours.mark <= head.through
                 if not was_removed_by_reload:
                     ahead.append(ours)
@@ -658,8 +673,8 @@ def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
 def _insert_reclaims(events: Sequence[Event], reclaims: Sequence[Reclaim]) -> list[Event]:
     """Return the events with these claims among them, in the order that the core needs.
 
-    A claim of a live run goes first. One whose run has ended goes after the last `Load` of jobs,
-    since the jobs say what follows from an ending.
+    The claim of a live run goes first. The claim of an ended run goes after the last `Load`, since
+    the core needs the job's options to decide what follows the ending, such as a retry.
     """
     load_indexes = [index for index, event in enumerate(events) if isinstance(event, Load)]
     after_loads = load_indexes[-1] + 1 if load_indexes else 0

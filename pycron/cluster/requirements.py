@@ -8,7 +8,7 @@ from pycron.cluster.errors import NotMasterError, RedisAwayError, SetupError, is
 OLDEST = (6, 0)
 KEY_PATTERN = "~pycron:*"
 # Every command that is sent or that a script calls, with arguments that leave nothing behind.
-# Redis checks the ACL before it reads them. K stands for a key.
+# The arguments need not be valid, since Redis checks the ACL first. K stands for a key.
 _PROBES = """
 INFO server, TIME, EVAL return 0, EVALSHA - 0, GET K, SET K - -, RPUSH K -, EXPIRE K 0, DEL K,
 BLPOP K -, EXISTS K, HGET K -, HMGET K -, HGETALL K, HSET K - - -, HDEL K -, HINCRBY K - -,
@@ -36,7 +36,7 @@ def parse_info(text: str) -> dict[str, str]:
 def check_server(info: Mapping[str, str]) -> None:
     """Raise an error unless INFO shows a single master that is recent enough.
 
-    A field that a hosted Redis leaves out is not held against it.
+    A hosted Redis may leave a field out, and then that field's check is skipped.
     """
     mode = info.get("redis_mode") or info.get("server_mode")  # Valkey's name
     if mode == "sentinel":
@@ -75,9 +75,9 @@ def check_rights(call: Callable[..., Any], key: str) -> None:
 
 
 def check_scripts(call: Callable[..., Any], key: str) -> None:
-    """Run a trial script, and raise an error if Redis forbids in scripts what pycron's must do.
+    """Run a trial script, and raise an error if Redis forbids a command that pycron's scripts need.
 
-    Some hosts do. An answer that only tells of a passing state, such as being full, is let pass.
+    Some hosted servers do. An error about a temporary state, such as being full, is ignored.
     """
     try:
         call("EVAL", _TRIAL_SCRIPT, 1, key)

@@ -1,8 +1,8 @@
 """When Redis may have gone back in time: the nodes say how much they know, and one puts it back.
 
 From the moment that a script meets a new server or an empty state, Redis is *unsettled* and takes
-no commit. Every node holds the whole state as of some commit, so the one with the latest has all
-that any of them has, and needs no merging.
+no commit. Every node holds the whole state as of some commit. So the node with the latest commit
+knows all that any other node does, and its copy can be written back with no merging.
 
 A node's replica is its copy of the state, and its rank says how recent that is. A token identifies
 a node. A pulse is Redis's answer to a heartbeat, with every node's last one. A task is a one-off
@@ -25,7 +25,7 @@ from pycron.model.task import Task
 
 # Long enough for a node to notice a dead connection, and to find the new server.
 _LONGEST_WAIT = 5.0
-# A node that knows nothing may have got there just before those that do.
+# A node with no state waits this long, in case nodes that have state are just about to answer.
 _NEWCOMERS_WAIT = 0.6
 _STILL_THERE = 3.0  # seconds after its last heartbeat for which a node counts as present
 
@@ -34,7 +34,10 @@ class Memory(Protocol):
     """What this node's journal knows, and its core does not hold."""
 
     def has_reached(self, rank: Rank) -> bool:
-        """Return whether the journal has stored all up to this rank, or waiting would not help."""
+        """Return whether the journal has stored every commit up to this rank.
+
+        Also return True if the journal is missing or unreadable, since waiting would not help.
+        """
 
     def waiting_tasks(self) -> Iterable[Task]:
         """Yield the journal's copy of the tasks that wait in the cluster's queue."""
@@ -44,7 +47,7 @@ class Memory(Protocol):
 
 
 class JournalMemory:
-    """The `Memory` in a node's journal. One that cannot be read remembers nothing."""
+    """The `Memory` in a node's journal. An unreadable journal counts as empty."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
@@ -84,7 +87,8 @@ class Restoration:
         self._memory = memory
         # The names of the nodes that a restoration waits for, with how many there are of each.
         self._expected = _names_of_the_live((node.seen_at, node.name) for node in known.nodes)
-        # The tokens of the nodes that were listed and not stopping, as of `_last_settled_at`.
+        # The tokens of the nodes that were listed and not stopping when Redis was last seen to be
+        # settled, at `_last_settled_at`. If lost writes bring back another node, it had left.
         listed = [*known.nodes, *known.dead_nodes]
         self._staying = {node.token for node in listed if node.state != "stopping"}
         self._last_settled_at = max((node.seen_at for node in listed), default=0)
@@ -103,9 +107,10 @@ class Restoration:
         self._last_settled_at = pulse.time
 
     def prevent_repeats(self) -> list[Event]:
-        """Keep work that this node saw done from running again, after a restoration without it.
+        """Keep finished work from running again, after Redis was restored without this node's copy.
 
-        Drop such tasks from the queue, and return events that tell the core of such runs.
+        Remove from Redis's queue the tasks that this node saw started or killed. Return a
+        `RanBefore` event for each run that this node saw end, but that Redis has as still open.
         """
         self._drop_spent_tasks()
         self._replica.may_know_more = False
@@ -118,10 +123,10 @@ class Restoration:
             queue.discard(self._memory.spent(page))
 
     def _should_restore(self, pulse: Pulse) -> bool:
-        """Return whether this node knows the most, and has waited long enough for the others.
+        """Return whether this node has the latest state, and has waited long enough to restore it.
 
-        It waits, up to a limit, until every expected node has answered and its own journal has
-        caught up, since the waiting tasks are put back from there.
+        The node waits, up to a limit, for two things. Every expected node must have answered. Its
+        own journal must also have caught up, since the waiting tasks are put back from the journal.
         """
         if _best_informed(_present(pulse)) != self._token:
             return False
@@ -136,7 +141,8 @@ class Restoration:
     def _absent(self, pulse: Pulse) -> Counter[str]:
         """Return the names of the expected nodes that have not answered, with how many of each.
 
-        Names are compared and not tokens, since a node that has restarted still knows all it did.
+        Nodes are matched by name. A node that was stopped and started has a new token, but its
+        journal still has its copy of the state, so it counts as having answered.
         """
         expected = self._expected
         if not expected:  # this node is new, and goes by the older heartbeats that Redis still has
@@ -151,8 +157,9 @@ class Restoration:
         has_lost = replica.adopt_unless_ahead()
         if has_lost:  # the lost commits may have taken tasks out of the queue
             self._drop_spent_tasks()
-        # Submitting a task is no commit, so tasks may be missing even if no commit is. They come
-        # from the journal, but only if it is up to date, or it would have some that have run.
+        # Submitting a task is not a commit, so Redis may have lost tasks even if it has every
+        # commit. Put them back from the journal, but only if the journal is up to date. A stale
+        # journal would list tasks that have run since.
         was_redis_ahead = replica.head.rank != own_rank
         if not was_redis_ahead and self._memory.has_reached(own_rank):
             self._store.queue.put_back(self._memory.waiting_tasks(), pulse.time, pulse.unsettled_at)
@@ -181,7 +188,7 @@ def _present(pulse: Pulse) -> dict[str, Member]:
 def _best_informed(nodes: Mapping[str, Member]) -> str | None:
     """Return the token of the node with the latest copy of the state. All nodes pick the same.
 
-    Of equal ranks, one that has read further in the log wins: it may have seen more tasks there.
+    Between equal ranks, the node that has read further in the log wins: it may know of more tasks.
     """
     return max(
         nodes, key=lambda token: (nodes[token].rank, nodes[token].read_through, token), default=None

@@ -67,9 +67,10 @@ class Room:
     def share_output(self, author: str, body: str) -> None:
         """Add jobs' output to the log if it fits. Other nodes show a gap where it does not.
 
-        Only entries older than a lease are dropped to make room: a live node has read those.
+        To make room, only entries older than a lease are dropped, since every live node has
+        already read those.
         """
-        if len(body) < self.log_limit:  # a larger one cannot fit, and sending it takes memory too
+        if len(body) < self.log_limit:  # a larger body cannot fit, and even sending it uses memory
             self._run(scripts.SHARE_OUTPUT, author, body, self.log_limit, LEASE)
 
     def make_room_for_tasks(self, size: int) -> None:

@@ -7,8 +7,8 @@ that are due and not yet due. `turn` names a node that alone may commit for a mo
 Redis is unsettled when it may have lost writes, and takes no commit until a node restores it.
 """
 
-# Returns the id that a restart or a promotion changes. It is empty where a host hides it, as
-# Redis Cloud and Redis Software do by allowing no INFO in a script.
+# Returns the server's id, which changes when it restarts or a replica is promoted. The id is empty
+# if the host hides it, as Redis Cloud and Redis Software do by allowing no INFO in a script.
 SERVER_ID = """
 local function server_id()
   local info = redis.pcall('INFO', 'replication')
@@ -131,7 +131,7 @@ end
 )
 
 # Stores and logs a change, if the state is still the version that it builds on. If not, and ARGV[5]
-# asks for it, the node is given the next turn, so that a busy one cannot starve it.
+# is 1, the author is given the next turn, so that a busier node cannot keep it from committing.
 COMMIT = (
     PRELUDE
     + """
@@ -188,7 +188,8 @@ GIVE_UP_TURN = PRELUDE + "if redis.call('GET', turn) == ARGV[2] then redis.call(
 # Takes an entry's kind, author and body, and the log's limit.
 APPEND = PRELUDE + "append(ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]))"
 
-# It works on a full Redis, which allows XTRIM, and after that any write of the same script.
+# Trims the log to ARGV[2] bytes. This works even on a full Redis, which allows XTRIM, and then
+# allows any later write in the same script.
 TRIM = PRELUDE + "trim(tonumber(ARGV[2]))"
 
 # Logs output only if room can be made without dropping an entry of the last `lease` seconds.
@@ -203,8 +204,9 @@ end
 """
 )
 
-# Renews this node's lease, and with it those of all its runs. An empty report gives it up, and an
-# empty token only looks. ARGV[4] asks to keep the keys alive. `Store.beat` reads the reply.
+# Stores a node's heartbeat, which renews the lease of the node and of all its runs. With an empty
+# report, the heartbeat is deleted instead. With an empty token too, nothing is written. ARGV[4]
+# asks to keep the keys from expiring. `Store.beat` reads the reply.
 BEAT = (
     PRELUDE
     + """

@@ -29,14 +29,15 @@ class _Answer(NamedTuple):
 class _TlsConnection(SentinelManagedSSLConnection):
     """Accepts a master whose certificate is for its own address, or for one of the Sentinels.
 
-    Sentinels name the master by its IP address unless told otherwise, and few certificates have
-    one. Whoever holds a Sentinel's certificate is already trusted to say who the master is.
+    By default, Sentinels name the master by its IP address, which few certificates list. It is safe
+    to accept a Sentinel's name instead, since whoever holds a Sentinel's certificate is already
+    trusted to say who the master is.
     """
 
     def __init__(self, sentinel_names: Sequence[str], **options: Any) -> None:
         super().__init__(**options)  # type: ignore[no-untyped-call]
         self._sentinel_names = sentinel_names
-        self._expected_name = ""
+        self._expected_name = ""  # the name to look for on the certificate, in the current try
 
     def _connect(self) -> Any:
         """Connect, trying each acceptable name in turn until one is on the certificate."""
@@ -67,7 +68,8 @@ class _TlsConnection(SentinelManagedSSLConnection):
 class Sentinels:
     """Finds the master, and has the `pool` of connections to it.
 
-    It stands in for redis-py's `Sentinel`, whose one error hides a wrong password or service.
+    It replaces redis-py's `Sentinel`, which raises the same error for every failure, and so hides
+    a wrong password or service name.
     """
 
     def __init__(
@@ -112,7 +114,8 @@ class Sentinels:
         refusal = next((each for each in errors if each.is_refusal), None)
         if not refusal:
             raise errors[0]
-        # A refusal says what to mend. It is final only if all refuse, as another may yet answer.
+        # Raise the refusal, since its text says what to mend. But mark it as final only if every
+        # Sentinel refused: a Sentinel that is just unreachable may answer later.
         refusal.is_refusal = all(each.is_refusal for each in errors)
         raise refusal
 
@@ -138,10 +141,11 @@ class Sentinels:
         return answers, errors
 
     def look_for_move(self, address: tuple[str, int], on_move: Callable[[], None]) -> None:
-        """Ask the Sentinels in the background, and call `on_move` if they name another master.
+        """Ask the Sentinels in the background, and call `on_move` if the master has left `address`.
 
-        A master that they have lost touch with does not know that it was replaced. Asking in the
-        background keeps absent Sentinels from slowing a sound master.
+        The Sentinels must be asked, because a master that is cut off from them does not know that
+        it was replaced. Asking in the background keeps unreachable Sentinels from delaying
+        commands.
         """
 
         def look() -> None:
@@ -161,7 +165,7 @@ class Sentinels:
 
 
 def _ask(client: Any, service: str, reply: Callable[[_Answer | RedisAwayError], None]) -> None:
-    """Ask one Sentinel, and reply exactly once."""
+    """Ask one Sentinel, and call `reply` exactly once, with its answer or with the error."""
     try:
         reply(_query_master(client, service))
     except Exception as error:  # whatever it is, a thread is waiting to hear of it

@@ -52,15 +52,17 @@ class Store:
     def commit(self, author: str, body: str, wants_turn: bool) -> records.Verdict:
         """Apply an encoded change if the state is still the one that it builds on.
 
-        If it is not, `wants_turn` keeps other nodes from committing for a moment.
+        If the state has moved on and `wants_turn` is set, other nodes are kept from committing for
+        a moment, so that this node's next try can succeed.
         """
         limit = self.room.log_limit
         return records.Verdict(self._run(scripts.COMMIT, author, body, limit, int(wants_turn)))
 
     def restore(self, author: str, body: str, unsettled_at: float, news: str) -> Position | None:
-        """Replace the state, and return the log's new end.
+        """Replace the state of an unsettled Redis with `body`, and return the log's new end.
 
-        Return None if Redis no longer awaits the restoration that began at `unsettled_at`.
+        `news` is a warning to add to the log, and may be empty. Nothing is done, and None is
+        returned, if Redis has been restored or become unsettled again since `unsettled_at`.
         """
         position = self._run(scripts.RESTORE, author, body, f"{unsettled_at:.3f}", news)
         return parse_position(position) if position else None
@@ -113,8 +115,8 @@ class Store:
     def first_seen(self, crontab: int, *, renew: bool) -> float:
         """Return when the crontab with this digest joined the cluster, by Redis's clock.
 
-        That becomes now if it is new to the cluster, or if `renew` is set. The nodes compare these
-        times, since the cluster runs the newest crontab.
+        The present time is stored first if the crontab is new to the cluster, or if `renew` is set.
+        The nodes compare these times, since the cluster runs the newest crontab.
         """
         key = self._key(f"seen:{crontab}")
         seconds, microseconds = self._call("TIME")

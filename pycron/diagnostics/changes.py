@@ -48,7 +48,8 @@ class Changes(Part):
         self._poller = poller
         self._send = send
         self._hasher = VariableHasher(folder) if folder else None  # None without a state directory
-        self._running: dict[int, tuple[Job, Prepared]] = {}  # by run id
+        # By run id, what each running run was started with, to find its files if it goes wrong.
+        self._running: dict[int, tuple[Job, Prepared]] = {}
         self._searches: dict[str, _Search] = {}  # by job, oldest first
         self._worker = Worker("changes")
 
@@ -96,7 +97,7 @@ class Changes(Part):
             self._finish(self._oldest_search(), None)
 
     def is_sending(self) -> bool:
-        """Have a stop wait for the searches, since they may be holding alerts back."""
+        """Tell whether a stop should wait, since a search may be holding alerts back."""
         return bool(self._searches)
 
     def is_settled(self) -> bool:
@@ -112,9 +113,10 @@ class Changes(Part):
         return next(iter(self._searches.values()))
 
     def _ensure_search(self, job: str) -> _Search | None:
-        """Return the job's search, and start one if it has none. Return None if that cannot be.
+        """Return the job's search, and start one if it has none.
 
-        A search begins by asking the journal, on its own thread, for the job's `Breakage`.
+        A search begins by asking the journal, on the journal's thread, for the job's `Breakage`. So
+        without a working journal no search is started, and the result may be None.
         """
         has_state_directory = self._hasher is not None
         has_working_journal = has_state_directory and not self._journal.fault
@@ -129,9 +131,10 @@ class Changes(Part):
         return self._searches.get(job)
 
     def _on_breakage_read(self, search: _Search, breakage: Breakage | None) -> None:
-        """Go on with a search: have a thread see which files were modified since the good run.
+        """Go on with a search: start checking which files were modified since the good run.
 
-        That takes the bad run's command and environment. Without those, finish with what is known.
+        The check runs on a thread, and needs the command and environment of the bad run. If there
+        is no breakage, or the search does not have those, finish the search without the check.
         """
         if not breakage or breakage.bad.run not in search.bad_launches:
             self._finish(search, breakage)

@@ -49,17 +49,17 @@ class _Round:
         self.remaining_jobs: Iterator[Job] = iter(jobs.values())
         self.already_checked = already_checked
         self.on_done = on_done
-        self.checks_setup = False  # the next batch also checks the state directory and Redis
-        self.resolves_calls = False  # the modules of `call` jobs are imported
+        self.checks_setup = False  # whether the next batch checks the state directory and Redis
+        self.resolves_calls = False  # whether to import the modules of `call` jobs, to check them
         self.findings: list[Finding] = []
         self.left_out = 0  # how many findings were over the limit
-        self.failure: str | None = None
-        self.helper: Helper | None = None
+        self.failure: str | None = None  # why the round was cut short
+        self.helper: Helper | None = None  # the process that is checking the current batch
 
     def add(self, findings: list[Finding]) -> None:
-        """Add these findings, less any warning or note that the same file has had already.
+        """Add these findings, except a warning or note whose message its file already has.
 
-        An error is kept for every job that has it.
+        Errors are never merged in that way: every job that has an error is listed.
         """
         known = {(each.file, each.message) for each in self.findings if each.severity != "error"}
         new = [each for each in findings if (each.file, each.message) not in known]
@@ -103,7 +103,8 @@ class Checkups(EverySecond):
         self._tags = frozenset(settings.tags)
         self._checked: Mapping[str, Job] = {}  # the jobs as of the last reload's round
         self._rounds: list[_Round] = []
-        self._not_before = time.monotonic() + 1  # so as not to delay the first runs
+        # The first round waits until this time, so as not to delay the first runs.
+        self._not_before = time.monotonic() + 1
 
     def answer(self, request: Checkup, respond: Callable[[Findings], None]) -> None:
         """Start a round for `pycron doctor`, which checks the set-up and every job.
@@ -168,7 +169,7 @@ class Checkups(EverySecond):
             return False
         if old is None:
             return True
-        # If it was disabled or had other tags, it may have been passed over as not running here.
+        # If `old` was disabled or had other tags, it may not have run here, and so had no check.
         was_checked = old.options.enabled and old.options.tags == job.options.tags
         return not was_checked or essentials(old) != essentials(job)
 

@@ -24,7 +24,7 @@ _MOST_FILES = 20
 
 
 class Failures:
-    """Reports unexpected errors. Work may have been lost with one, so `latest` is never cleared."""
+    """Reports unexpected errors. `latest` is never cleared, since an error may have lost work."""
 
     def __init__(self, recorder: Recorder, log: Log) -> None:
         self._recorder = recorder
@@ -50,14 +50,14 @@ def _where_raised(error: Exception) -> str:
 class FaultReport(Part):
     """Asks its sources what is wrong, and tells the core whenever the answer changes.
 
-    It never wakes the loop, since whatever changes an answer does that.
+    It never wakes the scheduler's loop itself. Whatever changes a source's answer wakes the loop.
     """
 
     def __init__(self, send: Callable[[Event], None]) -> None:
         self._next_report_at = 0.0
         self._send = send
         self.sources: list[Source] = []
-        self._reported: dict[str, Fault] | None = None
+        self._reported: dict[str, Fault] | None = None  # as last sent; None before the first report
 
     def watch(self, subject: str, text_of: Callable[[], str | None], delay: float = 0) -> None:
         """Add a source of one fault, which is a concern once it has lasted `delay` seconds."""

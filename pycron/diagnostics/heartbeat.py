@@ -15,7 +15,8 @@ _TIMEOUT = 55  # so that each check is over before the next
 class Heartbeat(Part):
     """Runs `pycron health` each minute, and calls `beat` if it passes.
 
-    It runs the command itself, in a helper, so that the two can never disagree.
+    It runs the real command, in a helper process, so that the ping and `pycron health` can never
+    disagree.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class Heartbeat(Part):
         self._beat = beat
         self._warn = warn
         self._due = 0.0
-        self._check: Helper | None = None
+        self._check: Helper | None = None  # the process of the latest `pycron health`
 
     def deadline(self, now: Now) -> float:
         return self._due
@@ -44,7 +45,7 @@ class Heartbeat(Part):
         if not self._state_dir:
             self._warn_of_no_beat("there is no journal, which `health` needs")
             return
-        if self._check and not self._check.has_exited:  # or one would pile up each minute
+        if self._check and not self._check.has_exited:  # stuck processes must not pile up
             self._warn_of_no_beat("the last `health` is stuck, and cannot be ended")
             return
         argv = [*own_python("pycron"), "health", "--state-dir", self._state_dir]

@@ -25,7 +25,8 @@ def modified_files(job: Job, prepared: Prepared, since: float) -> list[str] | No
     Return None if the file system does not answer.
     """
     try:
-        # The command is only a key: while one call with it hangs, later ones fail at once.
+        # `with_timeout` uses its first argument only as a key. While a check of this command's
+        # files hangs, later checks with the same key fail at once.
         return with_timeout(job.command, partial(_describe_files, job, prepared, since), _TIMEOUT)
     except OSError:
         return None
@@ -66,9 +67,10 @@ def _describe_change(path: str, since: float, only_owner: int | None) -> str | N
 
 
 def _has_changed(path: str, since: float, only_owner: int | None) -> bool:
-    """Tell whether a file, or the link to it, has changed. With `only_owner`, it must be theirs.
+    """Tell whether a file, or the link to it, has changed since a time.
 
-    This goes by ctime, which also shows a chmod, and an older file that was moved into place.
+    If `only_owner` is a user's id, a file of any other user counts as unchanged. The test goes by
+    ctime, which unlike mtime also shows a chmod, and an older file that was moved into place.
     """
     target = os.stat(path)
     link = os.lstat(path)

@@ -77,7 +77,10 @@ class ProgramFiles:
         self._unanswered: dict[str, float] = {}  # when each pending `stat` began, by path
 
     def forget(self) -> None:
-        """Empty the cache. A hung path is tried again after a day, in case of a new mount."""
+        """Empty the cache, and stop avoiding paths that hung over a day ago.
+
+        The file system may have been mounted afresh since, though the old `stat` never returns.
+        """
         self._cache = {}
         for path, asked_at in list(self._unanswered.items()):
             if asked_at + DAY < time.monotonic():
@@ -132,8 +135,8 @@ class ProgramFiles:
     def _stat_with_timeout(self, path: str) -> _File:
         """Return the file at a path, or raise TimeoutError if its `stat` hangs.
 
-        Each hung call ties up a thread, so none is made under a path that hangs already, or while
-        too many do.
+        Each hung `stat` ties up a thread. So TimeoutError is raised at once, with no `stat`, if the
+        path is at or under a path that already hangs, or if too many paths hang.
         """
         hung = list(self._unanswered)
         is_within_hung_path = any(f"{path}/".startswith(f"{each}/") for each in hung)
@@ -148,7 +151,7 @@ class ProgramFiles:
     def _find_hung_folder(self, path: str) -> None:
         """Try each folder above a path, from the top, until one hangs and raises TimeoutError.
 
-        That one stays in `_unanswered`, and so everything under it is avoided.
+        The hung folder stays in `_unanswered`, and so everything under it is avoided from then on.
         """
         names = path.split("/")
         for depth in range(2, len(names)):  # from 2, since the name before the first "/" is empty

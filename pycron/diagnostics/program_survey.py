@@ -56,7 +56,11 @@ class Survey:
     def __init__(
         self, environments: Environments, directory: str | None, files: ProgramFiles
     ) -> None:
-        self._environments = environments  # its own, since the loop's are not safe to share
+        """Take `environments` that the scheduler's loop does not use: they are not thread-safe.
+
+        `directory` is where the scheduler was started, to which jobs' folders are relative.
+        """
+        self._environments = environments
         self._directory = directory
         self._files = files
         self._requirements: dict[str, _Requirements] = {}  # a cache, by job
@@ -72,9 +76,11 @@ class Survey:
     def record_success(self, job: Job, run: Run, old: ProgramRecord | None) -> ProgramRecord | None:
         """Return a record of the programs to watch after a job has succeeded, or None if none.
 
-        A program is watched only if it was there before the run was due. A newer one may have been
-        made by the job itself, and may rightly be gone between runs. One that is in the `old`
-        record need only still be there, since a deploy may have just replaced it.
+        A program is watched only if it was there before the run was due. A newer program may have
+        been made by the job itself, and so may rightly be gone between runs.
+
+        A program that the `old` record already lists stays watched however new its file is, since a
+        deploy may have just replaced it. It is dropped only if it certainly cannot be run.
         """
         needs = self._read_requirements(job)
         if not needs or needs.definition != run.definition:  # unreadable, or edited since the run

@@ -51,6 +51,11 @@ class ProgramWatch(Part):
         store: Callable[[str, ProgramRecord | None], None],
         post: Callable[[Callable[[], None]], None],
     ) -> None:
+        """Set up an idle watch, which `begin` starts.
+
+        `jobs` returns the loaded jobs. `store` writes a job's record to the journal, or deletes it
+        for None. `post` lets the survey's thread hand a call to the scheduler's loop.
+        """
         self._survey = survey
         self._node = node
         self._here = here  # in a cluster, the words that name this node
@@ -60,8 +65,8 @@ class ProgramWatch(Part):
         self._post = post
         self._jobs: Mapping[str, Job] = {}  # as of the last reload that was taken in
         self._records: dict[str, ProgramRecord] = {}  # this and the next three are by job
-        self._successes: dict[str, Run] = {}  # that are still to be recorded
-        self._last_recorded_end: dict[str, float] = {}  # of the run that was last recorded
+        self._successes: dict[str, Run] = {}  # the successful runs not yet recorded
+        self._last_recorded_end: dict[str, float] = {}  # when the last recorded run ended
         # The jobs to check again. Each has, by position, when a program was first found missing.
         self._missing_since: dict[str, dict[str, float]] = {}
         # A round starts when any of these timers runs out. They are by the monotonic clock.
@@ -74,7 +79,8 @@ class ProgramWatch(Part):
     def begin(self, stored: Mapping[str, ProgramRecord], now: Now) -> None:
         """Take over the last scheduler's records. Its faults hold until a check says otherwise."""
         self._records = dict(stored)
-        # Have the jobs with lost programs rechecked. Times matter only for those not yet lost.
+        # List the jobs with lost programs, so that they are rechecked. Their entries need no times,
+        # since a time only serves to decide when a missing program becomes lost.
         self._missing_since = {name: {} for name, record in stored.items() if record.losses}
         self._check_all_at = now.monotonic + FIRST_CHECK_DELAY
         self._take_new_jobs()
@@ -97,7 +103,7 @@ class ProgramWatch(Part):
         last_end = self._last_recorded_end.get(run.job)
         # `abs`, since the clock may have been put back.
         is_record_due = last_end is None or abs(ended_at - last_end) >= RECORD_INTERVAL
-        if is_record_due or run.job in self._missing_since:  # a success may show that it is back
+        if is_record_due or run.job in self._missing_since:  # a missing program may be back
             self._last_recorded_end[run.job] = ended_at
             self._successes[run.job] = run
 
@@ -162,7 +168,7 @@ class ProgramWatch(Part):
     def _follow_renames(self) -> None:
         """Copy each renamed job's record to its new name, so that its programs stay watched.
 
-        A rename is a job that has gone and a job with no record that have the same definition.
+        A job counts as renamed if it has gone, and a job with no record has the same definition.
         """
         gone_by_definition = {
             each.definition: name for name, each in self._records.items() if name not in self._jobs
@@ -233,11 +239,11 @@ class ProgramWatch(Part):
         """Update which of a job's programs are missing, and which are lost, after one check.
 
         A program that cannot be run is missing at first, and lost if that lasts until a recheck.
-        Only losses are reported. One that could not be checked stays as it was.
+        Only losses are reported. A program that could not be checked stays as it was.
         """
         record = self._records[name]
         earlier = self._missing_since.pop(name, {})
-        # Programs that are not in `statuses` can be run again, and so drop out of both.
+        # Programs that are not in `statuses` can be run again, and so are left out of both.
         missing = {position: since for position, since in earlier.items() if position in statuses}
         lost = {loss.position: loss for loss in record.losses if loss.position in statuses}
         for position, (verdict, program) in statuses.items():
@@ -245,7 +251,7 @@ class ProgramWatch(Part):
                 continue
             if position in lost:
                 lost[position] = lost[position]._replace(program=program, problem=verdict.value)
-            elif self._is_failing(name):  # that is reported already, and needs no second alert
+            elif self._is_failing(name):  # the job's failure is reported, so send no second alert
                 missing.pop(position, None)
             else:
                 since = missing.setdefault(position, now.monotonic)
@@ -283,7 +289,8 @@ class ProgramWatch(Part):
     def _update_faults(self) -> None:
         """Make one fault for each lost program, however many jobs need it.
 
-        The oldest come first, so that a new loss never pushes a reported one over the limit.
+        The number of faults is limited. The oldest losses are kept, so that a new loss never
+        displaces a loss that has already been reported.
         """
         losses = [
             (loss, name) for name in self._missing_since for loss in self._records[name].losses

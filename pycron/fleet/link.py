@@ -1,8 +1,8 @@
 """Sending one machine's reports to the fleet's Redis, and watching the other machines.
 
 A beat is one report. The roster is the list of all machines. One machine, the speaker, alerts about
-those that go silent. A few, the keepers, hold a copy of the roster in case Redis loses it, which
-they notice by a new epoch.
+those that go silent. A few, the keepers, hold a copy of the roster in case Redis loses it. The
+epoch is an id of Redis's data, which changes after such a loss.
 """
 
 import contextlib
@@ -29,8 +29,8 @@ _SHORTEST_WAIT = 0.25
 class Link:
     """Publishes this machine's reports, and reads the roster while this machine is a keeper.
 
-    Only keepers read the roster, so that the fleet's work grows with its size, and not with the
-    square of that. All methods must be called from one thread.
+    If every machine read the roster, Redis's work would grow with the square of the fleet's size.
+    All methods must be called from one thread.
     """
 
     def __init__(
@@ -55,6 +55,8 @@ class Link:
         self.role: Role | None = None  # as of the last beat that got through
         self._roster: Roster | None = None  # a keeper's copy
         self._jobs = JobList()
+        # Reading the jobs is costly. So it is repeated only after this monotonic time, and only if
+        # the journal's count of writes has changed since the last read.
         self._may_read_jobs_at = 0.0
         self._batches_when_jobs_read = -1
         self._published_jobs = ""  # the list of jobs, as it was last sent
@@ -62,7 +64,7 @@ class Link:
     def beat(self, batches_written: int) -> float:
         """Send a report, do any keeper's or speaker's work, and return the wait until the next.
 
-        `batches_written` counts the journal's writes. The jobs can have changed only if it has.
+        `batches_written` counts the journal's writes. While it stays the same, so do the jobs.
         """
         has_journal_changed = batches_written != self._batches_when_jobs_read
         if has_journal_changed and time.monotonic() >= self._may_read_jobs_at:
@@ -157,10 +159,11 @@ class Link:
         )
 
     def _last_beat_to_verify(self) -> float:
-        """Return when Redis took this machine's last beat, or 0 to have nothing checked.
+        """Return when Redis took this machine's last beat, for Redis to check that it still has it.
 
         If Redis no longer has that beat, it has lost data, and begins a new epoch. Only a machine
-        with a copy of the roster asks, since only it could put the data back.
+        with a copy of the roster could put the data back, so any other returns 0, which skips the
+        check.
         """
         return self.role.heard_at if self.role and self._roster else 0
 

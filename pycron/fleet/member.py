@@ -50,7 +50,7 @@ class Member(Part):
         self._worker = Worker("fleet")
         self._worker.start()
         self._next_beat_at = 0.0  # by the monotonic clock
-        self._is_beating = False
+        self._is_beating = False  # whether the thread is in the middle of a beat
         self._outage: str | None = None  # why Redis cannot be reached, while it cannot
 
     def report_soon(self) -> None:
@@ -60,8 +60,8 @@ class Member(Part):
     def faults(self, here: str) -> dict[str, Fault]:
         """Return a fault if Redis is away, or if another machine has this one's name.
 
-        The nodes of a cluster share their faults, so `here` is added to each key to tell whose it
-        is. It is empty outside a cluster.
+        The nodes of a cluster share their faults, so `here`, which names this node, is added to
+        each fault's key. Outside a cluster, `here` is empty.
         """
         faults = {}
         role = self._link.role
@@ -97,7 +97,7 @@ class Member(Part):
     def _beat(self, batches_written: int) -> None:
         """Make one beat, on the thread, and tell the loop how it went.
 
-        `batches_written` counts the journal's writes, by which the link knows to read it again.
+        `batches_written` counts the journal's writes. The link rereads the jobs if it has changed.
         """
         wait = min(self._link.interval / 2, _LONGEST_RETRY)  # until a retry, if this beat fails
         outage = None
@@ -131,13 +131,14 @@ class Member(Part):
         else:
             self._recorder.note("warning", f"{concern.subject} is silent: {concern.reason}")
         has_targets = self._alerts.alert(announcement.alert, partial(self._on_try, announcement))
-        if not has_targets:  # as for a recovery that `notify-on` leaves out: nothing is left to do
+        if not has_targets:  # `notify-on` may leave out recoveries. Count the alert as delivered.
             self._on_try(announcement, is_delivered=True)
 
     def _on_try(self, announcement: Announcement, is_delivered: bool) -> None:
         """Note how a try at sending an alert went, and beat at once if Redis must hear of it.
 
-        A delivery is recorded there. The first failure lets another machine become the speaker.
+        Redis must hear of a delivery, so that no machine sends the alert again. It must also hear
+        of the first failure, so that a machine whose target works can take over as the speaker.
         """
         is_first_failure = not is_delivered and not announcement.has_failed
         if is_delivered:
@@ -151,9 +152,10 @@ class Member(Part):
 def _alert_delay(role: Role | None) -> float:
     """Return how long this machine waits before it alerts that Redis is away.
 
-    The speaker alerts at once. The keepers follow later, since the speaker may have gone down with
-    Redis, and so does a machine that never joined, since nobody watches it. The rest never alert,
-    so that one outage does not bring an alert from every machine.
+    The speaker alerts at once. The keepers alert later, in case the speaker has gone down with
+    Redis. A machine that has never reached Redis (its `role` is None) also alerts later, since no
+    other machine knows of it. The rest never alert, so that one outage does not bring an alert from
+    every machine.
     """
     if role and role.is_speaker:
         return 0

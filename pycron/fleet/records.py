@@ -40,7 +40,7 @@ class JobLine(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a machine says about itself. Its `JobLine`s are kept apart, since few readers ask."""
+    """What a machine says about itself. Its full list of jobs is large, and stored apart."""
 
     version: str = ""
     url: str | None = None  # of its dashboard
@@ -104,7 +104,7 @@ def _reader_for(hint: Any) -> Callable[[Any], Any]:
     """Return the function that checks and converts a JSON value of this type."""
     if get_origin(hint) in (Sequence, tuple):
         read_item = _reader_for(get_args(hint)[0])
-        # The longest honest list is of concerns, with a last line to say how many were left out.
+        # No valid list is longer than a full list of concerns plus the line that counts the rest.
         most_items = MOST_CONCERNS + 1
         return lambda items: tuple(map(read_item, list(items)[:most_items]))
     is_record = hasattr(hint, "_fields")

@@ -10,7 +10,7 @@ from pycron.client.queries.concerns import open_concerns
 from pycron.client.queries.health import check_scheduler_and_jobs
 from pycron.client.queries.jobs import JobView, list_jobs
 
-# Loaded now, since by the first report an upgrade may have replaced it.
+# The health check imports this lazily. Load it now, before an upgrade can replace its file.
 from pycron.control import client as _control  # noqa: F401
 from pycron.errors import PycronError
 from pycron.fleet.records import LONGEST_TEXT, MOST_CONCERNS, MOST_JOBS, ConcernLine, JobLine
@@ -32,8 +32,8 @@ class JobList(NamedTuple):
 def read_concerns(folder: str | None, *, is_stopped: bool) -> list[ConcernLine]:
     """Return what `pycron status` would say is wrong with the scheduler in this state directory.
 
-    That is its open concerns, which are lasting problems, and what `pycron health` finds. If its
-    journal cannot be read, that is the one concern.
+    That is the scheduler's open concerns, which are lasting problems, and what `pycron health`
+    finds. If the journal cannot be read, return a single concern that says so.
     """
     try:
         with Connection(folder) as connection:
@@ -88,12 +88,13 @@ def _line_of(job: JobView) -> JobLine:
 
 
 def _next_expected_run(job: JobView) -> float | None:
-    """Return when the fleet should expect a job's next run. For an overdue job, that is past."""
+    """Return when the fleet should expect a job's next run. An overdue job gives a past time."""
     due = job.stored.due
     is_past_due = due is not None and due <= job.now
     # A pause or a calendar, such as of holidays, may rightly keep it from running at that time.
     may_be_excused = job.is_paused or bool(job.calendar)
     if is_past_due and not may_be_excused:
         return due
-    # A scheduler that is stopping shows no next run, but the fleet must know when one is missed.
+    # `next` is None while the scheduler is stopping. Work it out as if the scheduler went on, so
+    # that the fleet can tell when the stopped machine misses a run.
     return job._replace(is_all_stopping=False).next

@@ -149,7 +149,8 @@ return texts
 )
 
 # Puts back a keeper's copy of the roster, except for the names that have reported since. Several
-# keepers put back copies of different ages, in any order, so the later information wins.
+# keepers may put back copies of different ages, in any order. So a row or a concern is written only
+# if it is more recent than what Redis has.
 RESTORE = (
     _COMMON
     + """

@@ -59,8 +59,8 @@ class Speaker:
     def record_deliveries(self, roster: Roster) -> Roster:
         """Store the concerns whose alerts have been delivered, and return the updated roster.
 
-        If another speaker has changed a machine's concern meanwhile, its version stands, and the
-        pending one is dropped.
+        If another speaker has changed a machine's concern meanwhile, that speaker's version stands,
+        and the alert that is pending here is forgotten.
         """
         silences = dict(roster.silences)
         for name, pending in list(self._pending.items()):
@@ -88,9 +88,10 @@ class Speaker:
             self._review_machine(name, reasons.get(name), roster)
 
     def _review_machine(self, name: str, reason: str | None, roster: Roster) -> None:
-        """Update one machine's concern, and send any alert. `reason` is None unless it is silent.
+        """Update one machine's concern, and send any alert that is due.
 
-        While an alert is undelivered, the concern is kept with it, and is not yet stored in Redis.
+        `reason` describes the machine's silence, or is None if it is not silent. While an alert is
+        undelivered, the updated concern waits in its `Announcement`, and is not stored in Redis.
         """
         stored = roster.silences.get(name)
         pending = self._pending.get(name)
@@ -122,8 +123,8 @@ def review(name: str, known: Silence | None, reason: str | None, now: float) -> 
 
     `known` is the concern so far. `reason` says how the machine is silent, or is None if it is not.
 
-    The rules for alerts and reminders are in the scheduler's core, so a throwaway one is given this
-    concern alone. A core files concerns that are about no job under the name `TASKS`.
+    The rules for alerts and reminders are in the scheduler's `Core`. So this makes a throwaway core
+    that has only this concern. A core files concerns that are about no job under the name `TASKS`.
     """
     core = Core(Node(token="", name=name))
     core.now = now

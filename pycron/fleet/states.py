@@ -30,7 +30,7 @@ class Machine(NamedTuple):
 
     entry: Entry
     state: MachineState
-    concerns: Sequence[ConcernLine]  # without those of its cluster that another node has listed
+    concerns: Sequence[ConcernLine]  # less any that another node of its cluster already shows
 
     @property
     def name(self) -> str:
@@ -44,8 +44,8 @@ class Machine(NamedTuple):
 def classify(roster: Roster, job_names: JobNames) -> tuple[list[Machine], list[Entry]]:
     """Give each entry of the roster a state. Return the machines, and the entries to forget.
 
-    The machines in trouble come first. Those to forget are ephemeral ones that have gone, and whose
-    jobs are all on live machines, so that they will not be missed.
+    The machines in trouble come first. An entry is to be forgotten if its machine is ephemeral, has
+    stopped or gone silent, and has no job that the live machines lack.
     """
     alive = []
     gone = []
@@ -81,7 +81,7 @@ def state_while_alive(concerns: Sequence[ConcernLine]) -> MachineState:
 def _gone_machine(entry: Entry, live_clusters: Collection[str | None], now: float) -> Machine:
     """Classify a machine that no longer reports: stopped until its `silent_at`, then silent."""
     has_handed_over = entry.is_stopped and entry.report.cluster in live_clusters
-    if has_handed_over:  # the other nodes of its cluster run its jobs, so it is never missed
+    if has_handed_over:  # the other nodes of its cluster run its jobs, so it never goes silent
         return Machine(entry, MachineState.STOPPED, ())
     state = MachineState.SILENT if entry.silent_at <= now else MachineState.STOPPED
     return Machine(entry, state, entry.report.concerns)
@@ -94,7 +94,7 @@ def _live_machines(alive: Sequence[Entry]) -> list[Machine]:
     machines = []
     for entry in alive:
         concerns = _concerns_not_yet_listed(entry, already_listed)
-        # A machine reports a clash of names itself only after a while, but it is shown at once.
+        # A machine waits a while before it reports a clash of names. Show the clash at once.
         clash = describe_name_clash(entry.name)
         has_reported_clash = any(concern.reason == clash for concern in concerns)
         if count_by_name[entry.name] > 1 and not has_reported_clash:
@@ -106,12 +106,13 @@ def _live_machines(alive: Sequence[Entry]) -> list[Machine]:
 def _concerns_not_yet_listed(entry: Entry, already_listed: set[object]) -> list[ConcernLine]:
     """Return a machine's concerns, less those that another node of its cluster has listed.
 
-    All nodes of a cluster report its concerns. Those returned are added to `already_listed`.
+    Every node of a cluster reports all of the cluster's concerns. Each such concern that is
+    returned is also added to `already_listed`, so that the next node leaves it out.
     """
     cluster = entry.report.cluster
     concerns = []
     for concern in entry.report.concerns:
-        # One with no `since` comes from the node's own health check, and so is not shared.
+        # A concern with no `since` comes from the node's own health check, and so is not shared.
         is_shared = cluster and concern.since
         if is_shared:
             key = cluster, concern.kind, concern.job, concern.since
@@ -130,8 +131,8 @@ def _replaced_ids(
     ephemeral: Sequence[Entry], alive: Sequence[Entry], job_names: JobNames
 ) -> set[str]:
     """Return the ids of the ephemeral machines all of whose jobs are on live machines."""
-    # A report has a digest of its jobs' names. If a live machine has the same, that settles it, and
-    # the full lists need not be fetched from Redis.
+    # A report has a digest of its jobs' names. A machine with the same digest as a live machine is
+    # certainly replaced, so the full lists are fetched from Redis only if some are left.
     live_digests = {entry.report.job_names for entry in alive}
     replaced = {entry.id for entry in ephemeral if entry.report.job_names in live_digests}
     undecided = [entry for entry in ephemeral if entry.id not in replaced]

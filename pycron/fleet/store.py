@@ -51,7 +51,8 @@ class Beat(NamedTuple):
     silent_in: float  # how long it may now go unheard before it counts as silent
     rank: SpeakerRank
     is_stopped: bool
-    # When Redis took its last beat, so that Redis can tell if it has lost that. Keepers give it.
+    # When Redis took this machine's last beat. If Redis no longer has that beat, it has lost data.
+    # Only keepers give the time; 0 skips the check.
     heard_at: float = 0
 
 
@@ -148,13 +149,14 @@ class Store:
     def restore(self, roster: Roster) -> None:
         """Write a keeper's copy of the roster back, after Redis has lost its data.
 
-        Without it, a machine that is down would never be missed. Newer reports are left alone.
+        Otherwise a machine that is down would drop off the roster, and never be reported as silent.
+        Reports that are newer than the copy are left alone.
         """
         rows = []
         for entry in roster.entries:
             row = entry._asdict()
             row["report"] = named.dumps(entry.report)
-            # One that was silent stays so. The others are given a fresh period in which to report.
+            # A machine that was silent stays so. The others get a fresh period in which to report.
             row["was_silent"] = entry.silent_at <= roster.now
             rows.append(row)
         silences = {name: named.dumps(silence) for name, silence in roster.silences.items()}
@@ -163,7 +165,7 @@ class Store:
     def forget(self, entries: Iterable[Entry], retired: str = "") -> None:
         """Remove these machines, except any that has reported since its entry was read.
 
-        If the name of one is given as `retired`, the concern about it goes too, with no alert.
+        If `retired` is a machine's name, the concern about its silence is deleted, with no alert.
         """
         seen = {entry.id: entry.seen_at for entry in entries}
         if seen:

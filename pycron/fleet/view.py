@@ -139,7 +139,8 @@ def _printable_names(job_lists: Iterable[Mapping[str, Any]]) -> list[str]:
 def _with_only_concerns_of(job: str, machine: Machine) -> Machine:
     """Return a machine with only this job's concerns, so that its row is about that job alone.
 
-    A live machine's state then follows from those. A silent or stopped one keeps its state.
+    A live machine's state is worked out again from those concerns. A silent or stopped machine
+    keeps its state.
     """
     concerns = [each for each in machine.entry.report.concerns if each.job == job]
     if not machine.is_alive:

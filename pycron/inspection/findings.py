@@ -166,10 +166,10 @@ def _inspect_log(log: WatchedLog, inspection: Inspection) -> LogFindings:
 
 
 def _named_secrets(text: str, secret_names: Sequence[str]) -> list[str]:
-    """Return the values that stand beside a secret's name, or as the password in a URL.
+    """Return the secrets in a text: values beside a secret's name, and passwords in URLs.
 
-    They are masked before the text is stored or sent in an alert. A job may load secrets that
-    pycron knows nothing of, and print them to a log that it takes to be private.
+    A job may load secrets that pycron knows nothing of, and print them to its own log. The values
+    returned here are masked before the text is stored or sent in an alert.
     """
     found = dict.fromkeys(secret_forms_in(text, secret_names))
     return list(found)[:_MOST_SECRETS]

@@ -1,7 +1,7 @@
 """Reads what a run has added to a log file, even if the file was rotated meanwhile.
 
 A log is marked before the run, which notes where it ends. `is_truncated` says that the command
-writes to it with `>` and not `>>`, so that all of it is the run's own.
+writes to the log with `>` and not `>>`, so that the whole file is this run's output.
 """
 
 import contextlib
@@ -97,7 +97,10 @@ def read_added(before: Mark, *, is_truncated: bool) -> Added:
 
 
 def _has_old_last_line(before: Mark, data: bytes) -> bool:
-    """Tell whether a rewritten log still has its last line from before, and so maybe others."""
+    """Tell whether `data`, a rewritten log, has the line that the log ended with before the run.
+
+    If so, other lines in it may be from before the run too.
+    """
     _, _, old_last_line = before.ending.encode("latin-1").strip().rpartition(b"\n")
     return bool(old_last_line) and old_last_line in data
 
@@ -164,7 +167,8 @@ def _ending_at(file: int, size: int) -> bytes:
 def _is_continuation(before: Mark, file: int) -> bool:
     """Tell whether a file is the marked log or a copy of it, perhaps with more added.
 
-    It is known by the bytes that the log ended with or, if the mark has none, by its inode.
+    The file must have the log's old last bytes at the same offset. If the mark has no such bytes,
+    the file must have the log's inode instead.
     """
     found = os.fstat(file)
     if found.st_size < before.size:
@@ -177,7 +181,8 @@ def _is_continuation(before: Mark, file: int) -> bool:
 def _read_rotated(before: Mark) -> bytes:
     """Find the file that a log was rotated to, such as `job.log.1`, and read on from the mark.
 
-    Return nothing if no file beside it with a similar name is the marked log or a copy of it.
+    The candidates are the files with a similar name in the log's folder. Return b"" if none of them
+    is the marked log or a copy of it.
     """
     if not before.inode:  # there was no log before the run
         return b""

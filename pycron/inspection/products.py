@@ -13,12 +13,12 @@ from pycron.model.reason import Reason, Why
 _MOST_MATCHES = 10_000
 _LARGEST_EMPTY_GZIP = 300  # with a file's name in its header
 _GZIP_WBITS = 16 + zlib.MAX_WBITS  # tells zlib to expect a gzip header
-# By their first bytes, what bzip2, xz and zstd write at most when they are given nothing.
+# The most bytes that bzip2, xz and zstd write for empty input, keyed by each format's first bytes.
 _LARGEST_EMPTY_BY_MAGIC = {b"BZh": 14, b"\xfd7zXZ": 32, b"\x28\xb5\x2f\xfd": 13}
 
 
 def mark_products(pattern: str) -> list[int]:
-    """Return a fingerprint of each file that matches before the run, to tell later which it wrote.
+    """Return a fingerprint of each matching file, to tell later which files the run has written.
 
     Comparing a file's time with the run's would not do, since a mount may have another clock.
     """

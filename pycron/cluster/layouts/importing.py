@@ -17,9 +17,9 @@ _UNKNOWN_SERVER = "unknown"
 def import_state(old: OldCluster) -> bool:
     """Store the old state in today's keys, and mark the old keys so that old nodes stop.
 
-    Return whether this call imported a state. It does not if there was none, or if another node
-    acted first. The state keeps its rank (how recent it is), so that a journal from before the
-    upgrade can be compared with it as usual.
+    Return True if this call imported a state, and False if there was none or another node acted
+    first. The state keeps its rank (how recent it is), so that a journal from before the upgrade
+    can be compared with it as usual.
     """
     state, _ = old.snapshot()
     # With no crontab in force, the first new node takes over and publishes its list of jobs.

@@ -106,8 +106,8 @@ class OldCluster(Store):
         self.time = float(now)  # by Redis's clock
         self.server: str = server  # an id that a restart or a failover changes
         self.fingerprint: str = fingerprint  # changes whenever an old node writes
-        self.layouts: list[int] = []  # the numbers of those not yet emptied, oldest first
-        self._nodes: dict[str, Heartbeat] = {}  # the old ones, by token
+        self.layouts: list[int] = []  # the old layouts not yet fully imported, oldest first
+        self._nodes: dict[str, Heartbeat] = {}  # the old nodes' last heartbeats, by token
         self._has_history = False
         self._task_count = 0
         for number, heartbeats, log_end, task_count in layouts:
@@ -122,8 +122,8 @@ class OldCluster(Store):
         for token, heartbeat in heartbeats.items():
             beat, report = heartbeat.split(" ", 1)
             member = layout.read_member(report)
-            # A live node's heartbeat is always recent. One dated far ahead, as after Redis's clock
-            # was set back, is a dead node's, and would hold the upgrade up until that time.
+            # Ignore a heartbeat dated far in the future, as after Redis's clock was set back. Its
+            # node is dead, or it would have sent another, yet it would hold up the upgrade.
             is_in_future = float(beat) >= self.time + LEASE
             if member and not is_in_future:
                 self._nodes[token] = Heartbeat(float(beat), member)
@@ -199,7 +199,8 @@ class OldCluster(Store):
     def read(self, after: Position, wait: float = 0) -> list[LogEntry]:
         """Return a page of all the old logs, merged. It ignores `wait`, and returns at once.
 
-        An entry that is not history is kept as a blank, so that its reader can move past it.
+        An entry that is of no use as history is returned with only its id, so that the caller can
+        still move past it.
         """
         entries: dict[Position, LogEntry] = {}
         for number in self.layouts:
@@ -237,7 +238,8 @@ class OldCluster(Store):
 def _detecting_import() -> Iterator[None]:
     """Turn Redis's WRONGTYPE error into `AlreadyImportedError`.
 
-    An import's mark has another type than the old key that it replaces, so a read of it fails so.
+    An import replaces the old hashes and streams with a mark, which is a string. Reading such a key
+    as a hash or a stream then fails with WRONGTYPE.
     """
     try:
         yield

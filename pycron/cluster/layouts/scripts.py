@@ -108,7 +108,8 @@ redis.call('EXPIRE', waiting, 60)
 )
 
 # Stops old nodes and stores their state, unless one of them or another importer has written since
-# the survey. This script and the next three delete before they add, which a full Redis allows.
+# the survey. This script and the next three delete before they add, so that they work on a full
+# Redis: it refuses a script's additions only if the script has written nothing yet.
 IMPORT_STATE = (
     _PRELUDE
     + """

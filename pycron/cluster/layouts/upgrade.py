@@ -32,10 +32,12 @@ class OldNodes:
     """Tracks which old nodes may still be at work, from one survey of Redis to the next."""
 
     def __init__(self, remembered: Sequence[NodeInfo]) -> None:
-        self._present = list(remembered)
+        """Start from the old nodes that this machine's journal `remembered`."""
+        self._present = list(remembered)  # the nodes that may still be at work
         self._last_survey: OldCluster | None = None
-        self._is_interrupted = False
-        # The nodes that have not been heard since Redis came back, and when that was.
+        self._is_interrupted = False  # whether Redis has failed to answer since the last survey
+        # The nodes, by token, that have sent no heartbeat since Redis came back at `_resumed_at`.
+        # They count as present until a lease has passed since then.
         self._unheard: dict[str, NodeInfo] = {}
         self._resumed_at = 0.0
 
@@ -58,7 +60,7 @@ class OldNodes:
         self._last_survey = old
         if old.time >= self._resumed_at + LEASE:
             self._unheard.clear()
-        for node in alive:  # one that has been heard since Redis came back needs no such grace
+        for node in alive:  # a node that has been heard since Redis came back is no longer unheard
             if node.seen_at >= self._resumed_at:
                 self._unheard.pop(node.token, None)
         alive_by_token = {node.token: node for node in alive}
@@ -96,12 +98,12 @@ class Upgrade:
         self._describe_self = introduce
         self._emit = emit
         self._old_nodes = OldNodes(_remembered_old_nodes(known, node.name))
-        self._old: OldCluster | None = None
+        self._old: OldCluster | None = None  # the latest survey
         self._waiting_since: float | None = None
-        self._next_report_at = 0.0  # for `_report`
-        self._next_check_at = 0.0  # for `_find_fault`
+        self._next_report_at = 0.0  # when to list this node in Redis as waiting again
+        self._next_check_at = 0.0  # when to check again that the old nodes keep up with the jobs
         self.is_done = False
-        self.sees_old_nodes = False  # whether any has a lease, and is not just given time to renew
+        self.sees_old_nodes = False  # whether Redis has a recent heartbeat of any old node
         self.waiting: str | None = None  # a sentence that says which nodes it is waiting for
         self.fault: str | None = None  # why the wait is no longer harmless
 
@@ -184,7 +186,8 @@ class Upgrade:
         overdue = now - earliest_due
         if overdue > _MOST_OVERDUE:
             return f"{job} is overdue by {rough_duration(overdue)}, and {self.waiting}"
-        # Work that only this node can do has waited too: jobs with its tags, new jobs, its tasks.
+        # The old nodes keep up, but a long wait still delays the work that only this node can do:
+        # jobs that need its tags, jobs that are new in its crontab, and its own tasks.
         if waited > HOUR:
             return f"this node has been idle for over an hour, since {self.waiting}"
         return None

@@ -59,8 +59,8 @@ def read_state(fields: Mapping[str, str]) -> Change:
     slots, open_runs = _with_slots(_records_with_prefix(fields, "run:", _RUN))
     last_runs = [_as_run(run) for run in _records_with_prefix(fields, "last:", _RUN)]
     jobs = _records_with_prefix(fields, "job:", _JOB)
-    # Today a job's state has the due time of its last successful run. That is known if the run is
-    # the job's last. Otherwise the time at which it ended has to do.
+    # Today a job's state says when its last successful run was due. 0.1 stored only when that run
+    # ended, so use that time, unless the job's last run succeeded and so gives the due time.
     done = {job["job"]: job["last_success"] or 0 for job in jobs}
     done |= {run.job: run.scheduled_at for run in last_runs if run.state is SUCCEEDED}
     old = OldState(jobs, open_slots=[], runs=last_runs + open_runs, done=done, has_concerns=False)
@@ -154,7 +154,7 @@ def _as_slot(run: _OldRecord) -> Slot:
         scheduled_at=run["scheduled_at"],
         cause=Cause(run["cause"]),
         task=run["task"],
-        # The slot counts its other runs that ended badly. 0.1 noted only that one had.
+        # Today a slot counts its runs that ended badly. 0.1 noted only whether any had.
         shortfalls={FAILED: 1} if run["spoiled"] == _SIBLING_FAILED else None,
         outcome=None if run["state"] in OPEN else RunState(run["state"]),
         ended_at=run["ended_at"],

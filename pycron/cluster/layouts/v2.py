@@ -101,14 +101,15 @@ def _last_slots_with_nothing_to_do(
 ) -> dict[str, float]:
     """Return, for each job whose last run found nothing to do, the time at which that was due.
 
-    Today such a slot counts as done, but 0.2 recorded it as skipped, like one that never started.
+    Today such a run counts as done. 0.2 recorded it as skipped, just like a run that never started.
     """
     stored_ids = {run.id for run in runs}
     open_runs = [run for run in runs if run.state in OPEN]
     busy_jobs = {run.job for run in open_runs if run.started_at or run.attempt > 1}
     done = {}
     for old in job_states:
-        # For a busy job, the slot that last started is the open one, so the time is not known.
+        # `started_through` is when the job's last started run was due. A busy job has started
+        # another run since the skipped one, so the skipped run's time is no longer known.
         if _was_skipped_after_starting(old, stored_ids) and old["job"] not in busy_jobs:
             was_ever_done = old.get("done_at")
             done[old["job"]] = old.get("started_through", 0) if was_ever_done else 0
