@@ -54,8 +54,8 @@ MAX_JOBS = 200_000
 MAX_PRIVATE_JOBS = 10_000  # so that one user cannot use up the limit for all
 
 # Skips the words before the real program, and captures its name: `cd /app && nice ./backup.sh`
-# gives `backup.sh`. A job's history is stored under that name, so this must never change, and does
-# not use `pycron.shell`, which may.
+# gives `backup.sh`. That goes into a job's generated name, under which its history is stored. So
+# this pattern must never change. It does not use `pycron.shell`, because that package may change.
 _MAIN_PROGRAM = re.compile(
     r"(?:[({\s]+|\w+=\S*\s|(?:if\s)?(?:cd|test|\[|sleep|source|\.|export)\s[^;&|]*[;&|]+"
     r"|(?:then|exec|env|nice|nohup|sudo|time|(?:\S*/)?(?:ba)?sh|(?:\S*/)?python[\d.]*)\s+(?!-))*+"
@@ -78,11 +78,11 @@ class Context(NamedTuple):
     # Checks a job's alert and ping URLs. Its last argument says whether the user named the job.
     check_alerts: Callable[[Job, Report, bool], None] | None = None
     calendars: CalendarFiles | None = None
-    # Whether to give each job the traits by which a scheduler recognises it after an edit.
+    # Whether to give each job its `traits`: hashes by which a scheduler recognises it once edited.
     pairs_edits: bool = True
-    # The zone that an `@after` job takes from the jobs that it follows, by its name.
+    # By an `@after` job's name, the zone that it takes from the jobs that it follows.
     inherited_zones: Mapping[str, Zone] = {}
-    elsewhere: bool = False  # the jobs are for another machine, so nothing is asked of this one
+    elsewhere: bool = False  # the jobs are for another machine, so skip the checks of this one
 
 
 class Source(NamedTuple):
@@ -142,7 +142,10 @@ class Builder:
         self._calendars: dict[tuple[object, ...], Calendar] = {}
 
     def expect(self, name: str) -> None:
-        """Record a named job as broken until `add` accepts it, so that errors can point to it."""
+        """Record a named job as broken until `add` accepts it.
+
+        If the job never loads, the error of any job that names it can then point to its line.
+        """
         self.broken[self._prefix + name] = f"{self.source.path}:{self.report.line}"
 
     def build(
@@ -190,7 +193,8 @@ class Builder:
         """Parse a trigger, and cache the result if it would be right for other jobs too."""
         problems_before = len(self.report.problems)
         parsed = _ParsedTrigger(trigger, zone, self._read_schedule(trigger, zone, name))
-        has_warnings = len(self.report.problems) > problems_before  # each job must get its own
+        # A job that took its trigger from the cache would not get the trigger's warnings.
+        has_warnings = len(self.report.problems) > problems_before
         depends_on_name = has_spread(trigger)  # `H` and `~` pick their values by the job's name
         if not has_warnings and not depends_on_name:
             self._parsed_triggers[trigger] = parsed
@@ -207,8 +211,9 @@ class Builder:
     ) -> tuple[Options, str]:
         """Return the checked options, and JSON that says where each was set.
 
-        Both are cached. The check is cached by the options alone, so that it warns only once even
-        if one job inherits them and another sets them itself.
+        There are two caches. The whole result is cached by the options and `own_keys`. The check is
+        cached by the options alone, so that it warns only once even if one job inherits the options
+        and another job sets the same ones itself.
         """
         key = (options, *own_keys)
         cached = self._options_and_sources.get(key)
@@ -229,7 +234,7 @@ class Builder:
         schedule, warnings = parse_schedule(trigger, zone, name, self._dialect.syntax)
         for warning in warnings:
             self.report.warn(warning.message, warning.hint, trigger.split()[warning.position])
-        # Searching for the next slot is slow, and a schedule for every day is sure to have one.
+        # The search for a next slot is slow, so skip it if the schedule fires every day.
         is_daily = isinstance(schedule, Cron) and schedule.days.daily
         may_never_fire = not is_daily and isinstance(schedule, Cron | At)
         if may_never_fire and schedule.next_after(self.context.now) is None:
@@ -272,12 +277,13 @@ class Builder:
     ) -> tuple[Dates, int]:
         """Return the dates that the phrases pick from a calendar file, and a digest of its text.
 
-        A relative path starts at the home of the crontab's owner, or else beside the file of jobs.
+        The phrases come from `skip-on-events` or `only-on-events`. In a user's own crontab, a
+        relative path starts at that user's home. In any other file, it starts at the file's folder.
         """
         owner = find_account(self.source.owner) if self.source.owner else None
         folder = owner.pw_dir if owner else os.path.dirname(self.source.path)
         path = os.path.join(folder, written)
-        # Root must not read for a user what that user could not.
+        # Root reads a private crontab's calendar with the user's rights, to expose no other file.
         read_as = self._origin.private_to if os.geteuid() == 0 else None
         return self._calendar_files.read(path, read_as, zone, self.context.now, phrases)
 
@@ -291,7 +297,7 @@ class Builder:
     def add(self, job: Job, *, is_named: bool) -> None:
         """Check a built job's alert URLs and its shell, and add it to `jobs`.
 
-        `is_named` is true if the user gave the job its name, and false if that was generated.
+        `is_named` is true if the user gave the job its name, and false if the name was generated.
         """
         if job.options.urls and self.context.check_alerts:
             problems_before = len(self.report.problems)
@@ -341,8 +347,8 @@ class Builder:
     def _run_machine_check(self, check: Callable[[], object]) -> None:
         """Call `check`, which raises if this machine lacks something that a job needs.
 
-        Its error stands if the jobs are about to run here, and otherwise becomes a warning. If the
-        jobs are known to be for another machine, it is not called at all.
+        If the jobs are about to run here, the error is raised again. Otherwise it is reported as a
+        warning. If the jobs are known to be for another machine, `check` is not called at all.
         """
         if self.context.elsewhere:
             return
@@ -383,12 +389,16 @@ class Builder:
         can_read_as_owner = is_root or not self._is_private
         if options.secrets_dir and can_read_as_owner:
             read_secrets_dir(options.secrets_dir, self._origin.private_to)  # raises if it cannot
-        # This read has the scheduler's rights, which are not for a path that another user chose.
+        # Env files are checked with the scheduler's rights. So skip the check for a private
+        # crontab, whose user could name a file that they may not read.
         if options.env_file and not self._is_private:
             self._warn_of_bad_env_file(options)
 
     def _warn_of_bad_env_file(self, options: Options) -> None:
-        """Warn if an env file cannot be read. An error would keep other jobs from loading."""
+        """Warn if an env file cannot be read.
+
+        This is only a warning, since an error would keep other jobs from loading.
+        """
         try:
             read_env_files(options)
         except PycronError as error:
@@ -436,8 +446,9 @@ def _sources_of(
 ) -> str:
     """Return JSON that says where each option was set, for `pycron show`.
 
-    For example: {"timeout": "job", "tz": "file"}. Each layer below overrides the one before.
-    `from_flags` is what the file started from: the dialect's defaults and the scheduler's flags.
+    For example: {"timeout": "job", "tz": "file"}. An option may be set by the dialect, the flags,
+    the file or the job, and the last of those to set it is named. `from_flags` holds the options
+    that the file started from: the dialect's defaults and the scheduler's flags.
     """
     sources = {}
     if dialect_overlap != DEFAULTS.overlap:  # the only default that a dialect can change

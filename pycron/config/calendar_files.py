@@ -35,11 +35,11 @@ class _Request(NamedTuple):
     path: str
     user: str | None  # whose rights it is opened with
     zone: Zone
-    phrases: tuple[str, ...]  # that pick its events
+    phrases: tuple[str, ...]  # these pick the file's events
 
 
 class _Parsed(NamedTuple):
-    """Holds the result of parsing a text, which stays valid while its digest and the year do."""
+    """Holds the result of parsing a text. It is reused until the text or the year changes."""
 
     digest: int
     year: int
@@ -53,7 +53,8 @@ class CalendarFiles:
         self.versions_read: dict[str, Version] = {}  # by path, in this load
         self.problems: list[Problem] = []  # of the files whose last good dates are in use
         self._results: dict[_Request, _Contents | CalendarError] = {}  # of this load
-        # These two last across loads.
+        # Kept from one load to the next: each file's latest parse, so that an unchanged file is not
+        # parsed again, and its last good contents, to use if the file breaks.
         self._parsed: dict[_Request, _Parsed] = {}
         self._last_good: dict[_Request, _Contents] = {}
 
@@ -62,7 +63,7 @@ class CalendarFiles:
         return {path: _version(path) for path in self.versions_read}
 
     def begin_load(self) -> None:
-        """Clear the last load's results, and drop the caches of files that no job named in it."""
+        """Clear the last load's results, and forget any file that the last load did not use."""
         in_use = self._results
         self._parsed = {key: parsed for key, parsed in self._parsed.items() if key in in_use}
         self._last_good = {key: good for key, good in self._last_good.items() if key in in_use}
@@ -133,7 +134,8 @@ class CalendarFiles:
 def _version(path: str) -> Version:
     """Return a value that changes when the file does, or () if the file cannot be looked at.
 
-    It also changes each year, so that repeating events are worked out for one more year.
+    The value also changes each year. That causes a reload, which works out the file's repeating
+    events for one more year.
     """
     try:
         status = with_timeout(path, partial(os.stat, path))
@@ -158,7 +160,8 @@ def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
             return _read_ical(text, request, now)
         return read_dates(text, request.zone, request.phrases)
     except CalendarError as error:
-        # `CalendarFiles` puts PATH:LINE before an error that has a line. Others get the path here.
+        # An error with a line number gets PATH:LINE from `CalendarFiles`. If it has none, put the
+        # path in its message here.
         message = error.message if error.line else f"{request.path}: {error.message}"
         return CalendarError(message, error.hint, error.line, is_temporary=error.is_temporary)
     except PycronError as error:
@@ -168,7 +171,8 @@ def _parse(text: str, request: _Request, now: int) -> Dates | CalendarError:
 def _read_ical(text: str, request: _Request, now: int) -> Dates:
     """Parse iCalendar in a child process, which can be timed out and frees its memory on exit."""
     require_extra("calendars", "an iCalendar file", "icalendar", "recurring_ical_events")
-    # -P keeps the working directory off the import path, and -E ignores PYTHONPATH if we do.
+    # -P keeps the working directory off the import path. -E makes the child ignore PYTHONPATH, and
+    # is passed on if this process ignores it too.
     flags = "-EP" if sys.flags.ignore_environment else "-P"
     arguments = [text, request.zone.name, now, request.phrases, _ICAL_TIMEOUT]
     try:

@@ -38,7 +38,10 @@ def count_left_out(jobs: Mapping[str, Job], now: int) -> dict[str, Loss]:
 
 
 def _loss(schedule: Schedule, calendar: Calendar, now: int) -> Loss:
-    """Count the coming year's slots that a calendar leaves out, or the days if there is no slot."""
+    """Count the coming year's slots that a calendar leaves out.
+
+    If the schedule has no slot in that year, count the days that are left out instead.
+    """
     end = now + _DAYS_A_YEAR * _DAY
     pieces = calendar.split(now + 1, end)
     # Each span starts a second early, since `count` does not include its start.
@@ -54,8 +57,8 @@ def _loss(schedule: Schedule, calendar: Calendar, now: int) -> Loss:
 def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
     """Warn of each calendar that costs a job far more weekdays than a country has holidays.
 
-    Published calendars often list observances too, which are working days. A job that sets
-    `skip-on-events` has chosen its events, and gets no warning.
+    Published calendars often list observances too, such as Halloween, which are working days. A job
+    that sets `skip-on-events` has chosen its events, and gets no warning.
     """
     skipped_weekdays = cache(_skipped_weekdays)
     warned_of: set[Calendar] = set()
@@ -81,7 +84,7 @@ def check_holidays(jobs: Mapping[str, Job], now: int) -> Iterator[Problem]:
 def _with_calendars(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Schedule]]:
     """Yield each job that has a calendar, with the schedule that the calendar applies to.
 
-    A follower has no slots of its own, so it is given those that all of its heads share.
+    A follower has no slots of its own, so its schedule is the slots that all of its heads share.
     """
     graph = None  # built only if a follower needs it
     for job in jobs.values():

@@ -72,7 +72,10 @@ def warn_if_no_slot(schedule: Schedule, calendar: Calendar, now: int, report: Re
 
 
 def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
-    """Return the first and last second of a written date. With a time, both are that instant."""
+    """Return the first and last second of a written date.
+
+    If the text also has a time of day, return that instant twice.
+    """
     try:
         day = date.fromisoformat(text)
     except ValueError:
@@ -84,9 +87,9 @@ def _seconds_of(text: str, zone: Zone) -> tuple[int, int]:
 def _left_out_by(rule: Rule, path: str, dates: Dates) -> list[LeftOut]:
     """Return the intervals that one calendar file leaves out.
 
-    These are its events for `skip-on`, and the gaps between them for `only-on`. Repeating events
-    are worked out for some years only. Any day beyond those might be a day off, so that time is
-    left out too, under the rule "unread".
+    For `skip-on` those are the file's events, and for `only-on` the gaps between its events.
+    Repeating events are worked out for some years only. Any day outside those years might be a day
+    off, so all of that time is left out too, under the rule "unread".
     """
     events = disjoint(
         LeftOut(first, last, rule, path, title) for first, last, title in dates.events

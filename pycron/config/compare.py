@@ -25,10 +25,10 @@ _MONTH_SHAPES = [(length, weekday) for length in range(28, 32) for weekday in ra
 
 
 def compare_files(loader: Loader, other: Dialect, now: int) -> Loaded:
-    """Load the jobs as that cron reads them, and warn wherever pycron would differ."""
+    """Load the jobs as the cron `other` reads them, and warn wherever pycron would differ."""
     loaded, texts = loader.read(now)
     context = loader.context._replace(now=now)
-    # An error with no line is about a whole file. `compare` finds those of single lines again.
+    # Keep only the errors about a whole file, which have no line. `compare` finds the rest again.
     problems = [problem for problem in loaded.errors if not problem.line]
     for source, text in texts.items():
         problems += compare(source, text, context, other)
@@ -66,7 +66,8 @@ def _differences(theirs: Job, ours: Job, name: str) -> Iterator[str]:
         yield f'times differ: {name} reads "{_in_words(theirs)}", pycron reads "{_in_words(ours)}"'
     if theirs.command != ours.command:
         yield f"the command differs: {name} runs `{theirs.command}`, pycron `{ours.command}`"
-    # If only they cut the command at a %, the sentence on the command has said it all.
+    # When the other cron cuts the command at a % and pycron does not, the inputs differ too. Leave
+    # that out, since the difference between the commands already shows it.
     if theirs.stdin != ours.stdin and not _only_they_cut_at_percent(theirs, ours):
         their_input, our_input = (
             repr(job.stdin) if job.stdin else "none" for job in (theirs, ours)
@@ -85,8 +86,9 @@ def _only_they_cut_at_percent(theirs: Job, ours: Job) -> bool:
 def _hint(theirs: Job, ours: Job | None, source: Source) -> str:
     """Return a hint that shows how to rewrite a line so that both crons read it alike.
 
-    The rewrite keeps the other cron's meaning, unless that cron cut the command at a % that its
-    author surely meant as text, as in `date +%F`. `ours` is None if pycron refuses the line.
+    The rewrite usually keeps the other cron's meaning. The exception is a command that the other
+    cron cuts at a % which was surely meant as text, as in `date +%F`. The rewrite then runs the
+    whole command. `ours` is None if pycron refuses the line.
     """
     if ours and _only_they_cut_at_percent(theirs, ours):
         uncut = theirs._replace(command=ours.command, stdin=None)
@@ -137,7 +139,7 @@ def _rewrite(theirs: Job, ours: Job | None, source: Source) -> str:
 
 
 def _lines_for_variables_and_zone(theirs: Job, ours: Job) -> list[str]:
-    """Return the lines to put above our job, so that it gets their variables and their zone."""
+    """Return the lines to put above a job, so that it gets the other cron's variables and zone."""
     lines = []
     for name in _changed_variables(theirs, ours):
         if name in theirs.variables:
@@ -154,7 +156,7 @@ def _command_and_input(job: Job) -> str:
     command = job.command.replace("%", "\\%")
     if not job.stdin:
         return command
-    without_last_newline = job.stdin[:-1]  # cron adds that one by itself
+    without_last_newline = job.stdin[:-1]  # cron adds the final newline by itself
     return command + "%" + without_last_newline.replace("%", "\\%").replace("\n", "%")
 
 

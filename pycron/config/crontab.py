@@ -54,16 +54,18 @@ class CrontabReader:
         self._assignment = ANY_ASSIGNMENT if self._dialect.any_variable_name else ASSIGNMENT
         self._defaults = builder.defaults
         self._read_option = lru_cache(maxsize=256)(read_option)
-        self._zones_seen: set[str] = set()
-        # For each variable, the number and the value of every line that sets it.
+        self._zones_seen: set[str] = set()  # so that each zone is checked and warned of only once
+        # For each variable, the number and the value of every line that sets it. The variables
+        # that every crontab starts with count as set at line 0.
         inherited = self._context.environment
         self._assignments = {name: [(0, value)] for name, value in inherited.items()}
         self._variables = self._variables_at(0)
-        # The `# pycron:` lines just read: their options, and where they began.
+        # The `# pycron:` lines just read, which wait for their job: their options, the number of
+        # the first line (0 if there are none), and whether any of them had an error.
         self._pending: dict[str, Any] = {}
         self._pending_line = 0
         self._pending_is_broken = False
-        self._ansible_name = ""  # from the comment just read
+        self._ansible_name = ""  # from an `#Ansible:` comment, for the next job's description
 
     def read(self, text: str) -> None:
         """Add every job of the text to the builder. A bad line is reported, and reading goes on."""
@@ -88,8 +90,8 @@ class CrontabReader:
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
         """Yield each line with its number, joining continued lines if the dialect does.
 
-        Blank lines are dropped, except one that comes between a job and the comments meant for
-        it. That one must be read, since it cancels them.
+        Blank lines are dropped, except directly after a `# pycron:` or `#Ansible:` comment. A blank
+        line there cancels the comment, so the caller must see it.
         """
         continued: list[str] = []  # the lines so far that ended in a backslash, without it
         # Not `split`: a list of every line would leave its memory with a long-lived process.
@@ -133,8 +135,8 @@ class CrontabReader:
     def _read_comment(self, line: str) -> None:
         """Read a comment or a blank line: a directive, Ansible's name for a job, or mere text.
 
-        Pending options must stand directly above their job. So they are discarded at any line
-        here but Ansible's name and a further `# pycron:`.
+        Pending options must stand directly above their job, so most comments and blank lines
+        discard them. They survive only Ansible's name and a further `# pycron:` line.
         """
         if line.startswith(_ANSIBLE_MARK):
             name = line.removeprefix(_ANSIBLE_MARK).strip()
@@ -195,18 +197,21 @@ class CrontabReader:
         add_option(values, *self._read_option(key, value))
 
     def _warn_if_option(self, key: str, hint: str) -> None:
-        """Warn that a misplaced `key=` has no effect, if it names a real option."""
+        """If `key` is a real option, warn that it has no effect where it was written."""
         if key in OPTIONS:
             self._hide_urls_in_errors()
             self._report.warn("these options have no effect", hint, f"{key}=")
 
     def _mask_secrets_in_errors(self, overrides: dict[str, Any]) -> None:
-        """Tell the report what is secret for a job with these options, so that it masks it."""
+        """Give the report what it needs to mask the secrets of a job with these options."""
         self._report.secret_names = overrides.get("secrets", self._defaults.secrets)
         self._report.variables = self._variables
 
     def _hide_urls_in_errors(self) -> None:
-        """Cut the line that errors quote at its first URL or alert target, which may be secret."""
+        """Make errors quote the current line only up to its first URL or alert target.
+
+        The rest is shown as `***`, since a URL or a target may hold a secret.
+        """
         found = _BEFORE_SECRET.search(self._report.text)
         if found:
             self._report.text = self._report.text[: found.end()] + "***"
@@ -237,7 +242,7 @@ class CrontabReader:
 
     def _variables_at(self, line: int) -> Variables:
         """Return the variables that a job at that line gets."""
-        if self._dialect.whole_file_variables:  # it gets those of the lines below it too
+        if self._dialect.whole_file_variables:  # variables set below the job reach it too
             line = sys.maxsize
         return Variables(self._assignments, line)
 
@@ -284,7 +289,7 @@ class CrontabReader:
             hint = "write '# pycron-defaults: tz=ZONE'"
             self._report.warn(f"{self._dialect.name} ignores CRON_TZ", hint)
         elif self._dialect.whole_file_variables:
-            get_zone(zone or "UTC")  # only to check it: `_apply_last_zone` has set the zone
+            get_zone(zone or "UTC")  # raises if unknown; `_apply_last_zone` has set the zone
         else:
             self._set_zone(zone)
 
@@ -306,7 +311,7 @@ class CrontabReader:
         """
         report = self._report
         value = unquote(written)
-        # The exception: cronie does fill in `$NAME` in these two.
+        # The exception: cronie does fill in `$NAME` in MAILTO and MAILFROM.
         is_expanded = self._dialect.expands_addresses and name in ("MAILTO", "MAILFROM")
         expects_expansion = re.search(r"\$[A-Za-z_{(]", value) and not written.startswith("'")
         if expects_expansion and not is_expanded:
@@ -328,8 +333,8 @@ class CrontabReader:
     def _read_job(self, line: str, overrides: dict[str, Any], *, keep: bool) -> None:
         """Build and check the job of one line, and add it if `keep` is true.
 
-        `overrides` are the options from the directives above the line. If those had an error, the
-        job is not kept, but is still read so that its own errors are reported too.
+        `overrides` are the options from the directives above the line. `keep` is false if those
+        directives had an error. The job is then read only so that its own errors are reported too.
         """
         name = overrides.pop("name", None)
         if name:
@@ -343,7 +348,8 @@ class CrontabReader:
         try:
             command, stdin = self._read_command(rest, overrides)
         except PycronError:
-            # A missing field makes the command look wrong too, so raise a schedule's error first.
+            # If the schedule lacks a field, it has swallowed the next word, and the command only
+            # looks wrong. So parse the schedule, and let its error be raised instead if it has one.
             parse_schedule(trigger, self._context.zone, "", self._dialect.syntax)
             raise
         options = self._defaults._replace(**overrides) if overrides else self._defaults
@@ -370,7 +376,8 @@ class CrontabReader:
     def _warn_of_percent(self, job: Job) -> None:
         """Warn that a `%` has split the line into a command and its input, and show the two."""
         hint = "for a percent sign, write \\%"
-        # If the `%` is inside a secret, neither half would be recognised and masked.
+        # Show the two parts only if the line has no secret. The `%` may have cut a secret in two,
+        # and the masking would recognise neither half.
         is_safe_to_show = not self._report.secret_spans_in_line()
         if is_safe_to_show:
             hint = f"command: {job.command}\ninput: {job.stdin!r}\n{hint}"
@@ -413,7 +420,8 @@ class CrontabReader:
         """Return the command to run, for a line with a user column in a file that should have none.
 
         Such a line was probably copied from a system crontab. `root` is never a program, so it is
-        accepted in a user's own crontab and refused elsewhere. Another name only gets a warning.
+        accepted in a user's own crontab and refused elsewhere. Any other name may be a program's,
+        so it stays in the command, and gets at most a warning.
         """
         user, command = split_word(text)
         is_users_crontab = bool(self._source.owner)

@@ -60,7 +60,8 @@ def _without_comment(line: str) -> str:
 def _cells(row: str) -> list[str]:
     """Split a row at commas, semicolons, tabs and bars, and return the cells that are not empty.
 
-    Quotes protect no separator. That does no harm, since a name's cells are joined again.
+    Unlike a CSV parser, this also splits inside quotes. That does no harm, since `_read_row` joins
+    the cells of a name again.
     """
     cells = (cell.strip().strip('"').strip() for cell in re.split(r"[,;\t|]", row))
     return [cell for cell in cells if cell]
@@ -69,8 +70,8 @@ def _cells(row: str) -> list[str]:
 def _count_headings(rows: list[str]) -> int:
     """Return how many rows to skip at the top: a header such as `Date,Name`, and titles above it.
 
-    A header has no digit, and a title has none but a year's, as in `Holidays 2027`. The rule is
-    strict so that a badly written date is an error, and is not skipped in silence.
+    A header has no digits. A title may hold a year, as in `Holidays 2027`, but no other digits. The
+    rule is strict so that a badly written date is an error, and is not skipped in silence.
     """
     rows_through_header = 0
     for row_count, row in enumerate(rows, 1):
@@ -80,7 +81,7 @@ def _count_headings(rows: list[str]) -> int:
         is_header = not _YEAR.search(row)
         if is_header:
             rows_through_header = row_count
-    return 0  # with no date below it, it is no header
+    return 0  # no row looks like a date, so skip none, and let the first be reported as an error
 
 
 def _read_row(row: str, *, has_header: bool) -> tuple[date, date, str]:
@@ -137,7 +138,7 @@ def _check_name(name: str, day: date) -> None:
 def _not_a_date(row: str) -> CalendarError:
     """Return the error for a row with no valid date.
 
-    For an ambiguous one such as 3/4/2027, the error lists the days that it could mean.
+    If the row has a date that ends in its year, such as 3/4/2027, the error lists what it may mean.
     """
     found = _ANY_DATE.search(row)
     readings = _readings_with_year_last(found) if found else set()

@@ -1,4 +1,4 @@
-"""Holds what the two readers of calendar files share: that of date lists, and of iCalendar."""
+"""Holds what is shared by the two readers of calendar files, for date lists and for iCalendar."""
 
 import codecs
 import re
@@ -46,7 +46,7 @@ class CalendarError(PycronError):
 def decode(data: bytes) -> str:
     """Return a file's text, guessing its encoding.
 
-    Only titles can hold more than ASCII, so a wrong guess moves no date.
+    Dates are written in ASCII, so a wrong guess can garble a title, but cannot change a date.
     """
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")

@@ -23,9 +23,10 @@ class Dialect(NamedTuple):
     reads_random_delay: bool = True
     any_variable_name: bool = False  # even one that no shell would accept
     expands_addresses: bool = False  # `$NAME` is filled in within MAILTO and MAILFROM
-    # Where a job starts: at home if it names a user or HOME, always at home, or never at home.
+    # A job's working directory. With "home" it is the user's home, and with "scheduler" it is the
+    # scheduler's own. With "named-home" it is the home only if the job names a user or sets HOME.
     starts_in: Literal["named-home", "home", "scheduler"] = "named-home"
-    overlap: Overlap = Overlap.ALLOW  # the default of that option
+    overlap: Overlap = Overlap.ALLOW  # the default of the `overlap` option
     survives_bad_lines: bool = False  # a file's other jobs load in spite of a bad line
     shares_environment: bool = False  # other users' jobs inherit the scheduler's variables too
 

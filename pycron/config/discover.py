@@ -6,7 +6,8 @@ pycron stands in for. `rooted` gives a system path's real location. `with_timeou
 the file system, and raises TimeoutError if it hangs, as on a dead NFS mount.
 
 What is yielded decides the fate of jobs that are already loaded. A path that is yielded as
-`Missing` keeps its jobs, since it may come back. One that is skipped or left out loses them.
+`Missing` keeps its jobs, since it may come back. A path that is `Skipped`, or is not yielded at
+all, loses its jobs.
 """
 
 import contextlib
@@ -82,8 +83,8 @@ def absolute(path: str) -> str:
 def spool_folders(dialect: str) -> list[str]:
     """List the spools that a dialect reads. Those that exist come first.
 
-    Its usual spool is always listed. Any other is left out if another user could have created it,
-    and so could put crontabs of their own choosing in it.
+    The dialect's usual spool is always listed. Any other spool is left out if another user could
+    have created it, since that user could fill it with crontabs of their own choosing.
     """
     usual, *others = map(rooted, SPOOLS[dialect])
     folders = [usual, *(folder for folder in others if not could_be_planted(folder))]
@@ -96,12 +97,13 @@ def private_spool(state_dir: str) -> str:
 
 
 class Finder:
-    """Looks at every place that a scheduler reads. One that fails or hangs hides no other."""
+    """Looks at every place that a scheduler reads, and goes on if one of them fails or hangs."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.timeout = FILE_TIMEOUT
-        self.named = {path: absolute(path) for path in settings.paths}  # as given, and absolute
+        # Each path as the user gave it, with its absolute form.
+        self.named = {path: absolute(path) for path in settings.paths}
         self._spools = [settings.spool] if settings.spool else []
         if settings.discover and not settings.spool:
             self._spools = spool_folders(settings.dialect)
@@ -135,7 +137,7 @@ class Finder:
     def look_at(self, source: Source, *, is_named: bool = False) -> File | Missing | Skipped:
         """Stat a file, and return it as usable, missing or skipped.
 
-        Only a named file may be a pipe. A discovered one is skipped if others could write to it.
+        Only a named file may be a pipe. A discovered file is skipped if others could write to it.
         """
         path = source.path
         try:
@@ -185,7 +187,8 @@ class Finder:
     def _find_etc_crontab(self) -> Iterator[Found]:
         """Yield /etc/crontab, or nothing if it was deleted: many systems have none.
 
-        If it is only out of reach, yield it as `Missing`, so that its jobs are kept.
+        If the file cannot be looked at but may still exist, yield it as `Missing`, so that its jobs
+        are kept.
         """
         path = rooted("/etc/crontab")
         found = self.look_at(Source(path, system=True, discovered=True))
@@ -198,7 +201,10 @@ class Finder:
         yield found
 
     def _find_cron_d(self) -> Iterator[Found]:
-        """Yield /etc/cron.d and each file in it, as `Skipped` if the old cron ignores its name."""
+        """Yield /etc/cron.d, and then each file in it.
+
+        A file is `Skipped` if the cron that pycron stands in for would ignore a file of that name.
+        """
         folder, files = self._list(rooted("/etc/cron.d"))
         yield folder
         for path in files:
@@ -243,12 +249,12 @@ class Finder:
                 yield Skipped(path, f"{user}'s crontab is now {first.source.path}; remove this one")
 
     def _look_at_user_crontab(self, path: str, user: str) -> Found:
-        """Stat a user's crontab, unless we cannot run jobs as them or they may not use cron."""
+        """Stat a user's crontab. Skip it if we cannot run jobs as that user, or they are banned."""
         is_root = os.geteuid() == 0
         can_run_as_user = user == current_user() or (is_root and find_account(user))
         if not can_run_as_user:
             reason = f"this scheduler cannot run jobs as a user named {user}"
-            # Root fails only for an unknown user, who may yet appear, as when LDAP is not up.
+            # Root gets here only if the user is unknown, which may change, as when LDAP comes up.
             return Skipped(path, reason, is_temporary=is_root)
         try:
             ban = with_timeout(rooted("/etc"), partial(reason_for_ban, user), self.timeout)
@@ -288,7 +294,8 @@ class Finder:
     def was_deleted(self, path: str) -> bool:
         """Tell whether a file is gone while its folder is still there.
 
-        Someone removed such a file. If the folder is gone too, or hangs, a mount may be down.
+        That means that someone removed the file. If the folder is gone too, or hangs, a mount may
+        be down instead, so the answer is False.
         """
         with contextlib.suppress(TimeoutError):
             is_there = with_timeout(path, partial(os.path.lexists, path), self.timeout)
@@ -301,7 +308,7 @@ class Finder:
         return False
 
     def _list(self, folder: str, is_spool: bool = False) -> tuple[Folder | Missing, list[str]]:
-        """Return the folder, or why it cannot be listed, and the paths in it."""
+        """Return a `Folder` and the paths in it, or `Missing` and no paths if listing fails."""
         try:
             files = with_timeout(folder, partial(_entries, folder, is_spool), self.timeout)
         except OSError as error:
@@ -336,14 +343,19 @@ def _entries(folder: str, is_spool: bool) -> list[str]:
 
 
 def _is_closed_on_purpose(spool: str) -> bool:
-    """Tell whether a spool that we may not list is the system's, or is one that we may enter."""
+    """Tell whether it is normal, and so no error, that we may not list this spool.
+
+    The system's spools hide users' crontabs from each other. So does any folder that we may enter
+    but not list.
+    """
     return "/spool/" in spool or os.access(spool, os.X_OK)
 
 
 def mount_of(folder: str) -> str:
     """Return an ID of the mount that a folder is on: Linux's mount ID, or else the device's.
 
-    If the ID changes and the folder is empty, it was unmounted, and nobody deleted its files.
+    If a folder has become empty and its ID has changed, then it was unmounted. Its files were not
+    deleted.
     """
     descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
     try:

@@ -35,7 +35,7 @@ def check_command(command: str, report: Report) -> None:
 
 def _column_in_line(line: str, command: str, index: int) -> int:
     """Return where `command[index]` stands in the line that the command came from, or -1."""
-    # The same character may stand earlier in the line, so search for the next ten with it.
+    # The same character may stand earlier in the line, so search for it with the ten that follow.
     snippet = command[index : index + 11]
     before_percent, _, _ = snippet.partition("%")  # the line may have `\%` there
     return line.find(before_percent)
@@ -44,7 +44,7 @@ def _column_in_line(line: str, command: str, index: int) -> int:
 def _find_pasted(command: str) -> int | None:
     """Return the index of the first invisible character, or unquoted curly quote or dash.
 
-    One in a comment does not count.
+    Characters in a shell comment do not count. Return None if there is no such character.
     """
     if command.isascii():
         return None
@@ -72,7 +72,7 @@ def check_variable(name: str, value: str, report: Report) -> None:
 def check_for_job_in_value(name: str, written: str, report: Report) -> None:
     """Warn of a line like `NAME=value 0 9 * * * cmd`, in which the job is part of the value.
 
-    For TZ and CRON_TZ, raise instead: no zone looks like that, so there is no doubt.
+    For TZ and CRON_TZ, raise instead. No zone's name holds a schedule, so it is surely a mistake.
     """
     found = job_after_value(written)
     if not found:
@@ -103,7 +103,11 @@ def check_zone(name: str, report: Report) -> None:
 
 
 def check_after_lists(jobs: Mapping[str, Job]) -> Iterator[Problem]:
-    """Warn of `@after a b ./cmd`, which runs `b ./cmd`, where `@after a,b ./cmd` was meant."""
+    """Warn of `@after a b ./cmd`, which runs `b ./cmd`, where `@after a,b ./cmd` was meant.
+
+    The sign is a command that starts with another job's name. There is no warning if that word is
+    also a built-in, a user or a program, since the line may then be right as it is.
+    """
     for job in jobs.values():
         if not isinstance(job.schedule, After) or job.program or job.call:
             continue

@@ -1,8 +1,9 @@
 """Reads a job's env files, which people also feed to their shell or their application.
 
-A value that begins with a quote is read as a shell reads it. Any other is the rest of its line,
-as written, up to a comment. Outside single quotes, the job's variables are filled in. What only a
-shell could work out is an error, and no error quotes the file.
+A value that begins with a quote is read as a shell reads it. Any other value is the rest of its
+line, as written, up to a comment. Outside single quotes, the job's variables are filled in. Syntax
+that only a shell could work out, such as `$(date)`, is an error. No error quotes the file, since
+it may hold secrets.
 """
 
 import os
@@ -26,8 +27,9 @@ _START = re.compile(
     rf"""(?P<export>export[^\S\n]++)?(["']?)(?P<name>[A-Za-z_][\w.:-]*+)\2{_BLANKS}="""
 )
 _OPENING_QUOTE = re.compile(rf"""{_BLANKS}(?=["'])""")
-# The last two are for 'it'\''s' and "$HOME"/bin. Other text after a quote, as in "{"a": 1}",
-# means that the author did not intend the quote to close there.
+# One piece of a quoted value: a quotation, an escaped quote as in 'it'\''s', or the rest of a path
+# as in "$HOME"/bin. Any other text after a quote, as in "{"a": 1}", does not match. It means that
+# the author did not intend the quote to close there.
 _PIECE = re.compile(
     rf"""{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\["']|[/:][\w/:.${{}}-]*+(?!\S)""", re.DOTALL
 )
@@ -169,11 +171,13 @@ class _Reader:
     def _is_secret_with_symbols(self, name: str, value: str, *, is_single_quoted: bool) -> bool:
         """Tell whether a value is a secret whose `$` or `~` must not be expanded, as in `pa$word`.
 
-        Raise for one like `PASSWORD=$OTHER` where OTHER is set, since either could be meant.
+        Raise for a secret like `PASSWORD=$OTHER` if OTHER is set. The author may have meant either
+        that variable or the text `$OTHER`.
         """
         if "$" not in value and "~" not in value:
             return False
-        # `is_secret` knows that SSH_KEY=~/key is only a path. So is SSH_KEY=$HOME/key.
+        # `is_secret` knows that SSH_KEY=~/key is a path and no secret. Rewrite SSH_KEY=$HOME/key
+        # in that form, so that it counts as a path too.
         with_tilde = re.sub(rf"^\${_NAME}/", "~/", value)
         if not is_secret(name, with_tilde, self._options):
             return False

@@ -38,8 +38,8 @@ from pycron.runtime.file_timeout import FILE_TIMEOUT, with_timeout
 
 MAX_FILE = 32 << 20
 _CHUNK = 16 << 10
-_TIMEOUT_AT_START = 20.0  # nothing waits yet, and an automounter may be slow
-# `printenv > /etc/environment` also records these, which are each user's own.
+_TIMEOUT_AT_START = 20.0  # long, since no job is held up yet and an automounter may be slow
+# `printenv > /etc/environment` also records these. They are dropped, since each user has their own.
 _PERSONAL_VARIABLES = ("HOME", "SHELL", "USER", "LOGNAME", "PWD")
 
 
@@ -52,7 +52,8 @@ class Reading:
         self.problems: list[Problem] = []
         self.skipped: list[Skipped] = []
         self.fallen_back: list[Source] = []  # those whose text is the last good one
-        self.identities: set[tuple[str, str | None]] = set()  # each file's real path and owner
+        # The real path and owner of each file so far, so that no file is read by two paths.
+        self.identities: set[tuple[str, str | None]] = set()
 
 
 class Files:
@@ -68,10 +69,12 @@ class Files:
             self.environment["SHELL"] = busybox_shell()
         self._last_good: dict[Source, bytes] = {}  # compressed
         self._pipes: dict[str, tuple[File, str]] = {}  # each with its text, which is read only once
-        self._mounts: dict[str, str] = {}  # of each folder, when it last held anything
+        # The mount that each folder was on when it last held files. If the folder is later empty
+        # and on another mount, it was unmounted, and its jobs are kept.
+        self._mounts: dict[str, str] = {}
         self._is_first_read = True
         self.calendars = CalendarFiles()
-        self._found: list[Found] = []
+        self._found: list[Found] = []  # what was at every path at the last read
         self._finder.timeout = _TIMEOUT_AT_START
 
     def look(self) -> list[Found]:
@@ -110,7 +113,7 @@ class Files:
         return found
 
     def read(self) -> Reading:
-        """Read every file. One that cannot be read gets a problem, and its last good text."""
+        """Read every file. If one cannot be read, report that and use its last good text."""
         reading = Reading(self._look_with_timeout())
         self._found = reading.found
         self.calendars.begin_load()
@@ -148,7 +151,7 @@ class Files:
         return list(self._pipes)
 
     def with_last_good(self, texts: Mapping[Source, str], broken: set[str]) -> dict[Source, str]:
-        """Return the texts, with the last good one in place of each whose path is in `broken`.
+        """Return the texts, but for each path in `broken` give that file's last good text instead.
 
         A broken file that was never good is left out. Known files keep their old order and new
         ones come last, since the first file to use a job's name gets it.
@@ -187,7 +190,8 @@ class Files:
     def _text_of(self, file: File) -> str:
         """Return a file's text.
 
-        A pipe is read only at the start, and an anacrontab is converted.
+        A pipe is read only at the scheduler's start, and later calls return the same text. An
+        anacrontab is returned in the form of a crontab.
         """
         source = file.source
         if self._is_first_read and not file.is_regular:
@@ -204,7 +208,8 @@ class Files:
     def _check_mount(self, folder: Folder, reading: Reading) -> None:
         """Keep a folder's last good texts if it is empty only because it has been unmounted.
 
-        To tell, remember which mount it is on whenever it has files.
+        While the folder has files, this records which mount it is on. If it is later empty and on
+        another mount, it has been unmounted.
         """
         path = folder.path
         try:
@@ -223,12 +228,14 @@ class Files:
     def _handle_missing(self, absent: Missing, reading: Reading) -> None:
         """Report a path that could not be looked at, and keep any jobs that it had.
 
-        It is an error if jobs are or may be at stake. Otherwise a file is listed as skipped, and
-        a folder is ignored: many systems have no /etc/cron.d, for example.
+        This is an error if the path was loaded before, if the user named it, or if it is a folder
+        that may still exist. Otherwise a file is listed as skipped, and a folder is ignored: many
+        systems have no /etc/cron.d, for example.
         """
         path = absent.path
         loaded_before = list(self._last_good_at(path))
-        # The finder takes any named path that is gone for a file, but we may know better.
+        # The finder calls every missing named path a file. It was a folder if we loaded files
+        # from inside it.
         held_files = bool(loaded_before) and loaded_before[0].path != path
         kind = "folder" if held_files else absent.kind
         is_surely_gone = absent.errno in (errno.ENOENT, errno.ENOTDIR)
@@ -246,7 +253,10 @@ class Files:
         error_number: int | None = None,
         hint: str | None = None,
     ) -> None:
-        """Report an error at a path, and use the last good text of each file at or in it."""
+        """Report an error at a path, and use the last good text of that file.
+
+        If the path is a folder, use the last good text of each file that was in it.
+        """
         reading.problems.append(Problem(path, 0, "error", message, hint, errno=error_number))
         for source in self._last_good_at(path):
             if source not in reading.texts:
@@ -254,7 +264,7 @@ class Files:
                 reading.fallen_back.append(source)
 
     def _last_good_at(self, path: str) -> Iterator[Source]:
-        """Yield the last good sources that are this file, or are directly in this folder."""
+        """Yield each file that has a last good text, and is at `path` or directly inside it."""
         for source in self._last_good:
             is_in_folder = source.path == os.path.join(path, os.path.basename(source.path))
             if source.path == path or is_in_folder:
@@ -276,7 +286,7 @@ class Files:
         """Read /etc/environment into `environment`, as Debian's cron does.
 
         If the file is deleted or untrusted, there are no variables. If it is merely unreadable, the
-        last ones stay.
+        variables from the last read are kept.
         """
         if isinstance(found, File):
             try:
@@ -296,7 +306,10 @@ class Files:
 
 
 def _drop_needless_supplied(reading: Reading) -> None:
-    """Drop the line that pycron supplies for a folder like /etc/cron.daily if a crontab runs it."""
+    """Drop pycron's own job for a folder like /etc/cron.daily if a crontab already runs the folder.
+
+    Otherwise the folder's scripts would run twice.
+    """
     for found in reading.found:
         if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
             del reading.texts[found.source]

@@ -35,7 +35,8 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
     """Parse iCalendar, and return the occurrences that the phrases pick.
 
     A series may repeat for ever, so it is worked out only within a window of years around now. If
-    one goes beyond the window, the result's `known_from` or `known_through` says so.
+    any series goes beyond the window, the result's `known_from` or `known_through` is set to that
+    edge of the window.
     """
     today = datetime.fromtimestamp(now, UTC).date()
     first_day = date(today.year - _YEARS_EACH_WAY, 1, 1)
@@ -54,7 +55,8 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
             continue
         flaw = next(_flaws(series, line), None)
         if flaw:
-            if not _is_over(series, today - _ANY_OFFSET):  # a flaw in the past is only a warning
+            # A flaw is an error while the series may still occur, and a warning once it is over.
+            if not _is_over(series, today - _ANY_OFFSET):
                 raise flaw
             past_flaws.append(flaw)
             continue
@@ -77,8 +79,12 @@ def read_ical(text: str, zone: Zone, now: int, phrases: tuple[str, ...] = ()) ->
 
 
 def _may_be_picked(series: Any, picker: Picker) -> bool:
-    """Tell whether a series matters: one of its events is picked, or is too broken to tell."""
-    # A list, so that the picker sees every event: it warns of phrases that no event had.
+    """Tell whether the phrases pick any event of a series.
+
+    An event with a line that could not be parsed counts too, since that line may hold a phrase.
+    """
+    # Build a list, so that `any` does not stop early. The picker must see every event, since it
+    # warns of phrases that no event had.
     picked = [picker.picks(*_texts(event)) for event in series.subcomponents]
     return any(picked) or any(event.errors for event in series.subcomponents)
 
@@ -145,8 +151,8 @@ def _parse(text: str) -> Any:
     if not text.rstrip().upper().endswith("END:VCALENDAR"):
         last_line = text.rstrip().count("\n") + 1
         raise CalendarError("it is cut short: END:VCALENDAR is missing", _EXPORT_AGAIN, last_line)
-    # Remove the blanks that editors leave at the ends of lines. They stay if the next line is
-    # indented, since it then goes on with the same text.
+    # Remove the blanks that editors leave at the ends of lines. Keep them if the next line is
+    # indented: in iCalendar that continues the line, so the blanks are part of its text.
     tidy = re.sub(r"(?<![ \t])[ \t]++(?=\n(?![ \t]))", "", text.strip()) + "\n"
     try:
         calendars = icalendar.Calendar.from_ical(tidy.encode(), multiple=True)
@@ -160,7 +166,8 @@ def _parse(text: str) -> Any:
 def _refuse_if_undated(event: Any, line: int) -> None:
     """Raise if an event's dates cannot be read, since the library would silently lose its days.
 
-    A cancelled occurrence needs no start of its own, so it is given the one that it cancels.
+    An event that only cancels one occurrence of a series may lack a DTSTART. That is no error, and
+    this function sets its DTSTART to the time of the occurrence that it cancels.
     """
     for name, error in event.errors:
         # A garbled line has no property name, so look for one in the error, which quotes the line.
@@ -183,7 +190,8 @@ def _refuse_if_undated(event: Any, line: int) -> None:
 def _flaws(series: Any, line: int) -> Iterator[CalendarError]:
     """Yield an error for each broken line, unknown zone and backward event in a series.
 
-    These leave its dates roughly known, so the caller can forgive them if the series is over.
+    With these flaws the series' dates are still roughly known. So the caller can tell whether the
+    series is over, and if it is, gives only a warning.
     """
     for event in series.subcomponents:
         for name, error in event.errors:
@@ -204,7 +212,7 @@ def _is_over(series: Any, day: date) -> bool:
     """Say whether every occurrence is known to have ended before that day."""
     try:
         return next(recurring_ical_events.of(series).after(day), None) is None
-    except Exception:  # the caller reports the flaw that led here
+    except Exception:  # the series is known to have a flaw, which the caller then raises
         return False
 
 
@@ -242,7 +250,7 @@ def _runs_backwards(event: Any) -> bool:
 def _as_event(occurrence: Any, zone: Zone) -> Event:
     """Convert one occurrence to its first second, its last second and its title.
 
-    One with no length still covers its first day, or its first second.
+    An occurrence with no length still covers one day if it is all-day, and otherwise one second.
     """
     start = occurrence["DTSTART"].dt
     end = occurrence["DTEND"].dt  # the first moment after the event

@@ -1,7 +1,7 @@
 """Splits a crontab's job line into its schedule, its command and the input after a `%`.
 
-A schedule has five to seven fields. Which words are fields is decided by their shape alone, and
-not by whether they are valid: trying again with fewer fields would turn a typo into a command.
+A schedule has five to seven fields. A word counts as a field if it looks like one, whether or not
+it is valid. Otherwise a mistyped sixth field would be run as the start of the command.
 """
 
 import re
@@ -26,7 +26,7 @@ _NEAR_MISS = rf"(?=.*(?<![A-Za-z]){_DAY}(?![A-Za-z])){_JOINED}(?:[{_DASHES},]{_J
 _FIELD_SHAPED = re.compile(rf"[*?].*|{_FIELD}|{_NEAR_MISS}")
 _VALUE_THEN_JOB = re.compile(r"""("[^"]*"|'[^']*'|[^\s"']++)(?:\s++\w++=\S*+)*+\s++([0-9*@].*)""")
 _BEFORE_BARE_PERCENT = re.compile(r"(?:[^\\%]++|\\.)*+(?=%)")
-_MOST_FIELDS = 8  # one more than is valid is enough to fail
+_MOST_FIELDS = 8  # a schedule with 8 is already an error, so there is no need to count further
 
 
 @lru_cache(maxsize=256)
@@ -71,8 +71,10 @@ def _refuse_if_not_job(line: str) -> None:
 def job_after_value(written: str) -> tuple[str, str] | None:
     """Split the text after `TZ=` in `TZ=UTC 0 9 * * * cmd` into the value and a job's line.
 
-    People write that to set a variable for one job, but cron takes it all for the value. Return
-    None if no job seems to follow the value.
+    People write such a line to set a variable for one job. But cron takes all of the text for the
+    variable's value, so the job never runs. This function only detects that mistake, and no job is
+    built from its result. The caller reports the line, and for a time zone it uses the two parts to
+    show a correct rewrite. Return None if no job seems to follow the value.
     """
     found = _VALUE_THEN_JOB.fullmatch(written)
     if not found:
@@ -126,15 +128,15 @@ def _as_input(text: str) -> str:
 
 
 def _unescape(command: str, dialect: Dialect) -> str:
-    """Remove the backslash before each percent sign, and halve pairs if the dialect does."""
+    r"""Turn each `\%` into `%`. Also turn `\\` into `\`, if the cron being imitated does so."""
     escaped = "%\\" if dialect.halves_backslashes else "%"
     return re.sub(r"\\(.)", lambda found: found[1] if found[1] in escaped else found[0], command)
 
 
 def _is_literal(text: str, at: int) -> bool:
-    """Tell whether the `%` at that index is in quotes, in `date +%F`, or in a URL's `%20`.
+    """Tell whether the `%` at index `at` is in quotes, in `date +%F`, or in a URL's `%20`.
 
-    Cron would end the command there, which nobody intends.
+    Cron would end the command at such a `%`, but the author surely meant it as ordinary text.
     """
     word = re.split(r"\s", text[:at])[-1]
     is_url_escape = "://" in word and re.match("[0-9A-Fa-f]{2}", text[at + 1 : at + 3])

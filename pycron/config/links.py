@@ -1,8 +1,8 @@
 """Checks the jobs that `@after` and `needs` name, once every file has been read.
 
-A link is a job's reference to another, by either of those. A follower is an `@after` job, and a
-join is one that follows several. Its heads, or roots, are the scheduled jobs at the start of its
-pipeline. A slot is a time at which a job is due.
+A link is a job's reference to another, in `@after` or in `needs`. A follower is an `@after` job,
+and a join is a follower of several jobs. A follower's heads, or roots, are the scheduled jobs at
+the start of its pipeline. A slot is a time at which a job is due.
 """
 
 from collections.abc import Iterator, Mapping
@@ -52,7 +52,7 @@ def _remove(jobs: dict[str, Job], mistakes: Mapping[str, _Mistake]) -> list[Prob
 def _impossible_joins(
     jobs: Mapping[str, Job], links: Mapping[str, tuple[str, ...]], now: int
 ) -> dict[str, _Mistake]:
-    """Return the mistake of each join that could never run, by its name."""
+    """Return the mistake of each join that could never run, by the join's name."""
     involved = set(links).union(*links.values())
     graph = Graph.of_jobs({name: jobs[name] for name in involved if name in jobs})
     mistakes = {}
@@ -67,8 +67,8 @@ def _impossible_joins(
 def inherited_zones(jobs: Mapping[str, Job]) -> dict[str, Zone]:
     """Return the zone that each follower should take from its heads, by the follower's name.
 
-    A follower is listed if it sets no `tz`, and its heads agree on a zone that is not yet its own.
-    The dates in its options then mean the same days as theirs.
+    A follower is listed if it sets no `tz`, its heads are all in one zone, and the follower is
+    not in that zone yet. With their zone, a date in its options means the same day as in theirs.
     """
     followers = [job for job in jobs.values() if parents_of(job) and not job.options.tz]
     if not followers:
@@ -105,7 +105,7 @@ def _with_links_resolved(job: Job, jobs: Mapping[str, Job]) -> Job:
 def _unknown_names(
     linked: list[Job], jobs: Mapping[str, Job], broken: Mapping[str, str]
 ) -> Iterator[tuple[str, _Mistake]]:
-    """Yield the name of each job that links to one that is not loaded, with the error.
+    """Yield the name of each job that has a link to a job that is not loaded, with the error.
 
     `broken` gives the FILE:LINE of each job that exists, but failed to load.
     """
@@ -171,7 +171,8 @@ def _describe_cycle(names: list[str]) -> str:
 def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
     """Return an error if a job's heads are never due at the same time.
 
-    A join runs for a slot once all of its heads have, so they must have a slot in common.
+    A join runs for a slot only after all of its heads have run for that same slot. So the heads
+    must have a slot in common.
     """
     if len(heads) < 2:
         return None
@@ -182,7 +183,8 @@ def _impossible_join(heads: list[Job], now: int) -> _Mistake | None:
     ]
     if shared_schedule(schedules).next_after(now) is not None:
         return None
-    # Heads with the same one-off date did share it. Their file must still load once it has passed.
+    # The heads share no future slot. That is no error if they all have the same one-off date and
+    # it has passed: the join was valid, and its file must go on loading.
     have_same_schedule = len({(head.trigger, head.zone.name) for head in heads}) == 1
     has_run_out = any(
         head.schedule.is_fixed_time and head.schedule.next_after(now) is None for head in heads

@@ -1,7 +1,8 @@
 """Loads every file that a scheduler was given, and returns their jobs and problems.
 
-A `Source` is a file's path, and how to read it. A system crontab has a user column, and a spool is
-a user's own crontab. A dialect is the way in which one cron reads a crontab.
+A `Source` is a file's path, and how to read it. A system crontab has a user column: a user's name
+between each schedule and its command. A spool here means a user's own crontab, which has no such
+column. A dialect is the way in which one cron reads a crontab.
 """
 
 import errno
@@ -51,8 +52,8 @@ class Loader:
     ) -> None:
         """Take the settings, and what the jobs are loaded for.
 
-        `running` means that they are about to run here, and `elsewhere` that they are for another
-        machine. `check_alerts` checks each job's alert and ping URLs.
+        `running` means that the jobs are about to run here, and `elsewhere` that they are for
+        another machine. `check_alerts` checks each job's alert and ping URLs.
         """
         self.files = Files(settings)
         self.dialect = get_dialect(settings.dialect)
@@ -83,8 +84,9 @@ class Loader:
     def reload(self, now: int) -> tuple[dict[str, Job] | None, Loaded]:
         """Read the files again. Return the jobs to run from now on, and the load to report on.
 
-        The two differ if a file is broken, since the jobs then come from its last good text. If
-        that text clashes with the other files, the jobs are None: the old ones should stay.
+        If a file is broken, the load has its errors, but the jobs to run come from its last good
+        text. That older text may clash with the other files, as when both use one job's name. Then
+        None is returned in place of the jobs, and the caller should keep the jobs that it has.
         """
         loaded, texts = self.read(now)
         jobs = loaded.jobs
@@ -136,8 +138,9 @@ def unexpected(path: str, error: Exception) -> Problem:
 def parse_texts(texts: Mapping[Source, str], context: Context) -> Loaded:
     """Turn the files' texts into jobs and problems."""
     loaded = _parse_once(texts, context)
-    # An `@after` job takes its zone from the job that it follows, which may be defined later. Its
-    # dates and their warnings depend on the zone, so everything is parsed again.
+    # An `@after` job takes its zone from the job that it follows, which may be defined later. So
+    # that zone is known only now. The `@after` job's dates and their warnings depend on it, so if
+    # any job's zone must change, parse everything again.
     zones = links.inherited_zones(loaded.jobs)
     if zones:
         return _parse_once(texts, context._replace(inherited_zones=zones))
@@ -168,7 +171,7 @@ def _parse_once(texts: Mapping[Source, str], context: Context) -> Loaded:
     problems += links.check(jobs, broken, context.now)
     problems += pass_moves_down(jobs)
     problems += check_holidays(jobs, context.now)
-    if not context.elsewhere:  # it asks which programs there are
+    if not context.elsewhere:  # this check looks at the programs and users of this machine
         problems += doubts.check_after_lists(jobs)
     return Loaded(jobs, problems, [])
 
@@ -199,8 +202,12 @@ def _drop_one_copy(
 ) -> Skipped | None:
     """Remove from `texts` either a system crontab or its copy in a spool, and say which.
 
-    The system crontab wins if it is valid. If not, it was probably written with no user column,
-    and the spool wins. But only root's spool may switch off a system crontab's valid jobs.
+    If the system crontab is valid, it stays, and its jobs are blanked out of the spool. If it has
+    errors, it was probably written with no user column, so it is removed and the spool stays.
+
+    The exception is a system crontab with both errors and valid jobs, whose copy is not in root's
+    spool. An ordinary user must not be able to switch those jobs off, so nothing is removed, and
+    the result is None.
     """
     parsed = parse_texts({system: texts[system]}, context)
     if not parsed.errors:
@@ -215,7 +222,10 @@ def _drop_one_copy(
 
 
 def _without_jobs(text: str, job_lines: set[str]) -> str:
-    """Blank out those lines and the `# pycron:` comments above them. Line numbers stay."""
+    """Blank out each of `job_lines`, and the `# pycron:` comments above it.
+
+    The lines are not deleted, so that the other lines keep their numbers.
+    """
     lines = text.split("\n")
     is_above_blanked = False  # the line below this one has just been blanked
     for index in reversed(range(len(lines))):  # upwards, to meet each job before its comments

@@ -58,7 +58,7 @@ def _loses_a_slot(schedule: Schedule, calendar: Calendar, now: int) -> bool:
     for interval in calendar.intervals:
         if interval.rule not in ("skip-on", "only-on") or interval.last <= now:
             continue
-        # Count the slots in the interval's future part. It may never end, so stop after a year.
+        # Count the slots in the interval's future part, up to a year of it, since it may never end.
         until = min(interval.last, max(now, interval.first) + _YEAR)
         after = max(now, interval.first - 1)  # `count` leaves out the second that it starts at
         if schedule.count(after, until):

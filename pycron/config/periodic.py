@@ -33,7 +33,7 @@ _ANACRON_DAYS = {
 
 
 class TableLine(NamedTuple):
-    """One line of a package's table."""
+    """Describes the line of a package's table that runs one folder, so pycron can supply it."""
 
     folder: str
     schedule: str
@@ -42,7 +42,7 @@ class TableLine(NamedTuple):
 
 
 class Supplied(NamedTuple):
-    """A crontab that is in no file. Its source is the folder that it runs."""
+    """Holds a crontab that pycron made up. The path of its `source` is the folder that it runs."""
 
     source: Source
     text: str
@@ -113,7 +113,7 @@ def _command_to_run(folder: str) -> str | None:
 def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
     """Tell whether a system crontab, or root's, already runs run-parts on the supplied folder.
 
-    If one does, the line that pycron supplies would run the folder's scripts a second time.
+    If so, the line that pycron supplies would run the folder's scripts a second time.
     """
     whole_path = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
     for source, text in texts.items():
@@ -175,7 +175,7 @@ def _lines_of(path: str) -> set[str]:
 
 
 def lacks_anacron(root: str) -> bool:
-    """Tell whether there is an anacrontab that no anacron will read."""
+    """Tell whether there is an anacrontab, but anacron is not installed to run its jobs."""
     return os.path.lexists(root + ANACRONTAB) and not os.path.exists(root + _ANACRON)
 
 
@@ -184,7 +184,8 @@ def from_anacrontab(text: str) -> str:
     hours = re.findall(r"(?m)^[^\S\n]*START_HOURS_RANGE\s*=\s*(\d{1,2})-", text)
     first_hour = int(hours[-1]) if hours else 0
     lines = [_from_anacron(line, first_hour) for line in text.replace("\\\n", "").split("\n")]
-    # One line is added at the top. If the old first line can go, errors keep their line numbers.
+    # A line of defaults is added at the top. If the old first line is blank or a comment, remove
+    # it to make room, so that errors give the same line numbers as the anacrontab.
     first_line = lines[0].strip()
     if not first_line or first_line.startswith("#"):
         del lines[0]

@@ -14,8 +14,9 @@ _BASH = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
 def pipefail_shell(shell: str) -> str:
     """Return a shell with `pipefail` that can run a job whose SHELL is `shell`, or raise.
 
-    That is `shell` itself if it is known to have the option. A plain `sh` gives way to /bin/sh or
-    bash. `shell` is judged by its name alone: a user chose it, so the scheduler must not run it.
+    That is `shell` itself if it is known to have the option. For sh, dash or ash, it is /bin/sh if
+    that has the option, and otherwise bash. `shell` is judged by its name, and never tried out: a
+    user chose that program, so it must not run with the scheduler's rights.
     """
     name = os.path.basename(shell)
     if name.startswith(("bash", "zsh", "ksh", "mksh")):

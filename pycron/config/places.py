@@ -38,7 +38,7 @@ def named_or_default(paths: list[str] | None) -> list[str]:
 
 
 def find_program(name: str, search: str) -> str | None:
-    """Return the path of the first such program in the folders of `search`, which is like PATH.
+    """Return the path of the first executable called `name` in `search`, a list like PATH.
 
     `shutil.which` would do, but importing it loads three libraries for compression.
     """

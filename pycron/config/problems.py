@@ -30,7 +30,7 @@ class Problem(NamedTuple):
     text: str = ""
     column: int = 0
     width: int = 0
-    errno: int | None = None  # of a read that failed, though the file seemed to be there
+    errno: int | None = None  # set if the file seemed to be there, but reading it failed
 
     @property
     def place(self) -> str:
@@ -59,10 +59,11 @@ class Problem(NamedTuple):
 
 
 class Report:
-    """Collects one file's problems. The reader keeps `line` and `text` current.
+    """Collects one file's problems.
 
-    It also keeps `secret_names` and `variables` current, which tell what to mask in the text. They
-    are the `secrets` option and the variables of the job that is being read.
+    As the file's parser moves on, it sets `line` and `text` to the number and the text of the
+    current line. It also sets `secret_names` and `variables` to the `secrets` option and the
+    variables of the current job. Those two say what to mask when a problem quotes the line.
     """
 
     def __init__(self, file: str) -> None:
@@ -73,7 +74,7 @@ class Report:
         self.variables: Mapping[str, str] = {}
         self.problems: list[Problem] = []
         self.errors = 0
-        self._reported_once: set[str] = set()
+        self._reported_once: set[str] = set()  # the messages that `drop_repeats` has let through
 
     def error(self, error: PycronError) -> None:
         self.errors += 1
@@ -146,7 +147,8 @@ class Report:
             hint = without_secrets(secrets.masked(hint), self.secret_names)
         masked = problem._replace(message=message, hint=hint, text=hide(self.text, spans))
 
-        # A mask is shorter or longer than its secret, so the text after it shifts.
+        # A mask is shorter or longer than its secret, so the text after it shifts. Drop the
+        # underline if it would then point at the wrong place.
         underline_end = problem.column + problem.width
         is_underline_shifted = any(start < underline_end for start, _ in spans)
         return masked._replace(column=0, width=0) if is_underline_shifted else masked

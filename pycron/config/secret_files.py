@@ -14,7 +14,7 @@ from pycron.config.accounts import find_account
 from pycron.errors import PycronError
 from pycron.runtime.file_timeout import with_timeout
 
-_TIMEOUT = 1.0  # other runs wait to start meanwhile
+_TIMEOUT = 1.0  # short, since other runs cannot start while a file is being read
 _KIB = 1 << 10
 _MIB = 1 << 20
 _MAX_SECRET = 64 * _KIB
@@ -26,7 +26,10 @@ _LIST_SCRIPT = (
 
 
 def read_file(label: str, path: str, limit: int, user: str | None = None) -> bytes:
-    """Read a regular file of at most `limit` bytes, with the rights of `user` if given."""
+    """Read a regular file of at most `limit` bytes, with the rights of `user` if given.
+
+    `label` is what an error calls the file, such as "the calendar".
+    """
     try:
         return with_timeout(path, partial(_read, path, limit, user), _TIMEOUT)
     except OSError as error:
@@ -78,7 +81,7 @@ def _read_folder(path: str, user: str | None) -> dict[str, str]:
         names = os.fsdecode(_as_user(user, _LIST_SCRIPT, path)).split("/")
     else:
         names = [name for name in os.listdir(path) if not os.path.isdir(os.path.join(path, name))]
-    # Each name becomes a variable's, which cannot hold `=`.
+    # Each file's name becomes the name of a variable, and so cannot hold `=`.
     names = [name for name in names if name and not name.startswith(".") and "=" not in name]
     if len(names) > _MAX_FILES:
         raise PycronError(f"secrets-dir {path} has more than {_MAX_FILES} files")

@@ -78,7 +78,10 @@ class TomlReader:
             raise PycronError(f"this is not valid TOML: {error}") from None
 
     def _read_options(self, table: dict[str, Any], other_keys: tuple[str, ...]) -> Options:
-        """Return the defaults with a table's options applied. `other_keys` are not options."""
+        """Return the defaults with a table's options applied. A bad option is reported.
+
+        `other_keys` are the keys that the table may hold besides options. They are skipped here.
+        """
         options = self._defaults
         for key in [key for key in table if key not in other_keys]:
             try:
@@ -150,7 +153,11 @@ def _read_work(table: dict[str, Any]) -> tuple[str, tuple[str, ...] | None, Call
 
 
 def _refuse_backspace(key: str, text: str) -> None:
-    """Refuse a backspace: it is what TOML makes of a regular expression's word boundary."""
+    r"""Raise if the text holds a backspace.
+
+    The author surely wrote `\b` for a regular expression's word boundary. Between double quotes,
+    TOML turns that into a backspace.
+    """
     if "\b" in text:
         hint = "write \\\\b, or put the text in single quotes"
         raise PycronError(f"{key}: in double quotes, TOML reads \\b as a backspace", hint)

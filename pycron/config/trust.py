@@ -1,7 +1,8 @@
 """Decides which users may have a crontab, and whether a file can be trusted to be its owner's.
 
-A file is "discovered" if pycron found it in one of the system's usual places. Its jobs run as its
-owner, or as root if it has none, so nobody else must be able to write or replace it.
+A file is "discovered" if pycron found it in one of the system's usual places. If it is a user's own
+crontab, `Source.owner` names that user, and its jobs run as them. Otherwise it has root's
+authority. Either way, the file is trusted only if nobody else can write or replace it.
 """
 
 import os
@@ -45,7 +46,8 @@ def reason_to_distrust(source: Source, status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     is_in_shared_spool = bool(source.owner) and is_shared(os.path.dirname(source.path) or ".")
-    # Root always checks. An ordinary user checks only where a stranger can add files.
+    # A scheduler that runs as root checks every file. Any other scheduler checks only the crontabs
+    # in a folder where other users can add files.
     if os.geteuid() != 0 and not is_in_shared_spool:
         return None
     account = find_account(source.owner or "root")
@@ -82,7 +84,7 @@ def reason_for_ban(user: str) -> str | None:
         except PermissionError:
             if os.geteuid() == 0:
                 raise
-            return None  # only root may read it, and root's scheduler will apply any ban
+            return None  # only root may read the list, so leave any ban to root's scheduler
         if is_listed == must_be_listed:
             return None
         return f"{user} is {'in' if is_listed else 'not in'} {name}"

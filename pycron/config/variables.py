@@ -66,9 +66,10 @@ class Variables(Mapping[str, str]):
 
 
 def read_system_environment(path: str) -> dict[str, str]:
-    """Read /etc/environment, which no shell reads and which `printenv` often wrote.
+    """Return the variables that /etc/environment sets.
 
-    So nothing is filled in, and a line that is no assignment is passed over.
+    The file is not a shell script, so `$NAME` is not filled in. It is often the output of
+    `printenv`, in which a value may span lines, so a line that is not an assignment is ignored.
     """
     variables = {}
     for line in map(str.strip, read_env_text(path).split("\n")):

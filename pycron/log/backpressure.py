@@ -1,16 +1,18 @@
 """Makes runs that print faster than the log is written wait for it, within a limit.
 
-A run waits because the scheduler stops reading its output. A log that is a regular file is waited
-for as long as it keeps pace. One that another program reads, through a pipe or a terminal, may
-delay each run by `MAX_LATENESS` in all. `LogFile.lateness` is a clock that advances only while the
-reader is slower than it should be.
+To make a run wait, the scheduler stops reading its output. The log's reader is whatever takes the
+log: a disk, a pipe or a terminal. It is expected to keep a certain pace, in bytes a second, and
+`LogFile.lateness` is a clock that advances only while the reader is slower than that.
+
+If the log is a regular file, runs wait for as long as it keeps pace. A pipe or a terminal may delay
+each run by at most `MAX_LATENESS` seconds in all, as measured by that clock.
 """
 
 from pycron.log.logfile import MAX_LATENESS, LogFile
 
 
 class Holdup:
-    """Counts how long a slow reader has held one run up. It also stands for that run, as a key."""
+    """Counts how long a slow reader has delayed one run. It is also that run's key in a dict."""
 
     seconds = 0.0
 
@@ -21,15 +23,15 @@ class Backpressure:
     def __init__(self) -> None:
         # For each waiting run, its file and that file's lateness when the wait began.
         self._waiting: dict[Holdup, tuple[LogFile, float]] = {}
-        # True from when the runs are let go until their output is read again. A new wait in that
-        # time would hold them all once more.
+        # True from when the runs are let go until their output is read again. No run may begin to
+        # wait meanwhile, or `is_holding` would be true again before the others had been resumed.
         self.is_letting_go = False
 
     def hold(self, holdup: Holdup, file: LogFile) -> bool:
         """Make a run wait if the log is behind, and return whether it must wait.
 
-        It does not wait if it has been delayed enough already, or if the reader is so slow that
-        waiting would not help. `holdup` stands for the run.
+        The run does not wait if it has been delayed enough already, or if the reader is so slow
+        that waiting would not help. `holdup` stands for the run.
         """
         has_waited_enough = holdup.seconds >= MAX_LATENESS
         if self.is_letting_go or has_waited_enough or not file.is_worth_waiting_for():
@@ -40,8 +42,8 @@ class Backpressure:
     def is_holding(self) -> bool:
         """Tell whether the waiting runs must go on waiting. If not, let them all go.
 
-        They go once one has been delayed for `MAX_LATENESS`, or once a file has caught up or its
-        reader has become too slow to wait for.
+        All are let go as soon as one run has been delayed for `MAX_LATENESS`, one file has caught
+        up, or one file's reader has become too slow to wait for.
         """
         if not self._waiting:
             return False

@@ -31,7 +31,7 @@ class _Escaper:
 
     def __init__(self, rule: Callable[[str], str]) -> None:
         self._rule = rule
-        # The backslash is first, since the other escapes bring their own.
+        # The backslash must be escaped first, or those that the other escapes add would be doubled.
         candidates = b'\\"' + _ASCII_CONTROLS
         self._codes_to_escape = [code for code in candidates if rule(chr(code)) != chr(code)]
         self._plain_ascii = bytes(range(0x80)).translate(None, bytes(self._codes_to_escape))
@@ -63,10 +63,12 @@ class _Escaper:
     def _with_invalid_bytes_spelled_out(self, lines: bytes) -> bytes:
         r"""Write each byte that is not valid UTF-8 in hex: the byte 0xFF becomes the text `\xff`.
 
-        Decoding with `backslashreplace` would do that, but slowly. Encoding with it is fast, and
-        turns the escaped byte into `\udcff`, in which only `\udc` remains to be replaced.
+        Decoding with `backslashreplace` would do that, but slowly. Encoding with it is fast. So
+        this decodes 0xFF to the surrogate U+DCFF, encodes that as the text `\udcff`, and then
+        replaces `\udc` with `\x`.
         """
-        # The job may have printed `\udc` itself. Swap that for NUL meanwhile: no real one is left.
+        # The job may have printed the text `\udc` itself, so hide that as a NUL until the end. The
+        # lines hold no other NUL, since the caller has already escaped the ASCII controls.
         protected = b"\0".join(lines.rsplit(_SURROGATE))
         text = protected.decode(errors="surrogateescape")
         with_udc_escapes = text.encode(errors="backslashreplace")

@@ -1,8 +1,8 @@
 """Writes log lines as text, JSON or logfmt, in pycron's style or in supercronic's (logrus).
 
 An event is a line of the scheduler's own. Output is a chunk of whole lines that a job printed. Each
-of those is "tagged" with the time and the job, by one `replace` for the whole chunk. `at` is a Unix
-time, and `fields` are a line's other keys and values.
+line of output is "tagged" with the time and the job, by one `replace` for the whole chunk. `at` is
+a Unix time, and `fields` are a line's other keys and values.
 """
 
 import json
@@ -34,6 +34,7 @@ class Format(ABC):
 
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
+        # The last second that `stamp` formatted, and the result, since many lines share a second.
         self._second = -1
         self._stamp = ""
 
@@ -152,14 +153,16 @@ class LogrusText(Logfmt):
     def output(self, at: float, lines: bytes, fields: Fields) -> bytes:
         """Tag each line of a job's output, as `msg=done` if it is one word, or else `msg="a b"`.
 
-        For speed there is no loop over lines: all are quoted, and one-word ones then unquoted.
+        For speed there is no loop over lines. Every line is put in quotes at once, and then the
+        quotes are taken off the lines that are one word.
         """
         # A newline goes before the first line too, since `_BARE_LINES` starts with one.
         all_quoted = b'\n"%b"\n' % for_json(lines)[:-1].replace(b"\n", b'"\n"')
         parts = _BARE_LINES.split(all_quoted)  # the odd parts are stretches of one-word lines
         parts[1::2] = [part.replace(b'"', b"") for part in parts[1::2]]
         messages = b"".join(parts).removeprefix(b"\n")
-        # The prefix ends with a quote and the suffix starts with one, but messages have their own.
+        # The messages already have any quotes that they need, so take the opening quote off the
+        # prefix, and the closing quote off the suffix.
         prefix, suffix = self._around_message(at, fields)
         return _tagged(prefix.removesuffix(b'"'), messages, suffix.removeprefix(b'"'))
 

@@ -2,7 +2,8 @@
 
 A run is one start of a job, and a slot is a time at which a job is due. With `passthrough`, jobs'
 output goes to our own stdout and stderr as it is. A stray is a message that Python or a library
-printed by itself. A loss is lines that could not be written.
+printed by itself. A loss means that some lines could not be written. The journal is the database
+of runs, which keeps their output apart from this log.
 
 The log is a `Part` of the scheduler's loop, which calls `work` when `deadline` is due. Lines are
 collected for a moment, and then flushed to the thread of their `LogFile`.
@@ -55,8 +56,8 @@ class Log(Part):
         self._settings = settings
         self._format = self._choose_format(zone)
         self._threshold = _LEVELS[settings.log_level]
-        self._flush_at = 0.0  # on the monotonic clock
-        self._said_at: dict[str, float] = {}  # by the key given to `may_repeat`
+        self._flush_at = 0.0  # the monotonic time at which any collected lines are to be flushed
+        self._said_at: dict[str, float] = {}  # when `may_repeat` last allowed each key
         self._backpressure = Backpressure()
         self.passes_through = settings.passthrough
         # Whether `output` must be given whole lines. Tagging needs them, and so does passthrough
@@ -65,8 +66,9 @@ class Log(Part):
         self.whole_lines = is_json or not settings.passthrough
         for file in self._files:
             file.describe_gap = self._describe_gap
-        self._wake: Callable[[], None] = lambda: None
-        self._strays: deque[tuple[str, str]] = deque(maxlen=1000)  # from any thread
+        self._wake: Callable[[], None] = lambda: None  # wakes the loop; `wake_with` sets it
+        # The level and text of each stray. Any thread may add one, and the loop logs them.
+        self._strays: deque[tuple[str, str]] = deque(maxlen=1000)
         if isinstance(sys.stderr, Strays):  # as it is when the log is JSON
             sys.stderr.say = self._keep_stray
             atexit.register(self.close)  # for the traceback of a crash
@@ -114,7 +116,7 @@ class Log(Part):
         return True
 
     def _forget_old_keys(self) -> None:
-        """Free the entries of `may_repeat` that no longer hold a message back.
+        """Forget the keys of `may_repeat` whose minute has passed, except the `once` keys.
 
         Keys hold the names of jobs, which come and go, and so would pile up.
         """
@@ -147,7 +149,7 @@ class Log(Part):
         message = "Disabled"
         if job.options.enabled:
             message = describe(job.schedule, job.zone, job.options.after_on)
-        # The slots of a job with an initial delay depend on when it ends, which we are not told.
+        # With an initial delay, the slots depend on when the delay ends, which is not known here.
         is_predictable = job.options.enabled and job.options.initial_delay is None
         slot = job.run_times().next_after(now) if is_predictable else None
         upcoming = job.zone.iso(slot) if slot else None
@@ -157,7 +159,10 @@ class Log(Part):
         self.say("info", message, fields)
 
     def signalled(self, number: signal.Signals) -> None:
-        """Do nothing: a stop or a reload has its own note. Supercronic's style logs the signal."""
+        """Do nothing, since the stop or reload that a signal causes is logged separately.
+
+        Supercronic's style overrides this to log the signal itself.
+        """
 
     def reaped(self, pid: int, status: int) -> None:
         """Do nothing when an orphaned process is reaped. Supercronic's style logs that."""
@@ -179,8 +184,8 @@ class Log(Part):
     def _say_start(self, message: str, fields: Mapping[str, Any]) -> None:
         """Log a start, and put off the flush so that a short run's lines are written together.
 
-        If earlier lines are waiting, their flush stays as it is, or busy jobs could put it off for
-        ever.
+        The flush is not put off if earlier lines are already waiting for it. Otherwise a steady
+        stream of starts could delay those lines for ever.
         """
         if not self._has_unsent():
             self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
@@ -246,7 +251,7 @@ class Log(Part):
     def holds_up(self, holdup: Holdup, stream: int) -> bool:
         """Make a run that is printing wait if the log is behind, and return whether it must.
 
-        It waits until `is_congested` is false. `holdup` counts how long that run has waited.
+        The run waits until `is_congested` is false. `holdup` counts how long it has waited.
         """
         return self._backpressure.hold(holdup, self._output_file(stream))
 
@@ -255,7 +260,7 @@ class Log(Part):
         return self._backpressure.is_holding()
 
     def wake_with(self, wake: Callable[[], None]) -> None:
-        """Have this called when another thread has left something for the loop to log."""
+        """Set the function that wakes the loop when another thread has something for it to log."""
         self._wake = wake
         for file in self._files:
             file.on_loss = wake
@@ -282,12 +287,13 @@ class Log(Part):
             file.flush()
 
     def flush_soon(self) -> None:
-        """Have the collected lines flushed in this turn of the loop, without waiting for more."""
+        """Make the flush due now, so that the loop does not wait to collect more lines."""
         self._flush_at = 0.0
 
     def deadline(self, now: Now) -> float:
         """Return the monotonic time at which the loop should next call `work`."""
-        # At once: no run can be made to wait for the log again until `work` clears this flag.
+        # While this flag is set, no run can be made to wait for the log. So ask for `work` at once,
+        # which clears it.
         if self._backpressure.is_letting_go:
             return 0
         return self._flush_at if self._has_unsent() else NEVER

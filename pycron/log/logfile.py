@@ -23,24 +23,27 @@ MAX_LATENESS = 1.0  # a reader that falls further behind its pace is slow
 # Sizes of the backlog.
 _BEHIND = 1 << 20  # from here, runs are made to wait
 _FULL = 8 << 20  # from here, lines are dropped if the reader is slow
-_FULL_IN_A_BURST = 64 << 20  # many jobs may each get a word in before they are made to wait
+# From here, lines are dropped even if a pipe or a terminal keeps pace. The limit is high because
+# many runs may each add a chunk before they are made to wait.
+_FULL_IN_A_BURST = 64 << 20
 _ROOM_FOR_EVENTS = 1 << 20
-# Bytes a second. Waiting for whatever takes the log this fast is not counted as lateness.
+# The expected pace, in bytes a second, of a regular file and of a pipe or a terminal.
 _PACE_OF_A_FILE = 1 << 20
 _PACE_OF_A_READER = 32 << 20
-# A reader gets less at a time, so that its pace can be seen.
+# The most bytes in one write. A pipe or a terminal gets fewer, so that its pace is measured often.
 _WRITE_TO_A_FILE = 1 << 20
 _WRITE_TO_A_READER = 64 << 10
-_LARGE_WRITE = 4 << 10  # so much is handed to the thread at once, without waiting for a flush
+_LARGE_WRITE = 4 << 10  # data of this size goes to the thread without waiting for a flush
 _ROTATE_AT = 10 << 20
 _LAST_MOMENT = 0.3  # seconds
-_IDLE = math.inf  # the least lateness while the thread has nothing to do
+_IDLE = math.inf  # the value of `_least_lateness` while the thread has nothing to do
 
 
 class LogFile:
     """One place that the log is written to, with the lines that are on their way there.
 
-    With `path`, the descriptor follows that name. One that `rotates` keeps two generations.
+    If `path` is given, the file is opened again whenever it has been moved or deleted. With
+    `rotates`, a file that grows too large is renamed to `PATH.1`, and a new one is begun.
     """
 
     def __init__(self, descriptor: int, path: str | None = None, *, rotates: bool = False) -> None:
@@ -51,21 +54,24 @@ class LogFile:
             self.is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
         self._path = path if self.is_file else None
         self._pace = _PACE_OF_A_FILE if self.is_file else _PACE_OF_A_READER
-        # The owner sets these two, and the writing thread calls them.
+        # The owner sets these two, and the writing thread calls them. `describe_gap` returns the
+        # notice for a number of lost lines, and `on_loss` is called after a write has failed.
         self.describe_gap: Callable[[int], bytes] = lambda lines: b""
         self.on_loss: Callable[[], None] = lambda: None
         self.loss: str | None = None  # why lines were last lost
         self.unsent: list[bytes] = []  # accepted, but not yet handed to the thread
         # Each thread changes only its own attributes, so there is no lock. These are the loop's.
         self._accepted = 0  # bytes
-        self._accepted_while_full = 0  # bytes of events
+        self._accepted_while_full = 0  # bytes of events let in since the backlog became full
         self._dropped = 0  # lines that the writing thread has not been told of
-        self._is_given_up = False
+        self._is_given_up = False  # set by `close`: the thread must count the backlog as lost
         # These are the writing thread's.
         self._written = 0  # bytes, including those that failed
         self._unreported = 0  # lost lines that no notice has marked yet
-        self._least_lateness = _IDLE  # the lowest `lateness` since it last had nothing to do
-        self._is_mid_line = False
+        # The lowest `lateness` since the thread was last idle. The reader has fallen behind by as
+        # much as `lateness` has risen above it.
+        self._least_lateness = _IDLE
+        self._is_mid_line = False  # the last write ended within a line, so a notice needs a newline
         self._worker = Worker("log", upkeep=self._go_idle_if_done)
         self._worker.start()
 
@@ -100,14 +106,14 @@ class LogFile:
 
     @property
     def has_loss(self) -> bool:
-        """Tell whether there is a loss to take, or a gap that has no notice yet."""
+        """Tell whether `take_loss` has work to do: a loss to report, or a gap with no notice."""
         return bool(self.loss or self._dropped or self._unreported)
 
     def take_loss(self) -> str | None:
         """Return why lines were lost since the last call, or None. Also retry any gap's notice.
 
-        A notice is usually written before the next line, but there may never be one. So call this
-        each second while `has_loss` is true.
+        A gap's notice is usually written just before the next line, but a next line may never
+        come. So call this each second while `has_loss` is true.
         """
         has_unmarked_gap = self._dropped or self._unreported
         if has_unmarked_gap and not self._is_full():
@@ -166,15 +172,15 @@ class LogFile:
     def _is_slow(self) -> bool:
         """Tell whether the reader has lost `MAX_LATENESS` since it was furthest ahead of its pace.
 
-        It is never slow while the thread is idle.
+        The reader never counts as slow while the thread is idle.
         """
         return self.lateness() - self._least_lateness >= MAX_LATENESS
 
     def _is_full(self) -> bool:
         """Tell whether the backlog is so large that lines must be dropped.
 
-        The limit is low for a slow reader, and high for one that keeps pace. A regular file that
-        keeps pace has none.
+        The limit is low for a slow reader, and high for a pipe or a terminal that keeps pace. A
+        regular file that keeps pace has no limit.
         """
         backlog = self._accepted - self._written
         if self._is_slow():
@@ -182,7 +188,7 @@ class LogFile:
         return backlog > _FULL_IN_A_BURST and not self.is_file
 
     def _mark_gap(self) -> None:
-        """Tell the thread how many lines were dropped, so that it writes a notice instead."""
+        """Tell the thread how many lines were dropped, so that it puts a notice in their place."""
         self.flush()
         self._worker.submit(partial(self._count_dropped, self._dropped))
         self._dropped = 0
@@ -193,7 +199,7 @@ class LogFile:
         self._unreported += lines
 
     def _note_lateness(self) -> None:
-        """Keep the lowest `lateness` so far. Having one also marks the thread as not idle."""
+        """Record the lowest `lateness` so far. This replaces `_IDLE`, so the thread is now busy."""
         self._least_lateness = min(self._least_lateness, self.lateness())
 
     def _go_idle_if_done(self) -> float:
@@ -203,7 +209,7 @@ class LogFile:
         The worker calls this after each batch of tasks, and NEVER tells it to set no timer.
         """
         if not self._is_idle() and not self._worker.has_tasks:
-            with contextlib.suppress(Exception):  # `take_loss` has it tried again
+            with contextlib.suppress(Exception):  # if this fails, `take_loss` causes a retry
                 self._reopen_and_report_gap()
             self._least_lateness = _IDLE
         return NEVER
@@ -220,7 +226,8 @@ class LogFile:
             if data and not self._is_given_up:
                 self._reopen_and_report_gap()
             while done < len(data) and not self._is_given_up:
-                # End at a newline if possible, so that a stop or another writer cuts no line.
+                # End the piece at a newline if possible. Then no line is cut in two if we stop
+                # here, or if another process writes to the same place before the next piece.
                 last_newline = data.rfind(b"\n", done, done + piece_size)
                 end = last_newline + 1 if last_newline >= 0 else done + piece_size
                 count = self._send(data[done:end])

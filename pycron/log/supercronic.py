@@ -44,13 +44,13 @@ class _LiveRun:
     run: Run
     job: Job
     iteration: int  # how many runs of the job started before it
-    since: int  # the start that messages give: its slot if it started on time
-    first_slot: float  # the first after its start
-    next_slot: float  # the first that it has not yet been warned of
+    since: int  # the start time that messages give, which is the run's slot if it started on time
+    first_slot: float  # the job's first slot after the run started
+    next_slot: float  # the job's first slot for which no "still running" warning has been logged
 
 
 def _slot_after(job: Job, at: float) -> float:
-    """Return a job's next slot, or NEVER unless it is enabled and has a cron expression."""
+    """Return a job's next slot. Return NEVER if the job is disabled or has no cron expression."""
     is_timed = isinstance(job.schedule, Cron) and job.options.enabled
     return (job.schedule.next_after(int(at)) if is_timed else None) or NEVER
 
@@ -58,7 +58,8 @@ def _slot_after(job: Job, at: float) -> float:
 class SupercronicLog(Log):
     """Logs as supercronic does.
 
-    It watches for outlasted slots itself, since a scheduler that is stopping does not.
+    Supercronic warns of each slot that a run outlasts. This class watches for those slots itself,
+    because the scheduler no longer tracks slots once it is stopping.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class SupercronicLog(Log):
         super().__init__(settings, zone, stdout, events)
         self._jobs: Mapping[str, Job] = {}
         self._positions: dict[str, int] = {}  # each job's index in the crontab, by its name
-        self._starts: Counter[str] = Counter()  # by the job's name
+        self._starts: Counter[str] = Counter()  # how many runs have started, by the job's name
         self._live: dict[int, _LiveRun] = {}  # by the run's id
         self._nearest_slot = NEVER  # the first time at which a live run may outlast a slot
         self._is_stopping = False
@@ -97,7 +98,11 @@ class SupercronicLog(Log):
         return {"channel": STREAM_NAMES[stream], **self._run_fields(run, job)}
 
     def problem(self, problem: Problem) -> None:
-        """Log a problem. The one warning that supercronic has too is given in its bare words."""
+        """Log a problem in a file.
+
+        Supercronic has its own warning about `USER=`. That one is logged in supercronic's exact
+        words, with no file, line or hint.
+        """
         if problem.message.startswith("processes will NOT"):
             self.say("warning", problem.message)
         else:
@@ -113,7 +118,7 @@ class SupercronicLog(Log):
             self.say("info", "reaping dead processes")
         for path in self._settings.paths:
             self.say("info", f"read crontab: {path}")
-        # Any job's will do, since supercronic gives all of a file's variables to every job.
+        # Take the first job's variables, since supercronic gives every job all of its file's.
         variables = next((job.variables for job in jobs.values()), {})
         for name, label in (("SHELL", "shell"), ("CRON_TZ", "TZ")):
             if name in variables:
@@ -186,7 +191,7 @@ class SupercronicLog(Log):
         """Log why a run did not start. An overlap gets supercronic's "still running" message."""
         earlier = next((live for live in self._live.values() if live.run.job == run.job), None)
         if run.state == SKIPPED and earlier:
-            # `_warn_if_outlasted` gives that message for each slot of a cron expression already.
+            # For a slot of a cron expression, `_warn_if_outlasted` logs "still running" itself.
             has_cron_slots = earlier.first_slot != NEVER
             is_said_elsewhere = has_cron_slots and run.cause is Cause.SCHEDULE
             if not is_said_elsewhere:

@@ -29,7 +29,7 @@ _CHANGES_DIRECTORY = ("cd", "chdir", "pushd", "popd")
 
 
 class UnknownValueError(Exception):
-    """Says that only the shell can tell a value. Its text is the part that is not known."""
+    """Says that only the shell can tell a word's value. The message is the part that is unknown."""
 
 
 class Scope(NamedTuple):
@@ -89,8 +89,9 @@ def expand_path(text: str, variables: Mapping[str, str]) -> str:
 def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
     """Yield each command with the scope that it runs in, following `cd` and assignments.
 
-    In `cd /app && ./run`, the second command gets the directory /app. The end of a group counts as
-    a command too. It gets the scope of the group's start, where the shell opens its redirects.
+    In `cd /app && ./run`, the second command gets the directory /app. The end of a group is yielded
+    as a command too, which holds the group's redirects. The shell opens those before it runs the
+    group, so that command gets the scope from the group's start.
     """
     open_groups: list[_OpenGroup] = []
     chain = _Chain(scope)
@@ -99,7 +100,7 @@ def walk(script: Script, scope: Scope) -> Iterator[tuple[Command, Scope]]:
             open_groups.append(_OpenGroup(opener, scope_before=scope, outer_chain=chain))
             chain = _Chain(scope)
         if command.keyword in ("else", "elif") and open_groups:
-            # The branch before this one has not run, so forget whatever changed since the `if`.
+            # If this branch runs, the one before it did not. So forget what changed since the `if`.
             scope = _in_common(open_groups[-1].scope_before, scope)
             chain = _Chain(scope)
         if command.closes and open_groups:
@@ -123,10 +124,10 @@ class _OpenGroup(NamedTuple):
     outer_chain: "_Chain"
 
     def scope_after(self, at_its_end: Scope) -> Scope:
-        """Return the scope that the group leaves behind, given the one at its last command."""
+        """Return the scope after the group. `at_its_end` is the scope after its last command."""
         if self.opener == "(":  # a subshell's changes end with it
             return self.scope_before
-        return _in_common(self.scope_before, at_its_end)  # its changes may not have been made
+        return _in_common(self.scope_before, at_its_end)  # the group's body may not have run
 
 
 class _Chain:
@@ -138,14 +139,16 @@ class _Chain:
 
     def __init__(self, start: Scope) -> None:
         self._start = start  # the scope in which the current chain began
-        self._certain: Scope | None = None  # what holds whichever command the chain stops at
+        # The part of the scope that is the same no matter which command the chain stops at. It is
+        # None until the chain's first command has been passed.
+        self._certain: Scope | None = None
         self._previous_operator = ""
 
     def advance(self, before: Scope, after: Scope, operator: str) -> Scope:
         """Move past one command, and return the scope in which the next one runs.
 
         `before` and `after` are the scopes on either side of the command, if it succeeds.
-        `operator` is the one that follows it.
+        `operator` is the operator after the command.
         """
         # After `||` a command may not run, and in a pipe it may run in a subshell.
         may_have_no_effect = self._previous_operator in ("||", *PIPES) or operator in PIPES

@@ -13,7 +13,7 @@ from pycron.shell.script import Command, Script, read_script
 from pycron.shell.wrappers import layers, program_name
 
 # How dash, bash and BusyBox say, after their own name, that they could not find, run or open
-# something. Only BusyBox leaves out the line, and bash before 5.1.
+# something. The line number is optional, since BusyBox and bash before 5.1 leave it out.
 _SHELL_COMPLAINT = re.compile(
     r"(?:(?:line )?[0-9]+: )?(?:(?:cd|exec|eval|source|\.): (?:line [0-9]+: )?)?"
     r"(?:(?:cannot|can't) (?:create|open|execute|cd to) '?(?P<opened>.+?)'?(?:: .*)?"
@@ -40,7 +40,8 @@ def has_fallback(line: str, shell: str, text: str) -> bool:
 def _possible_sources(line: str, shell: str, script: Script) -> list[int]:
     """Return the indexes of the commands that may have printed an error line.
 
-    It tries the narrowest guess first, and in the end blames every command that can print.
+    If the line names a file or a program, return the commands that use that name. If there are
+    none, return every command that can print.
     """
 
     def indexes_where(test: Callable[[Command], bool]) -> list[int]:
@@ -94,7 +95,8 @@ def _may_print(command: Command) -> bool:
         return True
     if not command.words or command.name in _PRINTS_NOTHING or is_test(command):
         return False
-    # `exit 1` is silent too, but is counted on purpose. Only runs that succeeded are judged, and
-    # those never took the fallback in `x || exit 1`, so it must not excuse an error of `x`.
+    # `exit 1` prints nothing either, but counts as a source on purpose. Only the errors of runs
+    # that succeeded are judged here, and a run of `x || exit 1` that succeeded never took the
+    # fallback. Since `exit 1` has no fallback of its own, counting it makes `has_fallback` false.
     is_exit_zero = [word.value for word in command.words] == ["exit", "0"]
     return not is_exit_zero

@@ -12,7 +12,8 @@ from pycron.shell.quoting import DOUBLE_QUOTED, SINGLE_QUOTED
 Span = tuple[int, int]  # a start and an end, as in a slice
 
 _ORDINARY = r"""[^\s;&|<>()'"]"""
-# A quote after plain text is more likely to close the quotation around it than to open another.
+# A word ends at a quote that follows plain text. Such a quote is more likely to close a quotation
+# around the word than to open a new one.
 _WORD = re.compile(
     rf"(?:{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\')++{_ORDINARY}*|(?:\\.|(?!\\){_ORDINARY})++"
 )
@@ -40,13 +41,16 @@ def assigned_value(command: str, name_start: int, start: int) -> Span:
 
 
 def word_at(command: str, start: int) -> Span:
-    """Return the span of the word that starts there. It is empty if none does."""
+    """Return the span of the word at index `start`, or an empty span if no word starts there."""
     word = _WORD.match(command, start)
     return word.span() if word else (start, start)
 
 
 def next_operand(command: str, at: int) -> Span | None:
-    """Find the word after the blanks at that place, unless it is a flag or a comment."""
+    """Return the span of the word after the blanks that start at index `at`.
+
+    Return None if there is no such word, or if it is a flag or a comment.
+    """
     gap = _GAP.match(command, at)
     word = _WORD.match(command, gap.end()) if gap else None
     return word.span() if word else None

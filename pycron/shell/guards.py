@@ -12,11 +12,11 @@ from itertools import dropwhile, takewhile
 from pycron.shell.script import Command, read_script
 from pycron.shell.wrappers import Argv, layers, program_name
 
-# What the shell writes to stderr when a guard says no. No text has these bytes in a row.
+# What `_REPORT` writes to stderr when a guard says no. Ordinary text never has this sequence.
 REFUSAL = b"\25\6\25"
 # `test` says no with 1, and has 2 for its own errors. In dash, `command -v` says no with 127.
 REFUSING_STATUSES = (1, 127)
-# It saves the guard's status in $1, writes `REFUSAL`, and exits with that status.
+# This clause saves the guard's status in $1, writes `REFUSAL`, and exits with that status.
 _REPORT = r" || { set -- $?; printf '\25\6\25' >&2; exit $1; }"
 _MAY_START_WITH_GUARD = re.compile(r"\s*(?:(?:/usr)?/bin/)?(?:test|\[|command)")
 _LAST_WORD_OF_TEST = {"[": "]", "[[": "]]"}
@@ -40,9 +40,10 @@ def with_refusal_reported(text: str) -> str | None:
     """Return the command with a clause that writes `REFUSAL` if its guards say no.
 
     `[ -f x ] && work` exits 1 both if there is no x and if `work` fails. The clause lets the
-    scheduler tell which, and keeps the guard's exit status. None means that there is no guard.
+    scheduler tell which, and keeps the guard's exit status. Return None if the command starts with
+    no guard, or if more of it could run after a refusal.
     """
-    if not _MAY_START_WITH_GUARD.match(text):  # most commands need be neither parsed nor cached
+    if not _MAY_START_WITH_GUARD.match(text):  # spares most commands the parser and the cache
         return None
     return _insert_report(text)
 

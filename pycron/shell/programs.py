@@ -26,12 +26,13 @@ _OTHER_BUILT_IN = re.compile(
     r"test|\[\[?|command|type|hash|for|case|select|function|eval|\.|alias|exit|false|return"
     r"|enable|coproc"
 )
-# After one of these, the rest may never run, or may mean something else.
+# After one of these commands, the rest of the line may never run, or may mean something else.
 _MAKES_REST_UNSURE = re.compile(
     r"test|\[\[?|command|which|type|hash|for|case|select|function|eval|alias|exit|false"
     r"|return|enable|coproc|mountpoint|grep|pgrep|pidof|ls|stat"
 )
-# The flags that leave an interpreter's next word a script. After any other it may be code.
+# An interpreter with a flag after which the next word is still a script's path. After any other
+# flag, such as `python -c`, the next word may be code.
 _PLAIN_FLAG = re.compile(
     r"\w*sh (-[aefluvx]+|--login)|(python|pypy)\S* -[bBEIOqsSuv]+|php\S* -[fnq]|(perl|ruby) -[wWT]"
 )
@@ -54,11 +55,12 @@ class Program(NamedTuple):
     def paths(self) -> list[str]:
         """Return the absolute paths at which the shell would look for it, in order.
 
-        The list is empty if any is not known, since the program might be at just that one.
+        If even one of the paths is not known, return an empty list. A partial list could make the
+        program seem missing, when it is at the unknown path.
         """
         candidates = [self.name]
         if self.is_searched_for:
-            if self.search_path is None or "~" in self.search_path:  # only some shells expand it
+            if self.search_path is None or "~" in self.search_path:  # shells differ on a `~`
                 return []
             candidates = [os.path.join(folder, self.name) for folder in self.search_path.split(":")]
         scope = Scope(self.directory, {})
@@ -116,7 +118,10 @@ def steps(script: Script, scope: Scope) -> Iterator[Step]:
 
 
 def _may_guard_the_rest(command: Command, scope: Scope) -> bool:
-    """Tell whether later commands may depend on this one: it is a test or the like, or unknown."""
+    """Tell whether this command may decide if the later ones run.
+
+    That is so for a test or the like, and for a command whose name is not known.
+    """
     if not command.words:
         return False
     name = os.path.basename(scope.value(command.words[0]) or "")
@@ -146,8 +151,8 @@ def programs_of(argv: Argv, scope: Scope) -> Iterator[Program]:
 def needed_programs(command: str | Sequence[str], scope: Scope) -> dict[str, Program]:
     """Return the programs that a line, or a list of words, is sure to need.
 
-    Each key is the position of the program's name: "1.0" is word 0 of command 1. Unlike the name or
-    the path, that identifies it even if the variables change.
+    Each key is the position of the program's name: "1.0" is word 0 of command 1. The name and the
+    path may change when a variable does, but the position stays the same.
     """
     if not isinstance(command, str):
         return {f"0.{program.word}": program for program in programs_of(command, scope)}
@@ -179,7 +184,7 @@ def possible_programs(command: str | Sequence[str], scope: Scope) -> Iterator[Pr
 
 
 def _find_script(argv: Argv) -> int | None:
-    """Return the index of the script in words like `python -u x.py`, or None if none is sure."""
+    """Return the index of the script in words like `python -u x.py`, or None if in any doubt."""
     interpreter = program_name(argv)
     if not INTERPRETER.fullmatch(interpreter):
         return None

@@ -30,8 +30,8 @@ class LogFile(NamedTuple):
     """A file that errors go to."""
 
     path: str
-    is_truncated: bool = False  # by the command, so all that it then holds is the run's
-    may_be_data: bool = False  # stdout overwrites it, so it may be a dump or the like, and no log
+    is_truncated: bool = False  # the command empties the file first, so all its text is this run's
+    may_be_data: bool = False  # stdout overwrites the file, so it may be a dump and not a log
 
 
 class Routes(NamedTuple):
@@ -72,12 +72,12 @@ class _Writer(NamedTuple):
 
 
 def may_redirect_errors(text: str) -> bool:
-    """Tell quickly whether `find_routes` could find more than the files that stdout goes to."""
+    """Tell, without parsing, whether a command line has anything like `2>` that moves stderr."""
     return _MAY_REDIRECT_ERRORS.search(text) is not None
 
 
 def is_special_file(path: str) -> bool:
-    """Tell whether a path is in /proc or /dev. /dev/shm holds ordinary files."""
+    """Tell whether a path is in /proc or /dev, apart from /dev/shm, which holds ordinary files."""
     return _SPECIAL_FILE.match(path) is not None
 
 
@@ -129,8 +129,8 @@ def find_routes(text: str, shell: str, scope: Scope, is_dash: Callable[[str], bo
 def _log_file(path: str, writers: list[_Writer]) -> LogFile:
     """Describe how the commands write to one log.
 
-    It is truncated if the run is sure to empty it before writing to it, so that all of its text is
-    that run's. That is so for `a 2>log; b 2>>log`, but not for `a 2>>log; b 2>log`.
+    The log counts as truncated if a run is sure to empty it before writing to it. All of its text
+    then comes from that run. That is so for `a 2>log; b 2>>log`, but not for `a 2>>log; b 2>log`.
     """
     writes = [sink for each in writers for sink in (each.stdout, each.stderr) if sink.name == path]
     before_first_write = takewhile(
@@ -181,8 +181,9 @@ class _Reader:
     ) -> list[_Streams]:
         """Return each command's streams.
 
-        It works from the last command back, since a command's streams depend on later ones. In
-        `{ a; } >log`, the redirect is at the group's end. In `a | sed x >log`, it is on the reader.
+        This works from the last command back, since a command's streams depend on later commands.
+        In `{ a; } >log`, the redirect that applies to `a` is at the group's end. In
+        `a | sed x >log`, it is on `sed`, which reads the pipe.
         """
         commands = script.commands
         group_ends = script.group_ends()
@@ -251,8 +252,9 @@ def _sink_of(target: Word, scope: Scope, streams: _Streams, *, is_truncated: boo
 def _pipe_to(reader: Command, scope: Scope, its_streams: _Streams) -> _Sink:
     """Return where the lines end up that are piped to the command `reader`.
 
-    A filter such as `sed` passes them on to its stdout. If that is out of reach, `tee` still leaves
-    them in its first file. No other program is followed.
+    A filter such as `sed` or `tee` passes the lines on to its own stdout. If pycron cannot read
+    that stdout, as in `tee log >/dev/null`, the answer for `tee` is its first file. For any other
+    program, the lines count as out of pycron's reach.
     """
     argv = scope.values(reader)
     name = program_name(argv)

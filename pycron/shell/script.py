@@ -28,10 +28,10 @@ class Command(NamedTuple):
     assignments: tuple[Word, ...] = ()
     redirects: tuple[tuple[str, Word], ...] = ()
     keyword: str = ""  # the `if`, `do` or the like before it
-    depth: int = 0  # in ( ) and { }
+    depth: int = 0  # how many ( ) and { } it is inside
     then: str = ""  # the operator after it; ")" ends either kind of group
     opens: tuple[str, ...] = ()  # each `(`, `{`, `if` or loop that begins with it
-    closes: bool = False  # it is the end of one of those
+    closes: bool = False  # it is the end of a group
     end: int = 0  # where its last word ends in the text
 
     @property
@@ -100,8 +100,9 @@ class Script(NamedTuple):
     def has_fallback(self, index: int) -> bool:
         """Tell whether the failure of the command at `index` leads straight to a `||`.
 
-        A failure passes over whatever `&&` joins to it, and out of a group that ends there. So `a`
-        has a fallback in `a && b || c` and in `(a) || c`, but not in `a; b || c`.
+        After a failure, the shell skips the commands that `&&` joins on. If it then reaches the end
+        of a group, the whole group has failed. So `a` has a fallback in `a && b || c` and in
+        `(a) || c`, but not in `a; b || c`.
         """
         depth = self.commands[index].depth
         is_skipping = False  # the commands after `&&`, which a failure does not run
@@ -135,7 +136,7 @@ def read_script(text: str) -> Script | None:
 
 
 def commands_in(text: str) -> Iterator[Command]:
-    """Yield the commands of any text. Past what `read_script` gives up on, they are a guess."""
+    """Yield the commands of any text. Where `read_script` would give up, they are only a guess."""
     return _commands(Lexer(text))
 
 

@@ -1,4 +1,4 @@
-"""Shortens a command for a table, keeping for last what tells it from other commands."""
+"""Shortens a command for a table. The parts that tell it from other commands are the last to go."""
 
 import os
 import re

@@ -45,7 +45,7 @@ def subject_of(command: str) -> tuple[str, str] | None:
     `cd /app && /usr/bin/python -u report.py --all` gives ("python", "report.py"). Wrappers, flags
     and standard folders are left out.
 
-    A plain word after a flag may be only that flag's value, so the next argument is added to it:
+    A plain word after a flag may be only that flag's value, so the next argument is included too:
     `mysqldump -u root shop orders` gives ("mysqldump", "root shop").
     """
     found = _compiled(_SUBJECT).match(command)

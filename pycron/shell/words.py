@@ -46,10 +46,12 @@ class Lexer:
         self._text = text
         self._position = 0
         self.bashisms: list[str] = []  # what only bash reads as meant
-        self.is_sure = True  # until an open quote, a here-document, a `case` or arithmetic
+        # Whether all of the text so far was understood. It becomes false at a quote that is never
+        # closed, a here-document, a `case` or arithmetic.
+        self.is_sure = True
 
     def tokens(self) -> Iterator[str | Word]:
-        """Yield operators and words. Comments are left out, and an open quote takes the rest."""
+        """Yield operators and words, but no comments. An unclosed quote runs to the text's end."""
         while True:
             self._consume(_BLANK)
             start = self._position
@@ -139,7 +141,7 @@ def _ends_word(mark: str) -> bool:
 
 
 def _expands(found: re.Match[str], closer: str) -> bool:
-    """Tell whether the shell puts something else in the place of what starts at this mark."""
+    """Tell whether this mark starts an expansion: a variable, a command, a wildcard or braces."""
     mark = found[0]
     if mark[0] in "$`":
         return True

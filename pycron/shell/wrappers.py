@@ -23,8 +23,8 @@ def layers(argv: Argv) -> Iterator[Argv]:
     """
     while argv:
         yield argv
-        # `_WRAPPER` matches text, so join the words. A blank within one becomes `_`, so that blanks
-        # still count words. An unknown word becomes `$`.
+        # `_WRAPPER` matches text, so join the words. A blank within a word becomes `_`, so that the
+        # matched words can be counted by their blanks. An unknown word becomes `$`.
         arguments = [_BLANK.sub("_", word or "$") for word in argv[1:]]
         wrapper = _WRAPPER.match(" ".join([program_name(argv), *arguments]))
         if not wrapper:
