@@ -37,13 +37,16 @@ class Batch:
         self.slots: dict[int, Slot] = {}
         self.runs: dict[int, Run] = {}
         self.job_states: dict[str, JobState] = {}
-        self.renames: list[Rename] = []  # for the stored rows; records here have the new names
+        # Renames for `write` to apply to the stored rows. This batch's own records already have the
+        # new names.
+        self.renames: list[Rename] = []
         self.output: list[Chunk | Trim] = []
         self.notes: list[Note] = []
-        self.submitted: list[Task] = []  # to the cluster's queue
-        self.replaces_tasks = False  # `submitted` is the cluster's whole queue
+        self.submitted: list[Task] = []  # tasks that were added to the cluster's queue
+        self.replaces_tasks = False  # if true, `submitted` is the cluster's whole queue
         self.launches: dict[int, Launch] = {}  # by run, the version and variables that it had
-        # By job and failed run, sentences about the files that changed since its last success.
+        # Sentences about the files that changed since a job's last success. The key is the job's
+        # name and the id of its failed run.
         self.file_changes: dict[tuple[str, int], Sequence[str]] = {}
         self.outbox: dict[str, str | None] = {}  # undelivered alerts; None removes one
         # By run, the endings that the cluster has yet to confirm. None removes one.
@@ -53,10 +56,10 @@ class Batch:
         self.jobs: Mapping[str, Job | Listing] | None = None  # all of them, or None for no change
         self.scheduler: SchedulerInfo | None = None
         self.cluster: ClusterInfo | None = None
-        self.must_last = False  # it is forced to disk, to outlast a power cut
-        self.output_size = 0
-        self.dropped_slots = 0
-        self.dropped_output = 0  # in bytes
+        self.must_last = False  # if true, the write is forced to disk, to outlast a power cut
+        self.output_size = 0  # roughly how many bytes of memory `output` takes
+        self.dropped_slots = 0  # how many were dropped to save memory, and will not be stored
+        self.dropped_output = 0  # likewise for output, in bytes
 
     def __bool__(self) -> bool:
         """Return whether there is anything to write. An empty list of jobs is a change too."""
@@ -74,7 +77,7 @@ class Batch:
     def add(self, records: Records) -> None:
         """Add the records that the scheduler has changed, replacing any older forms of them.
 
-        If they say that jobs were renamed, the records already here get the new names first.
+        If `records` says that jobs were renamed, the records already here get the new names first.
         """
         self._rename(records.renames)
         for slot in records.slots:
@@ -98,7 +101,7 @@ class Batch:
             }
 
     def add_output(self, items: Iterable[Chunk | Trim], limit: float = math.inf) -> None:
-        """Add chunks of runs' output, and trims, which are orders to delete a range of it.
+        """Add chunks of runs' output, and trims, which are orders to delete a range of output.
 
         Once the batch holds `limit` bytes, the rest is dropped and counted, to bound its memory.
         """
@@ -149,7 +152,8 @@ class Batch:
         self.must_last |= newer.must_last
         self.dropped_slots += newer.dropped_slots
         self.dropped_output += newer.dropped_output
-        # Only what was held before counts, so that one large batch is not cut down.
+        # The records of `newer` do not count towards the limit. The limit is meant for a pile-up,
+        # and a single large batch should be written whole.
         held_before = self._record_count - newer._record_count
         if held_before > _MAX_HELD_RECORDS:
             self._drop_the_middle()
@@ -161,9 +165,10 @@ class Batch:
     def _drop_the_middle(self) -> None:
         """Free memory by dropping up to a quarter of the slots, with their runs.
 
-        The oldest half stays: the journal may already show those as unfinished, and would do so
-        for good. The newest quarter stays as recent history. Of the slots in between, all that
-        have finished are dropped, except those of tasks.
+        The oldest half stays, because the journal may already show those slots as unfinished. If
+        their endings were dropped, it would show them as unfinished for good. The newest quarter
+        stays as recent history. Of the slots in between, all that have finished are dropped, except
+        those of tasks.
         """
         slots = list(self.slots.values())  # oldest first
         middle = slots[len(slots) // 2 : -len(slots) // 4]
@@ -232,7 +237,8 @@ def _replace_jobs(db: sqlite3.Connection, jobs: Mapping[str, Job | Listing]) -> 
 def _trim(db: sqlite3.Connection, trim: Trim) -> None:
     """Delete a run's stored output from the byte offset `trim.start` up to `trim.end`.
 
-    Output is stored in chunks. One that starts in the range and ends after it keeps its tail.
+    Output is stored in chunks. A chunk that starts inside the range and ends beyond it keeps the
+    part that is beyond.
     """
     # The fields of `trim` are the parameters: the run (?1), the start (?2) and the end (?3).
     starts_in_range = "run = ?1 AND offset >= ?2 AND offset < ?3"

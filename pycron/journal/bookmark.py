@@ -47,7 +47,7 @@ class Backlog(NamedTuple):
 class Bookmark(NamedTuple):
     """Records how far the scheduler had got, and how much of that the journal had stored."""
 
-    seen_at: float = 0.0  # when its runs were last known to be alive
+    seen_at: float = 0.0  # when the scheduler's runs were last known to be alive
     through: float = 0.0  # every slot up to here had been claimed
     next_id: int = 0
     stored_below: int = 0  # the journal had confirmed writing the ids below this
@@ -57,9 +57,10 @@ class Bookmark(NamedTuple):
     def encode(self) -> bytes:
         """Return the file's bytes: a header, the tasks' hashes, the backlog's JSON and a checksum.
 
-        The file has a fixed size, so a backlog that does not fit is left out. The bookmark then
-        claims that the journal had stored more than it can have. That makes the next scheduler
-        assume that records were lost, and so take care not to run any of them twice.
+        The file has a fixed size, so a backlog that does not fit is left out. `stored_below` is
+        then set impossibly high. The next scheduler will find fewer ids than that in the journal,
+        and conclude that records were lost. It then takes care not to repeat any work that may have
+        run.
         """
         backlog = named.dumps(self.backlog).encode() if self.backlog.since else b"{}"
         numbers = self.seen_at, self.through, self.next_id, self.stored_below
@@ -72,7 +73,7 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "Bookmark":
-        """Parse what `encode` wrote. Return an empty bookmark if it is missing or half written."""
+        """Parse what `encode` wrote. Empty or half-written data gives an empty bookmark."""
         head = _HEAD.unpack_from(data.ljust(_HEAD.size))  # short data fails the checks below
         file_format, seen_at, through, next_id, stored_below, task_count, backlog_size = head
         tasks_end = _HEAD.size + _TASK_HASH_SIZE * task_count
@@ -111,7 +112,8 @@ class Bookmark(NamedTuple):
         ended_runs = set(self.backlog.ended)
         known_open = {run.id for run in self.backlog.runs}
         started_tasks = set(self.tasks)
-        # As after a power cut, or when an older copy of the journal has been restored.
+        # The journal can lack ids that it once confirmed, if the power was cut or an older copy was
+        # restored.
         journal_lost_records = journal_next_id < self.stored_below
 
         def may_have_run(run: Run) -> bool:
@@ -121,7 +123,8 @@ class Bookmark(NamedTuple):
             is_surely_open = run.id in known_open or not journal_lost_records
             if is_surely_open:
                 return False
-            # The record of its end may be lost, so the question is whether it can have started.
+            # The journal may have lost the record of this run's end. So assume that the run is
+            # over, unless it certainly never started.
             if run.is_task:
                 return fingerprint(run.job) in started_tasks
             was_free_to_start = (run.not_before or 0) <= self.through

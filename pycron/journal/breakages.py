@@ -27,9 +27,10 @@ _digest_of = lru_cache(maxsize=64)(fingerprint)
 _DETAILS = "run, slot, started_at, owner, node, definition, version, variables"
 _INTO = f"INTO landmarks (job, {_DETAILS}, is_good)"
 _VALUES = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9"
-# Runs may end out of order, and one for an earlier slot says nothing about a later one. So a
-# success replaces no later slot's, and a failure counts only if no later slot has succeeded.
-# An earlier bad landmark stays, until a success deletes it. ?1 is the job, and ?3 the slot.
+# Runs may end out of order, and the result of an earlier slot says nothing about a later slot. So
+# if the good landmark is from a later slot, a run's success or failure is ignored. A failure is
+# also ignored while the job has a bad landmark, which stays until a success deletes it. ?1 is the
+# job, and ?3 the slot.
 _MARK_GOOD = f"""
     INSERT {_INTO} VALUES ({_VALUES}, 1) ON CONFLICT (job, is_good)
     DO UPDATE SET ({_DETAILS}) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) WHERE slot <= ?3"""
@@ -43,14 +44,16 @@ class BreakageWriter:
     """Keeps `landmarks` up to date, and remembers how each live run was launched."""
 
     def __init__(self) -> None:
+        # By run id. A launch arrives with a run's start, but is needed when the run ends, often in
+        # a later batch.
         self._live: dict[int, Launch] = {}
 
     def write(self, db: sqlite3.Connection, batch: "Batch") -> None:
         """Update the landmarks for the runs that end in this batch, within its transaction.
 
-        A success becomes the job's good landmark and clears its bad one. The first failure after
-        that becomes the bad one. The transaction may fail and be tried again, so the ended runs'
-        launches stay in memory until `forget_ended`.
+        A success becomes the job's good landmark and clears its bad one. The first failure after a
+        success becomes the bad landmark. The transaction may fail and be tried again, so the ended
+        runs' launches stay in memory until `forget_ended`.
         """
         self._live.update(batch.launches)
         ended = [run for run in batch.runs.values() if run.ended_at and _can_be_landmark(run)]
@@ -104,7 +107,7 @@ def _landmark_row(run: Run, launch: Launch | None) -> tuple[Any, ...]:
 
 
 def _mark_success_before_upgrade(db: sqlite3.Connection, failed: Run) -> None:
-    """Give a job with no landmarks a good one, if its last run before this failure succeeded.
+    """If a job has no landmarks and its run before this failure succeeded, mark that as good.
 
     Older releases kept no landmarks. Without this, the first failure after an upgrade would have
     no success to be compared with.
@@ -113,7 +116,8 @@ def _mark_success_before_upgrade(db: sqlite3.Connection, failed: Run) -> None:
         return
     judged = f"job = ? AND id < ? AND {IS_NO_TRIAL} AND (state = 'succeeded' OR {IS_FAILURE})"
     query = f"{rows.RUNS.select} WHERE {judged} ORDER BY id DESC LIMIT 1"
-    # A slot has its first run's id, so this passes over the failed slot's own attempts.
+    # A slot has the same id as its first run. So searching below the slot's id skips the earlier
+    # attempts at the slot that failed.
     found = rows.RUNS.read(db.execute(query, (failed.job, failed.slot)))
     previous = next(iter(found), None)
     if previous and not went_wrong(previous):
@@ -139,7 +143,7 @@ def read_breakage(fetch: Fetch, job: str) -> Breakage | None:
     if len(found) < 2:
         return None
     good_row, bad_row = found
-    *_, changed_files = bad_row  # None until they have been looked at
+    *_, changed_files = bad_row  # None until the job's files have been checked for changes
     return Breakage(
         good=_circumstances(fetch, job, good_row),
         bad=_circumstances(fetch, job, bad_row),

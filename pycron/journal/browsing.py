@@ -1,4 +1,4 @@
-"""Filtered history, a bounded step at a time, so that a rare match costs no more than a page.
+"""Searching history by a filter, in bounded steps, so that no query is slow if matches are rare.
 
 History has two sources, whose ids come from one counter: runs, and slots that were passed over
 (skipped or missed) and so had no run. A note is a line of the event log, and a task is a one-off
@@ -24,7 +24,8 @@ _ROWS_A_STEP = 20_000
 _ANY_ROW = "1"  # the SQL test that is always true
 _JOB_HAS_PREFIX = "substr(job, 1, length(?1)) = ?1"
 _NOT_ENDED_BEFORE = f"coalesce(ended_at, {FOREVER}) >= ?4"
-# Tests for the period from ?4 to ?5, by what a run must have done in it.
+# SQL tests for whether a run falls in the period from ?4 to ?5. The key is the filter's `timing`,
+# which says what the run must have done in that period.
 _IS_IN_PERIOD = {
     None: f"{_NOT_ENDED_BEFORE} AND scheduled_at < ?5",
     Timing.UNDER_WAY: (
@@ -53,9 +54,11 @@ class Browsing:
         """Search history downwards from the id `below`, for about `size` matches of a filter.
 
         Return the matching ids, newest first, and the lowest id searched, from which the next step
-        can go on. That is `floor`, unless the search stopped early: each source stops at `size`
-        matches, or after `_ROWS_A_STEP` rows. If interrupted runs are wanted, those stored as
-        running are given too, since their scheduler may have died.
+        can go on. The search goes down to the id `floor`, unless it stops early: each source stops
+        at `size` matches, or after `_ROWS_A_STEP` rows.
+
+        If the filter asks for interrupted runs, the runs that are stored as running are returned
+        too, since their scheduler may have died.
         """
         values = wanted.job, wanted.cause, wanted.node, *wanted.period, below  # ?1 to ?6
         found: set[int] = set()
@@ -63,14 +66,15 @@ class Browsing:
             candidates = f"SELECT id FROM {table} WHERE {indexed} AND id < ?6 AND id >= ?7"
             row_at_limit = f"{candidates} ORDER BY id DESC LIMIT 1 OFFSET {_ROWS_A_STEP}"
             step_end = self._rows(row_at_limit, *values, floor)
-            if step_end:  # there are more rows than one step may search, so stop at that one
+            if step_end:  # there are more rows than one step may search, so raise the floor
                 floor = step_end[0][0]
             matching = f"{candidates} AND {unindexed} ORDER BY id DESC LIMIT {size}"
             page = [each for (each,) in self._rows(matching, *values, floor)]
             found.update(page)
-            if len(page) == size:  # nothing below its last match was searched
+            if len(page) == size:  # the page is full, so no id below its last was searched
                 floor = page[-1]
-        # A later source may have raised the floor above what an earlier one found.
+        # A later source may have raised the floor. Matches below it are left for the next step,
+        # which will find them again.
         return sorted((each for each in found if each >= floor), reverse=True), floor
 
     def removed_jobs(self, limit: int) -> list[tuple[str, float]]:
@@ -79,7 +83,10 @@ class Browsing:
         return self._rows(sql, limit)
 
     def notes(self, wanted: NoteFilter, offset: int, limit: int) -> list[Note]:
-        """Return a page of the event log, newest first. A job's includes pauses of all jobs."""
+        """Return a page of the event log, newest first.
+
+        Notes about pausing or resuming all jobs at once match whichever job the filter names.
+        """
         # An empty job or kind matches every note. A note's kind is its topic, or else its level.
         is_of_job = _JOB_HAS_PREFIX if wanted.is_prefix else "?1 IN ('', job)"
         is_of_kind = "?2 IN ('', coalesce(topic, level))"
@@ -97,7 +104,8 @@ def _sources(wanted: RunFilter) -> list[_Source]:
     Their parameters are the job (?1), the cause (?2), the node (?3) and the period (?4 and ?5).
     """
     states = set(wanted.states)
-    # A prefix is tested row by row: the index would have to sort all those jobs' history.
+    # A prefix is tested row by row: with the index by job, SQLite would have to sort the whole
+    # history of every job that has the prefix.
     of_job = _ANY_ROW if wanted.is_prefix else _job_test(wanted.job)
     details = _details_test(wanted)
 
@@ -128,7 +136,7 @@ def _sources(wanted: RunFilter) -> list[_Source]:
 
 
 def _job_test(name: str) -> str:
-    """Return an SQL test for the rows of a job or of a batch of tasks, or with no name, for all."""
+    """Return an SQL test for the rows of a job or a batch of tasks. An empty name matches all."""
     if is_batch_name(name):
         return "job >= ?1 AND job < ?1 || '/'"  # its tasks are NAME.1 and so on; "/" follows "."
     return "job = ?1" if name else _ANY_ROW

@@ -1,6 +1,6 @@
 """How runs ended on this node, kept until the cluster confirms that it has heard of them.
 
-A scheduler that is restarted before then can still report them.
+If the scheduler is restarted before that confirmation, it can then report the endings again.
 """
 
 import sqlite3
@@ -26,7 +26,7 @@ class HeldEnding(NamedTuple):
     reason: Reason | None = None
     exit: Exit = Exit()
     tail: str = ""  # the last bytes of its output, as Latin-1
-    printed_tail: str | None = None  # where `tail` has text from a log file, the same without
+    printed_tail: str | None = None  # `tail` without the text from log files, if it has any
     evidence: Evidence = NO_EVIDENCE  # what was seen in its output and files
     outputs: Values | None = None  # what it hands on to the jobs that follow it
 

@@ -37,7 +37,7 @@ def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) 
     """Delete the runs and passed-over slots whose ids a query selects, and count them as pruned.
 
     The query takes the family as ?1, and then `values`. A run's output goes with it. A slot, or a
-    stored definition of the job, goes with the last run that refers to it.
+    stored definition of the job, is deleted once nothing refers to it.
     """
     ids = [row[0] for row in db.execute(query, (family, *values))]
     if not ids:
@@ -52,7 +52,7 @@ def delete(db: sqlite3.Connection, family: str, query: str, *values: int | str) 
 
 
 def _delete_slots_without_runs(db: sqlite3.Connection, slots: list[int]) -> None:
-    """Delete those of these slots that have ended, and to which no stored run belongs."""
+    """Delete each of these slots, if it has ended and none of its runs is still stored."""
     # This means `slot = slots.id`, but is spelt so that SQLite can use indexes: a slot's first run
     # has the slot's own id, and only the later ones are indexed by slot.
     has_runs = "EXISTS (SELECT 1 FROM runs WHERE id = slots.id OR slot = slots.id AND slot != id)"

@@ -29,14 +29,14 @@ class Listings:
         return next(iter(self._select("WHERE name = ?", name)), None)
 
     def command(self, name: str) -> str:
-        """Return a job's command, or one that a removed job ran. It is empty if none is known."""
+        """Return a job's command, or for a removed job a command that it once ran, or else ""."""
         loaded = "SELECT command FROM jobs WHERE name = ?1"
         past = "SELECT command FROM definitions WHERE job = ?1"
         found = self._rows(f"{loaded} UNION ALL {past} LIMIT 1", name)
         return (found[0][0] or "") if found else ""
 
     def count(self) -> int:
-        """Return the number of loaded jobs, which is the last position."""
+        """Return the number of loaded jobs, which is the highest `position` in the table."""
         return int(self._rows("SELECT coalesce(max(position), 0) FROM jobs")[0][0])
 
     def names(self) -> list[str]:
@@ -45,7 +45,7 @@ class Listings:
     def find(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
         """Return the jobs that have this text in their name or command, ignoring case.
 
-        A `limit` of -1 is none.
+        A `limit` of -1 means no limit.
         """
         clause = f"WHERE {matches(search)} ORDER BY position LIMIT ?2 OFFSET ?3"
         return self._select(clause, search, limit, offset)
@@ -63,7 +63,7 @@ class Listings:
         return self._select(f"WHERE {' OR '.join(tests)} ORDER BY position")
 
     def zones_other_than(self, zone: str) -> dict[str, str]:
-        """Return the time zone of each job that is not in this one, by the job's name."""
+        """Return, by job name, the time zone of each job whose zone differs from `zone`."""
         return dict(self._rows("SELECT name, zone FROM jobs WHERE zone != ?", zone))
 
     def names_starting(self, prefix: str, limit: int) -> list[str]:
@@ -88,7 +88,8 @@ class Listings:
     def current_name(self, name: str) -> str:
         """Return the name that a job has now, so that an old name still leads to its history.
 
-        When an edit renames a job, its old name's state keeps the new one in `renamed_to`.
+        When an edit renames a job, the state stored under the old name gets the new name in
+        `renamed_to`.
         """
         sql = "SELECT renamed_to FROM job_states WHERE job = ? AND renamed_to NOT NULL"
         seen = {name}
@@ -116,7 +117,8 @@ class Listings:
     def removed_but_running(self) -> list[str]:
         """Return the names of the jobs that have left the crontab, but are still running."""
         live = "ended_at IS NULL AND state = 'running' AND cause IS NOT 'task'"
-        # A removed job keeps its state, but its `signature` (its schedule's checksum) becomes 0.
+        # A removed job keeps its state, but the state's `signature` (a checksum of the schedule)
+        # becomes 0.
         is_loaded = "EXISTS (SELECT 1 FROM job_states WHERE job = runs.job AND signature != 0)"
         found = self._rows(f"SELECT job FROM runs WHERE {live} AND NOT {is_loaded}")
         return sorted({job for (job,) in found})

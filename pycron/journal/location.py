@@ -1,7 +1,8 @@
 """The state directory: choosing it, owning it, and finding it again from another process.
 
 A stand-in is a scheduler that was started under another cron's name and flags. Its command line
-does not show its state directory, so it announces that in the name of an abstract socket.
+does not show its state directory, so it announces the directory by putting the path in the name of
+an abstract socket.
 """
 
 import contextlib
@@ -28,7 +29,8 @@ def preferred_folder(named: str | None) -> str | None:
     """Return where state should be kept, whether or not that folder exists.
 
     The first choice is `named`, from `--state-dir`, then $PYCRON_STATE_DIR, and then the XDG
-    default. The result is None if the default is no absolute path, as when there is no home.
+    default. The result is None if the default is not an absolute path, as when the user has no home
+    directory.
     """
     chosen = named or os.environ.get("PYCRON_STATE_DIR")
     if chosen:
@@ -72,7 +74,8 @@ def _create(folder: str) -> bool:
 def _make_private_if_unused(folder: str) -> None:
     """Close a folder to other users, if it is empty and is not a shared one such as /tmp.
 
-    Others may need a folder that has things in it, and pycron's own files are private anyway.
+    A folder that already has files is left alone, since other users may need them. The files that
+    pycron puts there are private anyway.
     """
     with contextlib.suppress(OSError):
         is_shared = os.stat(folder).st_mode & stat.S_ISVTX  # the sticky bit
@@ -83,8 +86,9 @@ def _make_private_if_unused(folder: str) -> None:
 def prepare(named: str | None) -> tuple[str | None, str | None]:
     """Create a state directory to write in, and return its path and a warning or None.
 
-    If the preferred one cannot be used, a private one in the temporary directory is, with a
-    warning. If that fails too, the path is None: jobs should run even with nowhere to record them.
+    If the preferred folder cannot be written to, this falls back on a private folder in the
+    temporary directory, with a warning. If that fails too, the path is None: jobs should run even
+    with nowhere to record them.
     """
     preferred = preferred_folder(named)
     if preferred and _create(preferred):
@@ -98,9 +102,10 @@ def prepare(named: str | None) -> tuple[str | None, str | None]:
 
 
 def own_folder(folder: str) -> str:
-    """Return a folder that is safe to write in: this one if ours, or else the temporary one.
+    """Return a folder that is safe to write in: `folder` if we own it, or else our fallback.
 
-    Another user could plant links in their folder for root to follow.
+    If another user owns `folder`, they could plant links in it that trick root into writing
+    elsewhere.
     """
     if os.stat(folder).st_uid == os.geteuid():
         return folder
@@ -180,7 +185,8 @@ def _folders_of_running_schedulers(include_own: bool) -> list[str]:
         if SCHEDULER_MODULE in words[-3:-1]:
             folders.append(words[-1])
         for folder in folders:
-            # Any process can name a folder, so believe it only if its user owns the lock there.
+            # Any process can name a folder, so believe a process only if its user owns the lock
+            # file in that folder.
             with contextlib.suppress(OSError):
                 if os.stat(os.path.join(folder, LOCK)).st_uid == uids.effective:
                     found.add(folder)
@@ -213,7 +219,7 @@ def is_owned(folder: str) -> bool:
 def is_locked(path: str) -> bool:
     """Return whether some process holds an exclusive lock on this file.
 
-    It tests by taking a shared lock for a moment, which fails only if one does.
+    The test is to take a shared lock for a moment, which an exclusive lock prevents.
     """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

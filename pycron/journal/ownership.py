@@ -20,7 +20,7 @@ from pycron.journal.location import ANNOUNCEMENT, BOOKMARK, LOCK, fingerprint, i
 from pycron.runtime import descriptor_store
 
 _OPEN_FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-_TRIES = 25  # a reader's probe holds a lock for a moment
+_TRIES = 25  # a command that checks for a running scheduler holds the lock for a moment
 _CREDENTIALS = struct.Struct("3i")  # a socket peer's pid, uid and gid
 
 
@@ -44,7 +44,8 @@ class Ownership:
         """
         self.folder = folder
         self._path = os.path.join(folder, LOCK)
-        # A rival may come by the same path, or through another link to the same folder.
+        # A rival may name the folder by the same path, or reach it through a symbolic link. So
+        # claim both the given path and the real one.
         claims = [_kept_claim(name) for name in {folder, os.path.realpath(folder)}]
         self._claims = [claim for claim in claims if claim]
         lock = descriptor_store.take("lock") or self._lock_or_raise(_TRIES)
@@ -55,11 +56,11 @@ class Ownership:
     def announce(self) -> None:
         """Publish this pid and state directory, as the name of an abstract socket.
 
-        Commands find a running scheduler's directory on its command line. A stand-in's does not
-        show it, so they look for this name in /proc/net/unix.
+        Commands find a running scheduler's directory on its command line. A stand-in's command line
+        does not show the directory, so commands look for this name in /proc/net/unix.
         """
         inherited = descriptor_store.take("announcement")  # with None, a new socket is made
-        with contextlib.suppress(OSError):  # an inherited one is bound already
+        with contextlib.suppress(OSError):  # `bind` fails on an inherited socket, which is bound
             self._announcement = socket.socket(socket.AF_UNIX, fileno=inherited)
             descriptor_store.keep("announcement", self._announcement.fileno())
             self._announcement.bind(f"\0{ANNOUNCEMENT}:{os.getpid()}:{self.folder}")
@@ -86,7 +87,7 @@ class Ownership:
         return lock_was_removed
 
     def _hang_up_on_rivals(self) -> None:
-        """Close one waiting connection on each claim, so that they do not pile up.
+        """Close one waiting connection on each claim, so that connections do not pile up.
 
         A rival that finds a claim taken connects to it, to learn this scheduler's pid.
         """
@@ -138,8 +139,8 @@ def take_lock(descriptor: int, tries: int = _TRIES) -> bool:
 def _kept_claim(folder: str) -> socket.socket | None:
     """Return the socket that claims a folder, or None if none can be made.
 
-    It is the one inherited through a restart, or else a new one. Either way it is put in the
-    descriptor store, so that the next restart leaves no gap for a rival either.
+    The socket is inherited through a restart, or else newly made. Either way it is put in the
+    descriptor store, so that it stays open through the next restart and no rival can take the name.
     """
     name = f"claim on {folder}"
     inherited = descriptor_store.take(name)

@@ -43,7 +43,7 @@ class Periods:
         """Return (id, note) for each of a period's notes, in the order of writing.
 
         Only ids above `after` count, so that a caller can poll for new ones. `job` and `topics`
-        narrow the search. A job's notes include those on pausing or resuming all jobs at once.
+        narrow the search. Notes about pausing or resuming all jobs at once count as every job's.
         """
         test = "id > ?1 AND at >= ?2 AND at < ?3"
         test += f" AND (?4 IS NULL OR job = ?4 OR {IS_FOR_EVERY_JOB})"
@@ -62,7 +62,8 @@ class Periods:
     def pruned_kinds(self, period: Period) -> list[str]:
         """Return the topics that may have lost notes of this period, so that a user can be warned.
 
-        Such a topic has all the notes that it may keep, and its oldest is after the period's start.
+        A topic may have lost notes if it is full (it has `NOTES_KEPT` of them), and its oldest note
+        is later than the period's start.
         """
         is_full_and_begins_later = "count(*) >= ? AND min(at) > ?"
         sql = "SELECT coalesce(topic, 'other') FROM notes GROUP BY topic"
@@ -70,7 +71,7 @@ class Periods:
         return [kind for (kind,) in found]
 
     def totals(self, period: Period, family: str | None) -> dict[str, dict[str, Any]]:
-        """Count how a period's runs and passed-over slots ended, for one family or with None, all.
+        """Count how a period's runs and passed-over slots ended. A `family` of None means all.
 
         For example: {"backup": {"succeeded": 6, "missed": 1}}.
         """
@@ -87,7 +88,7 @@ class Periods:
         return totals
 
     def setbacks(self, since: float) -> list[tuple[int, int]]:
-        """Count each family's failed, retried and missed slots since then, for `status`.
+        """Count each family's failed, retried and missed slots from the time `since`, for `status`.
 
         Each family and kind of setback gives one pair: the id of the latest such record, and the
         number of slots. The caller reads that record to learn the job and the kind. A slot that was
@@ -101,9 +102,9 @@ class Periods:
         return self._rows(" UNION ALL ".join(parts), since)
 
     def made_good(self, since: float) -> Counter[tuple[str, str]]:
-        """Count the failed and missed slots since then whose later rerun or backfill succeeded.
+        """Count the failed and missed slots from `since` on that a rerun or backfill has put right.
 
-        `status` shows those as mended. The keys are ("failed", job) and ("missed", job).
+        `status` shows such slots as mended. The keys are ("failed", job) and ("missed", job).
         """
         failed = f"DISTINCT 'failed', slot, scheduled_at, NULL FROM runs WHERE {_FAILED}"
         missed = f"'missed', id, scheduled_at, until FROM slots WHERE {_MISSED}"
@@ -116,15 +117,16 @@ class Periods:
                 start = bisect_left(replayed_times, first)
                 stop = bisect_right(replayed_times, last or first)
                 replayed = replayed_times[start:stop]
-                # Ids only grow, so a replay with a higher one came after the setback.
+                # Ids only grow, so a replay with a higher id came after the setback.
                 counts[kind, job] += sum(replay_ids[at] > setback_id for at in replayed)
         return counts
 
     def _successful_replays(self, since: float) -> dict[str, dict[float, int]]:
         """Return the id of the latest rerun or backfill that succeeded, by job and slot time."""
         test = f"{IS_REPLAY} AND ended_at >= ? AND outcome = 'succeeded'"
-        # Later rows overwrite earlier ones. With a bare `id`, SQLite would scan the whole table in
-        # that order: the + makes it use the index of replays.
+        # The rows come in order of id, so that the latest replay of a slot overwrites the others in
+        # the result. With a bare `id`, SQLite would scan the whole table to get that order. The +
+        # makes it use the index of replays instead.
         sql = f"SELECT job, scheduled_at, id FROM slots WHERE {test} ORDER BY +id"
         replay_ids: dict[str, dict[float, int]] = defaultdict(dict)
         for job, at, slot_id in self._rows(sql, since):
@@ -132,6 +134,6 @@ class Periods:
         return replay_ids
 
     def paused(self, now: float) -> list[tuple[str, float]]:
-        """Return each loaded job that has a pause of its own, with the time at which it ends."""
+        """Return each loaded job that has a pause of its own, with the time that the pause ends."""
         sql = "SELECT job, paused_until FROM job_states CROSS JOIN jobs ON name = job"
         return self._rows(f"{sql} WHERE paused_until > ?", now)

@@ -1,4 +1,7 @@
-"""Which programs each job had when it last worked, so that a restart can tell what has gone."""
+"""Which programs in each job's command existed when the job last worked.
+
+After a restart, the scheduler uses this to notice that a program has gone missing.
+"""
 
 import sqlite3
 from collections.abc import Mapping
@@ -21,10 +24,11 @@ class Loss(NamedTuple):
 class ProgramRecord(NamedTuple):
     """Lists one job's programs, by their positions in its command.
 
-    A path would not do: it may hold a secret, and a deploy may rightly change it.
+    Their paths are not stored, because a path may hold a secret, and a deploy may rightly change
+    it.
     """
 
-    definition: int  # the digest of the job that they belong to
+    definition: int  # the digest of the job's definition, to which the positions refer
     positions: tuple[str, ...] = ()
     losses: tuple[Loss, ...] = ()
 

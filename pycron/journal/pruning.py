@@ -1,8 +1,9 @@
 """Counting what is gone from each job's history, in the table `pruned`.
 
-A row counts one job's runs that ended in one state and are not kept. Its times and its id are those
-of the latest of them. Slots that were skipped or missed, and so had no run, count as runs do.
-Trials are not counted, as in a job's totals, which are the counters in its stored state.
+A row counts one job's runs that ended in one state and are no longer stored. It also holds the
+latest slot time, end time and id among those runs. Slots that were skipped or missed, and so had no
+run, count as runs do. A job's totals are the counters in its stored state. Neither the totals nor
+this table count trials (runs that only try a job out).
 
 A family is one job, or all one-off tasks together. A gap is history that a job's totals count, but
 that never reached the journal. A batch is the changes that are written in one transaction.
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _ENDINGS = [state for state in RunState if state not in OPEN]
 _IN_LIST = "IN (SELECT value FROM json_each(?2))"
 
-# A job's totals are a number for each ending, in that order.
+# A job's totals are a number for each ending, in the order of `_ENDINGS`.
 _TOTALS = f"""
     SELECT job, {", ".join(_ENDINGS)}
     FROM json_each(?) AS names JOIN job_states ON job = names.value
@@ -43,8 +44,9 @@ _IN_HISTORY = {state: f"total(state = '{state}')" for state in _ENDINGS} | {
 # SQL for a JSON object that has, for each ending, a job's total less what is still stored.
 _DIFFERENCES = ", ".join(f"'{each}', totals.{each} - ({_IN_HISTORY[each]})" for each in _ENDINGS)
 _BY_STATE = f"SELECT json_object({_DIFFERENCES}) FROM runs WHERE {IS_NO_TRIAL}"
-# For each job and state, how many of those that its totals count are not in the journal, and the
-# time that its schedule has `reached`. Going through JSON makes that one pass over a job's runs.
+# SQL that gives a row for each job and state. `runs` is how many runs the job's totals count beyond
+# those in the journal, and `reached` is the time that its schedule has got to. Going through JSON
+# lets one pass over a job's runs count every state.
 ABSENT = f"""
     SELECT job, key AS state, CAST(value AS INTEGER) AS runs, max(mark, ended_through) AS reached
     FROM job_states AS totals CROSS JOIN json_each(CASE totals.job
@@ -63,7 +65,7 @@ class Pruned(NamedTuple):
 
     @property
     def before(self) -> float:
-        """Return the time before which slots may be gone. From it on, history is whole."""
+        """Return the time from which history is complete. Slots before that time may be gone."""
         return math.nextafter(self.through, math.inf) if self.runs else 0
 
 
@@ -97,10 +99,10 @@ def note_deletion(db: sqlite3.Connection, family: str, ids: Sequence[int]) -> No
 def jobs_with_gaps(db: sqlite3.Connection, batch: "Batch") -> list[str]:
     """Return the jobs that have had runs which never reached the journal.
 
-    A job's stored totals plus the endings in this batch should equal its new totals. If those are
-    higher, runs are missing: they were trimmed from a cluster's log before it was read, did not fit
-    in memory while the journal was down, or were in a lost journal. Call it before the batch is
-    written.
+    A job's stored totals plus the endings in this batch should equal its new totals. If the new
+    totals are higher, runs are missing: they were trimmed from a cluster's log before it was read,
+    did not fit in memory while the journal was down, or were in a lost journal. Call this before
+    the batch is written.
     """
     new_totals = {
         name: _totals_of(job_state)
@@ -150,10 +152,11 @@ def note_gaps(db: sqlite3.Connection, batch: "Batch", jobs: Sequence[str]) -> No
 
 
 def _gap_ends(batch: "Batch") -> dict[str, tuple[float, int]]:
-    """Return, by family, the latest time and id that its missing runs can have.
+    """Return, for each family, the latest time and id that its missing runs can have.
 
-    They came before this batch, so the gap ends at the family's first ended run in it. But if the
-    batch itself has dropped records to save memory, the gap may be anywhere, and none is returned.
+    The missing runs came before this batch, so the gap ends at the family's first ended run in the
+    batch. But if the batch itself has dropped records to save memory, a gap may be anywhere, and
+    the result is empty.
     """
     if batch.dropped_slots:
         return {}

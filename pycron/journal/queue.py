@@ -18,8 +18,9 @@ from pycron.model.task import Peek, QueueFullError, Task, TaskQueue
 _COLUMNS = ", ".join(Task._fields)
 _INTO = f"INTO inbox ({_COLUMNS}, delayed) VALUES (?, ?, ?, ?, ?, ?)"
 _READY = "FROM inbox WHERE NOT delayed"
-# Its parameters are a limit (?1), the time (?2) and a text to search for (?3).
-# All that are due by now tie on the first key. The length puts NAME.9 before NAME.10.
+# SQL that picks the tasks which will start first. Its parameters are a limit (?1), the present time
+# (?2) and a text to search for (?3). Tasks that are already due tie on `max(due, ?2)`, so priority
+# decides among them. Sorting by length puts NAME.9 before NAME.10.
 FIRST_TO_START = """
     WHERE ?3 = '' OR instr(lower(name || ' ' || json_extract(spec, '$.command')), lower(?3))
     ORDER BY max(due, ?2), priority DESC, due, length(name), name LIMIT ?1
@@ -44,9 +45,9 @@ class JournalQueue:
     def peek(self, limit: int, now: float) -> Peek:
         """Return the first `limit` ready tasks of each lock, after marking due tasks as ready.
 
-        The limit is for each lock so that a long line behind a busy one cannot hide tasks that
-        could start. Tasks with no lock have the lock "". The result also says which locks may have
-        more, and when the next delayed task is due.
+        The limit applies to each lock separately. Otherwise a long line of tasks waiting for one
+        busy lock could hide other tasks that are free to start. Tasks with no lock have the lock
+        "". The result also says which locks may have more, and when the next delayed task is due.
         """
         next_due = self._release_due(now)
         order = "ORDER BY priority DESC, due, id LIMIT ?"
@@ -79,14 +80,14 @@ class JournalQueue:
         named = "name = ?1 OR (name > ?1 || '.' AND name < ?1 || '/')"  # "/" follows "."
         with schema.translated("write", self._path):
             count = self._db.execute(f"DELETE FROM inbox WHERE {named}", (name,)).rowcount
-            schema.empty_wal(self._db)  # their commands may have held secrets
+            schema.empty_wal(self._db)  # the deleted commands may have held secrets
         return count
 
     def count(self) -> int:
         return int(self._value("SELECT count(*) FROM inbox"))
 
     def first(self, limit: int, now: float, search: str = "") -> list[Task]:
-        """Return the tasks that will start first, of those that have the text `search`."""
+        """Return the first `limit` tasks to start whose name or command contains `search`."""
         rows = self._rows(f"SELECT {_COLUMNS} FROM inbox {FIRST_TO_START}", limit, now, search)
         return list(map(Task._make, rows))
 

@@ -1,4 +1,4 @@
-"""Every query that readers make. None holds a transaction open, so none can make the WAL grow.
+"""The queries that readers make. No query holds a transaction open, which would grow the WAL.
 
 A slot is one time at which a job was due, and a run is one attempt at it. A slot that was skipped
 or missed has no run, and is called passed over. Both take ids from one counter. A run is open until
@@ -63,7 +63,7 @@ _MANY_RECENT_RUNS = 5000
 def open_for_reading(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     """Open a journal read-only, with today's tables whichever release of pycron wrote it.
 
-    An older one is not changed: temporary views make it look current. `frozen` is a last resort
+    An older journal is not changed: temporary views make it look current. `frozen` is a last resort
     for a locked or damaged file: it takes no locks, and misses what is only in the WAL.
     """
     db = schema.open_read_only(path, frozen=frozen)
@@ -94,7 +94,7 @@ class Journal:
         self._path = os.path.join(folder or "", JOURNAL)
         self.is_live = is_live
         self.folder = folder
-        self.exists = True
+        self.exists = True  # `open` sets this to False if there is no journal on disk yet
         self.jobs = Listings(db, self._rows)
         self.queue = JournalQueue(db, self._path)
         self.periods = Periods(self._rows)
@@ -132,7 +132,8 @@ class Journal:
     def _read_whole_table(self, table: rows.Table[R]) -> list[R]:
         """Return all of a table's records, converting each row as it is read.
 
-        Fetching all the rows first would leave a long-lived scheduler larger for good.
+        Fetching all the rows first would take more memory, which a long-lived scheduler would never
+        give back.
         """
         with translated("read", self._path):
             return table.read(self._db.execute(table.select))
@@ -148,12 +149,12 @@ class Journal:
         return [Entry.of_passed(slot).run for slot in slots]
 
     def _interrupted_if_dead(self, run: Run) -> Run:
-        """Correct a run that is stored as running: return it as interrupted if it no longer is.
+        """Take a run that is stored as running, and return it as interrupted if it is in fact dead.
 
         A scheduler that crashes cannot record its runs' ends. So with no scheduler alive here, a
         run counts as interrupted, unless it belongs to another node of the cluster.
         """
-        is_given_up = run.reason is not None  # it has a reason for ending, but no end yet
+        is_given_up = run.reason is not None  # given up for lost, though it has no end yet
         if is_given_up:
             return run.become(INTERRUPTED)
         if self.is_live:
@@ -235,7 +236,11 @@ class Journal:
         return sorted(runs + self._passed_over(test, id_list))
 
     def open_runs(self, *, as_stored: bool = False) -> list[Run]:
-        """Return the open runs. A dead scheduler's show as interrupted, unless `as_stored`."""
+        """Return the open runs.
+
+        Runs that a dead scheduler left running are returned as interrupted, unless `as_stored` is
+        true.
+        """
         clause = "WHERE ended_at IS NULL ORDER BY +id"  # the + makes it use the index of ends
         return self._select(rows.RUNS, clause) if as_stored else self._runs(clause)
 
@@ -255,7 +260,7 @@ class Journal:
         self._rows("PRAGMA cache_size = -128")
 
     def shared_tasks(self) -> Iterator[Task]:
-        """Yield this node's backup of the cluster's task queue, to refill Redis if it loses that.
+        """Yield this node's backup of the cluster's task queue, to refill Redis after a loss.
 
         It is read a page at a time, by name, since the queue may be long.
         """
@@ -269,7 +274,7 @@ class Journal:
             after = page[-1].name
 
     def first_shared_tasks(self, limit: int, now: float, search: str = "") -> list[Task]:
-        """Return the cluster's tasks that will start first, of those with the text `search`."""
+        """Return the cluster's first `limit` tasks to start whose name or command has `search`."""
         sql = f"{_SELECT_SHARED_TASKS} {FIRST_TO_START}"
         return list(map(Task._make, self._rows(sql, limit, now, search)))
 
@@ -293,7 +298,7 @@ class Journal:
         return self._select(rows.NOTES, clause, since, until, limit)[::-1]
 
     def losses(self, since: float) -> list[Note]:
-        """Return the notes of the times that the journal was lost, and begun again."""
+        """Return the notes after `since` which say that the journal was lost and begun anew."""
         return self._select(rows.NOTES, "WHERE topic = ? AND at > ?", Topic.JOURNAL_LOST, since)
 
     def open_counts(self) -> dict[RunState, int]:
@@ -301,7 +306,7 @@ class Journal:
         sql = "SELECT state, count(*) FROM runs WHERE ended_at IS NULL GROUP BY 1"
         counts = dict(self._rows(sql))
         queued = counts.get(QUEUED, 0) + self.queue.count()
-        # With no scheduler, those that are stored as running count as interrupted.
+        # If no scheduler is alive, the runs that are stored as running count as interrupted.
         running = counts.get(RUNNING, 0) if self.is_live else 0
         return {RUNNING: running, QUEUED: queued}
 
@@ -310,7 +315,7 @@ class Journal:
 
         For jobs a and b, "failed" and "due" give [(a.failed, b.failed), (a.due, b.due)]. The
         metrics use this, since reading whole states would cost five times as much. For a job with
-        no stored state, a field whose default is 0 gives 0, and any other None.
+        no stored state, a field gives 0 if its default is 0, and otherwise None.
         """
         defaults = JobState._field_defaults
         wanted = (f"coalesce({each}, 0)" if defaults[each] == 0 else each for each in fields)
@@ -336,7 +341,7 @@ class Journal:
 
     def global_pause(self) -> JobState:
         """Return the state whose `paused_until` is the pause of all jobs, from `pause --all`."""
-        return self.job_state(TASKS)  # it is kept in the one state that is no job's
+        return self.job_state(TASKS)  # the tasks' state, the only one that is not a job's
 
     def failing(self, streak: int = 1) -> list[JobState]:
         """Return the states of the loaded jobs with at least `streak` failures in a row."""
@@ -347,13 +352,14 @@ class Journal:
     def watched(self) -> list[JobState]:
         """Return the states that have a `watch`, which is where concerns are kept.
 
-        A removed job's is out of date, and is left out. The one that tasks share is included.
+        A removed job's state is left out, since its concerns are out of date. The state that all
+        tasks share is included.
         """
         is_current = f"(job = '{TASKS}' OR {IS_OF_LOADED_JOB})"
         return self._select(rows.JOB_STATES, f"WHERE watch NOT NULL AND {is_current}")
 
     def concerns(self, watched: Sequence[JobState] | None = None) -> list[Concern]:
-        """Return the open concerns. A caller that has read `watched` can save reading it again."""
+        """Return the open concerns. Pass the result of `watched()`, if at hand, to save a query."""
         watched = self.watched() if watched is None else watched
         found = chain(self.cluster().concerns, *(job_state.concerns for job_state in watched))
         return [concern for concern in found if concern.is_open]
@@ -377,21 +383,26 @@ class Journal:
         """Return the states of the loaded jobs whose owed slots are listed under another job.
 
         An owed slot is one whose work is still to be done. When one job's failure holds up the jobs
-        that run after it, `status` lists their owed slots under that job, as one problem.
+        that run after it, `status` lists their owed slots under the job that failed, as one
+        problem.
         """
         is_listed = "json_extract(ledger, '$.listed_under') NOT NULL"
         is_loaded = "signature != 0"  # the checksum of its schedule, which is 0 once it is removed
         return self._select(rows.JOB_STATES, f"WHERE {is_listed} AND {is_loaded}")
 
     def overdue(self, before: float) -> list[JobState]:
-        """Return the states of up to five jobs whose next slot was due before this time."""
+        """Return the states of up to five jobs whose next slot was due before this time.
+
+        `health` prints a line for each. The limit keeps that short when every job is overdue.
+        """
         return self._select(rows.JOB_STATES, "WHERE due < ? LIMIT 5", before)
 
     def entry(self, run: Run) -> Entry:
         """Return a run as a line of history, with what only its slot knows.
 
-        That is a task's command and options, or how many passed-over slots the line stands for.
-        Such slots never ran, but take the form of a `Run` so that history is one list.
+        For a task, the slot adds its command and options. For passed-over slots, it adds how many
+        of them the line stands for. Passed-over slots never ran, but take the form of a `Run` so
+        that history is one list.
         """
         needs_slot = run.is_task or run.state in NOT_RUN
         slot = self.slot(run.slot) if needs_slot else None
@@ -405,8 +416,9 @@ class Journal:
     def start_of_last(self, size: int, run: int, start: int) -> int:
         """Return the offset at which the last `size` stored bytes of a run's output begin.
 
-        This is for showing its tail. Parts of the output may not have been kept, so it counts back
-        through the stored chunks. The result is never before the offset `start`.
+        This is for showing its tail. The stored output may have gaps, so subtracting `size` from
+        the end would not do. Instead, this counts back through the stored chunks. The result is
+        never before the offset `start`.
         """
         chunks = "SELECT offset + length(data) AS stop, length(data) FROM output"
         last_first = f"{chunks} WHERE run = ? AND stop > ? ORDER BY offset DESC"
@@ -437,7 +449,8 @@ class Journal:
 
         `since` and `until` are times, and `before` is an id. `page` is how many to fetch at first.
         """
-        # One job's history is narrowed by its index, and all jobs' by a lowest id.
+        # For one job, the index by job keeps the search short. For all jobs, skip the ids that are
+        # too old instead.
         floor = self.first_id_since(since) if since and job is None else 0
         # The parameters are `job` (?1), an id to stay below (?2), `floor` (?3) and `since` (?4).
         tests = ["id < ?2", "id >= ?3", f"coalesce(ended_at, {time.time()}) >= ?4"]
@@ -470,7 +483,8 @@ class Journal:
     def _left_running(self, job: str | None, until: float | None, before: int) -> list[Run]:
         """Return the runs that a dead scheduler left, newest first, filtered as `history` does.
 
-        They are failures, but a search for those misses them: they are still stored as running.
+        These runs count as failures. But they are still stored as running, so the query for
+        failures does not find them.
         """
         found = []
         for run in reversed(self.open_runs()):
@@ -487,8 +501,9 @@ class Journal:
     def first_id_since(self, since: float) -> int:
         """Return the lowest id of any record that is still open, or has ended since this time.
 
-        A search by time can skip all lower ids, and so need not scan old history. If so many runs
-        have ended since then that finding the lowest would be slow, return 0, which skips nothing.
+        A search by time can skip all lower ids, and so need not scan old history. Finding the
+        lowest id is slow if very many runs have ended since that time. In that case return 0, which
+        skips nothing.
         """
         recent = "SELECT id FROM runs WHERE ended_at >= ?1"
         recent += f" ORDER BY ended_at LIMIT {_MANY_RECENT_RUNS}"
@@ -520,10 +535,12 @@ class Journal:
 
         floor = self.first_id_since(start)  # to skip what had ended before the period
         found = search(floor)
-        # A passed-over stretch that was found covers part of the period, even if it began before.
+        # See whether any record found is for a slot in the period. A passed-over stretch always is:
+        # even if it began earlier, the query found it because it reaches into the period.
         has_slot_of_period = any(start <= run.scheduled_at or run.state in NOT_RUN for run in found)
         if floor and not has_slot_of_period:
-            # If the clock was put back, a slot of the period may have ended before `start`.
+            # If the clock was put back, a slot of the period may have an end time before `start`.
+            # The floor would have hidden that slot, so search again without a floor.
             return search(0)
         return found
 

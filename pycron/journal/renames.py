@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pycron.journal.schema import IS_PASSED_OVER, add_to_pruned
 from pycron.model.state import Rename
 
-# Each takes the old name and the new, and finds its rows by an index.
+# Each statement takes the old name (?1) and the new name (?2), and finds its rows by an index.
 _MOVES = (
     "UPDATE slots SET job = ?2 WHERE id IN (SELECT slot FROM runs WHERE job = ?1)",
     f"UPDATE slots SET job = ?2 WHERE job = ?1 AND {IS_PASSED_OVER}",
     "UPDATE runs SET job = ?2 WHERE job = ?1",
     "UPDATE OR REPLACE definitions SET job = ?2 WHERE job = ?1",
-    # Landmarks, a job's last success and next failure, are a pair. They replace the new name's.
+    # Landmarks, a job's last success and next failure, only make sense as a pair. So if the old
+    # name has any, first delete all that the new name has.
     "DELETE FROM landmarks WHERE job = ?2 AND EXISTS (SELECT 1 FROM landmarks WHERE job = ?1)",
     "UPDATE landmarks SET job = ?2 WHERE job = ?1",
-    # Its counts of deleted runs are added to the new name's.
+    # The old name's counts of deleted runs are added to those of the new name.
     add_to_pruned(
         "SELECT ?2, state, runs, through, ended_through, through_id FROM pruned WHERE job = ?1"
     ),

@@ -17,9 +17,9 @@ from pycron.model.task import Task
 def copy(db: sqlite3.Connection, path: str) -> None:
     """Copy a journal whose file was deleted, but which `db` still has open, back to `path`.
 
-    It is merged into the journal that is there now. That is either a new one, or an older copy of
-    ours that somebody has restored. Tasks may have been submitted to it meanwhile, and are kept.
-    In the SQL, `main` is our journal and `new` is the one at `path`.
+    Our journal is merged into whichever journal is at `path` now: either a new one, or an older
+    copy of ours that somebody has restored. Any tasks that were submitted to that journal in the
+    meantime are kept. In the SQL, `main` is our journal and `new` is the one at `path`.
     """
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'inbox'")
     other_tables = [name for (name,) in tables]
@@ -34,7 +34,7 @@ def copy(db: sqlite3.Connection, path: str) -> None:
         db.execute("DELETE FROM new.outbox")
         for table in other_tables:
             db.execute(f"REPLACE INTO new.{table} SELECT * FROM main.{table}")
-        # Our tasks are copied without their ids, which other tasks may have there.
+        # Our tasks are copied without their ids, since other tasks in `new` may have the same ids.
         columns = f"{', '.join(Task._fields)}, delayed"
         waiting = f"SELECT {columns} FROM main.inbox ORDER BY id"
         db.execute(f"REPLACE INTO new.inbox ({columns}) {waiting}")
@@ -55,8 +55,8 @@ def set_aside(path: str) -> str:
 def waiting_tasks(db: sqlite3.Connection | None, path: str) -> list[Task] | None:
     """Return the tasks that wait in a journal, or None if they cannot be read.
 
-    An open connection, `db`, can read a journal even after it was deleted, so it is used if there
-    is one, and then closed. Otherwise the file at `path` is opened.
+    If `db` is given, the tasks are read through it, since an open connection can read a journal
+    even after the file was deleted. `db` is then closed. Otherwise the file at `path` is opened.
     """
     try:
         with contextlib.closing(db or schema.open_read_only(path)) as old:

@@ -27,7 +27,7 @@ _IDS_A_SECOND = 100
 
 
 class Unreported(NamedTuple):
-    """Holds a run that ended here, of which the cluster may not know."""
+    """Holds a run that ended on this node, and whose ending the cluster may not have heard of."""
 
     run: Run
     slot: Slot
@@ -46,17 +46,17 @@ class Recovered(NamedTuple):
     unrecorded: Unrecorded | None = None  # what may have run without the journal knowing
     bookmark: Bookmark = Bookmark()
     options: Mapping[str, Options] = {}  # those that each running job was started with
-    stored_below: int = 0  # the next id by the journal alone
-    fingerprints: Mapping[str, int] = {}  # of the jobs that were last loaded
+    stored_below: int = 0  # one above the journal's highest id, whatever the bookmark says
+    fingerprints: Mapping[str, int] = {}  # by name, a hash of each job that was last loaded
     unreported: Sequence[Unreported] = ()
     programs: Mapping[str, ProgramRecord] = {}
 
     @property
     def stopping_through(self) -> int:
-        """Return the last second that the last scheduler spent stopping, or 0 if it never began.
+        """Return when the last scheduler finished stopping, or 0 if it never began to stop.
 
-        Slots that were missed up to then are blamed on the stop, and not on downtime. If it died
-        before it had finished stopping, the time is when it last saved the bookmark.
+        Slots that were missed up to then are blamed on the stop, and not on downtime. If the
+        scheduler died while it was stopping, the result is when it last saved the bookmark.
         """
         if not self.scheduler.stopping:
             return 0
@@ -64,7 +64,7 @@ class Recovered(NamedTuple):
 
 
 def time_based_id() -> int:
-    """Return a next id for when the last one is unknown, high enough that none is likely reused.
+    """Return an id that is very likely above all ids used so far, for when the last is unknown.
 
     It supposes that 100 ids have been used in each second since the start of 2026.
     """
@@ -130,9 +130,10 @@ def _with_backlog(journal: Journal, backlog: Backlog) -> Records:
 def salvage(path: str, bookmark: Bookmark) -> Recovered:
     """Recover what can be read from a journal that is full, locked or damaged.
 
-    Even if it cannot be written, its pauses and waiting runs should not be forgotten. This tries a
-    normal read, then one without locks (`frozen`), and last makes do with the bookmark. The latter
-    two may miss the latest ids, so the next id is then taken from the clock, to reuse none.
+    Even if the journal cannot be written, its pauses and waiting runs should not be forgotten. This
+    tries a normal read first. If that fails, it tries a read without locks (`frozen`), or else uses
+    the bookmark alone. Either fallback may miss the latest ids, so the next id is then taken from
+    the clock, to avoid reusing an id.
     """
     recovered = _recover_if_readable(path, bookmark, frozen=False)
     if recovered:

@@ -28,13 +28,14 @@ class Retention:
     def __init__(self, settings: Settings) -> None:
         self._keep = settings.keep or _DEFAULT_KEEP
         self._keep_failures = settings.keep_failures
-        self._keeps_a_day = settings.keep is None
-        self._next_sweep = 0.0
+        self._keeps_a_day = settings.keep is None  # if true, a job also keeps all of its last day
+        self._next_sweep = 0.0  # when to next delete the unused hashes of environment variables
         self.wal_budget = min(16 << 20, settings.max_journal_size // 8)  # in bytes
         self._budget = settings.max_journal_size - 2 * self.wal_budget  # for the main file
-        # Finding the thousandth newest run is too slow to do after every run.
+        # Pruning is too slow to do after every run, so a family is pruned once in this many
+        # endings.
         self._prune_every = max(1, self._keep // 20)
-        self._ended_counts: Counter[str] = Counter()
+        self._ended_counts: Counter[str] = Counter()  # by family, to tell when its turn comes
 
     def due_for_pruning(self, batch: Batch) -> set[str]:
         """Count the batch's endings, and return the families whose turn it is to be pruned.
@@ -56,7 +57,7 @@ class Retention:
 
         The latest `MAX_REMOVED_JOBS` to leave are kept, so that they can still be looked up.
         """
-        self._ended_counts.clear()  # or it would keep the removed names for good
+        self._ended_counts.clear()  # or the names of removed jobs would stay in it for good
         # A removed job's `signature` is 0. Its `mark`, the time that its schedule had reached,
         # shows about when it left. `LIMIT -1 OFFSET n` selects all but the first n.
         is_removed = f"signature = 0 AND job != '{TASKS}'"
@@ -72,8 +73,8 @@ class Retention:
     def prune(self, db: sqlite3.Connection, family: str) -> None:
         """Delete a family's old records.
 
-        It keeps its last `keep` records, or all of its last day if that is more and `keep` is not
-        set. Its latest `keep_failures` failures stay in either case.
+        The family keeps its last `keep` records. If the user has not set `keep`, a job also keeps
+        every record of the last 24 hours. The latest `keep_failures` failures stay in either case.
         """
         # In these queries ?1 is the family, and ?2 and ?3 are the last two arguments of `delete`.
         ended = ended_of(family)
@@ -84,8 +85,9 @@ class Retention:
             older = f"SELECT id FROM ({ended}) WHERE id < ?2 AND NOT {is_kept_failure}"
             delete(db, family, older, first_of_day, self._keep_failures)
             return
-        # A record must be old both by id and by its end: a long run must not go before anyone has
-        # seen its end, and after a clock correction the newest runs have the earliest ends.
+        # A record is deleted only if it is old both by id and by end time. By id alone, a long run
+        # could be deleted as soon as it ended. By end time alone, the newest runs could be deleted
+        # after the clock was put back.
         old_by_id = f"SELECT id FROM ({ended} ORDER BY id DESC LIMIT -1 OFFSET ?2)"
         last_to_end = f"SELECT id FROM ({ended}) ORDER BY ended_at DESC, id DESC LIMIT ?2"
         old = f"{old_by_id} WHERE id NOT IN ({last_to_end}) AND NOT {is_kept_failure}"
@@ -96,7 +98,8 @@ class Retention:
 
         A job that runs so often keeps that whole day, and not just `keep` records. Return None for
         any other job, for tasks, and if the user has set `keep`. Instead of counting the day's
-        records, which is slow, this compares its first id with the oldest of the last `keep` ids.
+        records, which is slow, this compares the day's first id with the oldest of the last `keep`
+        ids.
         """
         if not self._keeps_a_day or family == TASKS:
             return None

@@ -26,8 +26,8 @@ from pycron.model.state import JobState
 
 R = TypeVar("R", bound=tuple[Any, ...])
 
-# A reason says why a run waited or ended. The same few recur, so their conversions are cached.
-# Its details are a dict, which a cache cannot take as a key, so they are passed as pairs.
+# A reason says why a run waited or ended. The same few recur, so their conversions are cached. A
+# reason's details are a dict, which a cache cannot take as a key, so they are passed as pairs.
 _read_reason = lru_cache(maxsize=256)(partial(named.loads, Reason))
 _write_reason = lru_cache(maxsize=256)(lambda why, *details: named.dumps(why(**dict(details))))
 
@@ -36,7 +36,8 @@ _AS_JSON = (Watch, Replays, Ledger)
 for _kind in _AS_JSON:
     sqlite3.register_adapter(_kind, named.dumps)
 sqlite3.register_adapter(dict, named.to_json)
-# sqlite3 looks for an adapter for each of these, and failing to find one doubles the cost of a row.
+# The types below could be stored with no adapter. But sqlite3 searches for an adapter for each such
+# value, and a search that fails doubles the cost of a row.
 sqlite3.register_adapter(type(None), {None: None}.get)  # a lambda would be slower
 sqlite3.register_adapter(bool, int)
 sqlite3.register_adapter(RunState, str)
@@ -97,11 +98,12 @@ class _RunTable(Table[Run]):
 class _JobTable(Table[Listing]):
     """Stores jobs, with each calendar (`left_out`, the times not to run) written only once.
 
-    The first job that has a calendar holds it as JSON, and the others hold that job's position.
+    The first job with a given calendar holds it as JSON. Later jobs with the same calendar hold
+    that first job's position instead.
     """
 
     def __init__(self) -> None:
-        """Make `select` look a calendar up in its holder's row, so that readers see no sharing."""
+        """Make `select` fetch a shared calendar from the row that holds it, so readers get JSON."""
         super().__init__("jobs", Listing)
         shared = "SELECT left_out FROM jobs AS holder WHERE holder.position = jobs.left_out"
         is_position = "left_out GLOB '[0-9]*'"
@@ -116,7 +118,7 @@ class _JobTable(Table[Listing]):
         holders: dict[str, int] = {}  # the position of the first job with each calendar
 
         def row(position: int, job: Listing) -> tuple[Any, ...]:
-            """Return a job's row. A calendar that an earlier job holds becomes that position."""
+            """Return a job's row. If an earlier job has its calendar, store that job's position."""
             if job.left_out == "[]":  # it has no calendar
                 return tuple(job)
             holder = holders.setdefault(job.left_out, position)

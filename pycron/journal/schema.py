@@ -16,12 +16,14 @@ from pycron.errors import JournalError, PycronError
 
 VERSION = 3
 _OLDEST_SQLITE = (3, 26)
-# Three indexes use this test. With IN, each would build a temporary table at every write of a run.
+# Three indexes use this test. It is spelt with OR, because with IN each index would build a
+# temporary table at every write of a run.
 IS_FAILURE = "(state = 'failed' OR state = 'timed_out' OR state = 'interrupted')"
 IS_REPLAY = "cause IN ('rerun', 'backfill')"
 IS_NO_TRIAL = "cause IS NOT 'trial'"
 IS_LATE_ON_PURPOSE = f"attempt > 1 OR {IS_REPLAY}"  # a retry or a replay
-# The inner WHERE changes no result. It makes this one look-up, and not a list of all names.
+# The inner WHERE changes no result. It makes SQLite look up the one name, instead of building a
+# list of all names.
 IS_OF_LOADED_JOB = "job IN (SELECT name FROM jobs WHERE name = job)"
 IS_PASSED_OVER = "reason IS NOT NULL"  # of a slot
 IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
@@ -29,7 +31,8 @@ IS_FOR_EVERY_JOB = "job = '' AND topic IN ('pause', 'resume')"  # of a note
 
 Fetch = Callable[..., list[Any]]  # takes SQL and its values, and gives the rows
 
-# A migration drops what it has to change, and these then make it anew.
+# A migration drops the tables and indexes that it must change, and then runs these two scripts to
+# create them anew.
 HISTORY_TABLES = """
     CREATE TABLE IF NOT EXISTS slots (
         id INTEGER PRIMARY KEY, job TEXT NOT NULL, scheduled_at REAL NOT NULL, cause TEXT,
@@ -169,8 +172,9 @@ def translated(action: str, path: str) -> Iterator[None]:
 def open_for_writing(path: str, timeout: float) -> sqlite3.Connection:
     """Open a journal to write, creating it if it is missing.
 
-    One with an older schema is not migrated here. Commands that submit tasks open it too, perhaps
-    beside an older scheduler, so that is left to the holder of the state directory's lock.
+    A journal with an older schema is not migrated here, because commands that submit tasks call
+    this too, perhaps while an older scheduler is using the journal. Migrating is left to whoever
+    holds the state directory's lock.
     """
     if not os.path.exists(path):
         _make_file(path)
@@ -200,7 +204,8 @@ def open_read_only(path: str, *, frozen: bool = False) -> sqlite3.Connection:
     try:
         return _connect_read_only(path, "")
     except sqlite3.OperationalError:
-        # SQLite had no room, or no right, to write its index of the log. These modes write nothing.
+        # SQLite had no room, or no permission, to write its index of the write-ahead log. Try again
+        # in a mode that writes nothing.
         has_log = os.path.exists(path + "-wal") and os.path.getsize(path + "-wal")
         return _connect_read_only(path, "&readonly_shm=1" if has_log else "&immutable=1")
 
@@ -248,7 +253,7 @@ def open_empty() -> sqlite3.Connection:
 def empty_wal(db: sqlite3.Connection) -> bool:
     """Move the write-ahead log into the journal and truncate it. Return whether that worked.
 
-    A reader in the middle of a query prevents it, and is waited for only briefly.
+    It fails if a reader is in the middle of a query, since this waits only briefly for readers.
     """
     [usual_timeout] = db.execute("PRAGMA busy_timeout").fetchone()
     db.execute("PRAGMA busy_timeout = 50")
@@ -268,7 +273,7 @@ def version_of(db: sqlite3.Connection, path: str) -> int:
 
 
 def execute_all(db: sqlite3.Connection, script: str) -> None:
-    """Run a script's statements in the open transaction, which `executescript` would commit."""
+    """Run a script's statements within the open transaction. `executescript` would commit first."""
     for statement in script.split(";"):
         db.execute(statement)
 
@@ -276,8 +281,8 @@ def execute_all(db: sqlite3.Connection, script: str) -> None:
 def _make_file(path: str) -> None:
     """Create an empty file for the journal, which only its owner can read.
 
-    If a journal was deleted from this path, its write-ahead log (-wal and -shm) may be left. That
-    is deleted first, or SQLite would take it for the new journal's.
+    If a journal was deleted from this path, its write-ahead log (-wal and -shm) may be left. The
+    old log is deleted first, or SQLite would mistake it for the new journal's log.
     """
     folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
     try:

@@ -26,8 +26,8 @@ def add(db: sqlite3.Connection, tasks: Sequence[Task]) -> None:
 def remove(db: sqlite3.Connection, admitted: Sequence[str], notes: Sequence[Note]) -> None:
     """Remove the tasks that no longer wait from the copy, so that they are never put back.
 
-    Those are the ones `admitted` to run, and the batches that were killed while they waited. Such a
-    kill leaves no run, so it is known by its note, which is a line of the event log.
+    A task no longer waits if it was `admitted` to run, or if its batch was killed. Killing a
+    waiting batch leaves no run, so such kills are found in `notes`, the lines of the event log.
     """
     killed = [note.job for note in notes if note.topic is Topic.KILL and is_batch_name(note.job)]
     names = [(name,) for name in (*admitted, *killed)]

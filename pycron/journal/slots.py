@@ -30,7 +30,7 @@ class Slots:
     def with_runs(self, job: str, first: float, last: float) -> list[Slot]:
         """Return the slots in [first, last] that had runs, in the order of their opening.
 
-        A time that was run again is there twice.
+        A rerun opens a new slot with the same time, so a time may appear more than once.
         """
         return self._select(f"{_WITH_RUNS} ORDER BY id", job, first, last)
 
@@ -67,7 +67,7 @@ class Slots:
 
         Each row is (job, number of slots, first time, last time). To leave out earlier pauses, only
         slots after the job's last automatic run before `end` are counted. A run that a user ordered
-        does not count as that, since it may have been made during the pause.
+        is not taken as the last run, since it may have been made during the pause.
         """
         is_automatic = "coalesce(cause, '') NOT IN ('manual', 'rerun', 'backfill', 'trial')"
         last_run = f"SELECT scheduled_at FROM runs WHERE job = names.value AND {is_automatic}"
@@ -80,9 +80,14 @@ class Slots:
         return self._rows(sql, json.dumps(jobs), end, Why.PAUSED(), Why.ALL_PAUSED())
 
     def runs_of(self, slots: Sequence[int]) -> list[int]:
-        """Return the ids of these slots' runs: failures first, and then the newest."""
+        """Return the ids of these slots' runs: failures first, and then the rest, newest first.
+
+        A slot can have very many runs (shards and retries), and a caller may show only the first
+        few. With failures first, the runs that need attention are the last to be cut.
+        """
         listed = "IN (SELECT value FROM json_each(?1))"
-        # A slot's first run is found by its id, and the later ones by an index that has only them.
+        # A slot's first run has the slot's own id. Its later runs are found through an index that
+        # holds only later runs, and `slot != id` lets SQLite use that index.
         first = f"SELECT id, state FROM runs WHERE id {listed}"
         later = f"SELECT id, state FROM runs WHERE slot {listed} AND slot != id"
         sql = f"SELECT id FROM ({first} UNION {later}) ORDER BY {IS_FAILURE} DESC, id DESC"
@@ -91,7 +96,8 @@ class Slots:
     def outcomes(self, job: str, limit: int) -> list[tuple[float, str | None]]:
         """Return (time, outcome) for each slot of a job's last `limit` runs, oldest first.
 
-        Several runs, such as retries, may share a slot. One that has not ended has no outcome.
+        Several runs, such as retries, may share a slot. If a slot has not ended, its outcome is
+        None.
         """
         latest = f"SELECT slot FROM runs WHERE job = ? AND {IS_NO_TRIAL}"
         latest += " ORDER BY id DESC LIMIT ?"
@@ -114,8 +120,9 @@ class Slots:
     def first_by_another_schedule(self, job: str, trigger: str, zone: str) -> float | None:
         """Return the slot time of the job's earliest run under another schedule or time zone.
 
-        A backfill uses this to learn from when the job's history does not fit today's slots.
-        `trigger` is today's schedule, as it is written. Manual runs and trials do not count.
+        Runs under another schedule do not line up with today's slots, so a backfill uses this to
+        learn where that part of the job's history begins. `trigger` is today's schedule, as it is
+        written. Manual runs and trials do not count.
         """
         others = "SELECT digest FROM definitions WHERE job = ?1 AND (trigger != ?2 OR zone != ?3)"
         test = f"job = ?1 AND cause IS NOT 'manual' AND {IS_NO_TRIAL} AND definition IN ({others})"

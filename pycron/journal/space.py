@@ -1,8 +1,8 @@
 """Keeping the journal within its size, at the cost of the family that has the most in it.
 
-A family is one job, or all one-off tasks together. It loses its old output first, and then its old
-records. A record is a run, or a slot that was skipped or missed. Sizes are estimates in bytes. A
-family's share is how many bytes it must give up.
+A family is one job, or all one-off tasks together. The largest family loses its old output first,
+and then its old records. A record is a run, or a slot that was skipped or missed. Sizes are
+estimates in bytes. A family's share is how many bytes it must give up.
 """
 
 import json
@@ -57,8 +57,9 @@ def _shrink_file(db: sqlite3.Connection, budget: int) -> None:
 def _bytes_used(db: sqlite3.Connection, budget: int) -> int:
     """Return how many of the journal's bytes count against its budget.
 
-    Waiting tasks (the table `inbox`) do not: a long queue must not push history out. Measuring them
-    takes a scan, so they are subtracted only if the journal would otherwise be over budget.
+    Waiting tasks (the table `inbox`) do not count: a long queue must not push history out.
+    Measuring them takes a scan, so they are subtracted only if the journal would otherwise be over
+    budget.
     """
     pages = _pragma(db, "page_count") - _pragma(db, "freelist_count")
     used = pages * _pragma(db, "page_size")
@@ -80,7 +81,9 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
     orphaned_output = db.execute("DELETE FROM output WHERE run NOT IN (SELECT id FROM runs)")
     if orphaned_output.rowcount:
         return True
-    excess += budget // 10  # the margin: finding the largest family is a scan, so do it rarely
+    # Free a margin as well. Finding the largest family takes a scan, so it should not be needed
+    # again soon.
+    excess += budget // 10
     changes_before = db.total_changes
     failures = _latest_of_each_family(db, IS_FAILURE)
     successes = _latest_of_each_family(db, "state = 'succeeded'")
@@ -100,7 +103,7 @@ def _delete_some(db: sqlite3.Connection, excess: int, budget: int) -> bool:
         share_left = _delete_output(db, family, share, spared=kept_output)
         if share_left > 0:
             _delete_records(db, family, share_left, spared=kept_records)
-    if db.total_changes == changes_before:  # only spared output is left to take
+    if db.total_changes == changes_before:  # nothing was deleted, so take even the spared output
         for family, share in _fair_shares(_sizes(db, _OUTPUT), excess).items():
             _delete_output(db, family, share, spared=())
     return db.total_changes > changes_before
@@ -124,7 +127,7 @@ def _deletable_sizes(db: sqlite3.Connection) -> Counter[str]:
 def _sizes(db: sqlite3.Connection, weight: str) -> Counter[str]:
     """Return each family's sum of the SQL expression `weight` over its runs.
 
-    SQLite sums by job, for which it has an index, and the jobs are added into families here.
+    SQLite sums by job, for which it has an index. Those sums are then added up by family in Python.
     Grouping by family in SQL would sort all the runs in memory, output and all.
     """
     totals: Counter[str] = Counter()
@@ -182,7 +185,7 @@ def _delete_output(db: sqlite3.Connection, family: str, share: int, spared: Coll
 def _delete_records(
     db: sqlite3.Connection, family: str, share: int, spared: Collection[int]
 ) -> None:
-    """Delete `share` bytes of a family's oldest records, but not the spared or the newest."""
+    """Delete `share` bytes of a family's oldest records, but no `spared` one, nor its newest."""
     weight = f"coalesce((SELECT {_RECORD} FROM runs WHERE id = ended.id), {TYPICAL_RECORD})"
     history = f"SELECT id, {weight} FROM ({ended_of(family)}) AS ended ORDER BY id"
     doomed = []

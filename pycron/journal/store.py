@@ -32,7 +32,7 @@ _PAGE_SIZE = 4096
 class Store:
     """Writes batches to the journal, prunes it, and replaces its file when that is lost.
 
-    Whoever has one must hold the folder's lock, since it migrates an older journal.
+    The caller must hold the state directory's lock, since opening an older journal migrates it.
     """
 
     def __init__(
@@ -40,17 +40,19 @@ class Store:
     ) -> None:
         self.path = path
         self._log_info = tell
-        self._jobs: Mapping[str, Job | Listing] = {}
-        self._stored_digests: dict[str, int] = {}  # of the definition of each job's latest run
+        self._jobs: Mapping[str, Job | Listing] = {}  # as last written; definitions come from these
+        # By job, the digest of the definition that was last stored, so that it is not written again
+        # for every run.
+        self._stored_digests: dict[str, int] = {}
         self._retention = Retention(settings)
         self._breakages = BreakageWriter()
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None  # the open file's device and inode
-        self.rescued_tasks: list[Task] = []  # from a journal that was given up
+        self.rescued_tasks: list[Task] = []  # from a lost journal, for the next write to store
         self._next_size_check = 0.0
         self._next_sync = 0.0
-        self._needs_sync = False
-        self._wal_has_secret = False
+        self._needs_sync = False  # a batch asked to be forced to disk, and that is still to be done
+        self._wal_has_secret = False  # the WAL may still hold the secrets of a task that has ended
         self._unchecked_bytes = 0  # written since the size was last checked
 
     @property
@@ -67,7 +69,7 @@ class Store:
         return self._db
 
     def _open(self) -> sqlite3.Connection:
-        """Open the journal to write, and migrate it if it is an older one."""
+        """Open the journal to write, and migrate it if it has an older schema."""
         with contextlib.ExitStack() as on_error:
             db = schema.open_for_writing(self.path, timeout=1)
             on_error.callback(db.close)
@@ -118,8 +120,8 @@ class Store:
     def _syncing(self, batch: Batch) -> Iterator[None]:
         """Force the enclosed commit to disk, if the batch must outlast a power cut.
 
-        Syncing is slow, so it is done at most every `_SECONDS_BETWEEN_SYNCS`. One that is asked for
-        sooner is put off until a later commit.
+        Syncing is slow, so it is done at most every `_SECONDS_BETWEEN_SYNCS`. A sync that is asked
+        for sooner is put off until a later commit.
         """
         self._needs_sync |= batch.must_last
         if not self._needs_sync or time.monotonic() < self._next_sync:
@@ -145,7 +147,8 @@ class Store:
             digest = run.definition
             if digest is None or self._stored_digests.get(run.job) == digest:
                 continue
-            # The job has changed. Pruning may now delete its old definition, so stop relying on it.
+            # The job is new or has changed. Pruning may now delete any earlier definition, so no
+            # longer assume that it is stored.
             self._stored_digests.pop(run.job, None)
             names = {run.job, old_names.get(run.job, run.job)}
             for definition in self._known_definitions(names, batch):
@@ -156,7 +159,8 @@ class Store:
     def _known_definitions(self, names: set[str], batch: Batch) -> Iterator[Definition]:
         """Yield the definitions of the jobs with these names, from the old and the new job lists.
 
-        If the batch has a reload, its runs may have been started under either.
+        If the batch replaces the list of jobs, each of its runs may have been started under either
+        list.
         """
         for jobs in (self._jobs, batch.jobs or {}):
             for name in names:
@@ -167,7 +171,8 @@ class Store:
     def tidy(self, batch: Batch) -> None:
         """Prune old history after a batch has been written, and keep the journal within its size.
 
-        This is not part of `write`, because jobs that are about to start wait for that.
+        This is not part of `write`, because jobs that are about to start wait for `write` to
+        finish.
         """
         with translated("prune", self.path):
             must_check_size = self._is_size_check_due(batch)
@@ -183,7 +188,8 @@ class Store:
                 self._next_size_check = time.monotonic() + 1
                 self._unchecked_bytes = 0
                 self._truncate_wal()
-                # Empty SQLite's cache, or it would hide any damage that is done to the file.
+                # Empty SQLite's cache, so that pages are read from the file again and any damage to
+                # it is noticed.
                 self.db.execute("PRAGMA shrink_memory")
             self._erase_task_secrets(batch)
 
@@ -191,13 +197,15 @@ class Store:
         """Return whether to check the journal's size now: after much writing, or once a second."""
         if self._unchecked_bytes > self._retention.wal_budget // 4:
             return True
-        # A check would slow down processes that are about to start. Their next batch is due soon.
+        # Skip the check if the batch has only runs that are about to start, since it would delay
+        # them. Another batch will follow soon.
         return time.monotonic() >= self._next_size_check and not batch.has_only_starts
 
     def _truncate_wal(self) -> None:
         """Truncate the write-ahead log if it is over its budget.
 
-        SQLite reuses the log by itself, but not while readers keep overlapping.
+        SQLite normally reuses the log's space by itself. It cannot while some reader is always in
+        the middle of a query, and the log then keeps growing.
         """
         with contextlib.suppress(FileNotFoundError):
             if os.path.getsize(self.path + "-wal") > self._retention.wal_budget:
@@ -206,8 +214,8 @@ class Store:
     def _erase_task_secrets(self, batch: Batch) -> None:
         """Empty the write-ahead log if this batch has masked the secrets of a task that ended.
 
-        The log still has the task as it was submitted. If a reader is in the way, this is tried
-        again after the next batch.
+        The write-ahead log still has the task as it was submitted, secrets included. If a reader is
+        in the way, this is tried again after the next batch.
         """
         self._wal_has_secret |= any(is_masked(slot.task) for slot in batch.slots.values())
         if self._wal_has_secret and schema.empty_wal(self.db):
@@ -219,8 +227,8 @@ class Store:
         It is not if somebody has deleted, replaced or emptied the file, or deleted its WAL. With no
         journal open, nothing can be wrong, and the answer is True.
         """
-        # Look at the files before `_db`. Another thread may be closing the journal, which removes
-        # the WAL, and that must not pass for a loss.
+        # Check the files first and `_db` second. Another thread may be closing the journal, which
+        # removes the WAL, and a normal close must not be mistaken for a deletion.
         try:
             status = os.stat(self.path)
             os.stat(self.path + "-wal")
@@ -234,8 +242,9 @@ class Store:
     def put_back(self) -> None:
         """Restore a journal whose files were deleted or replaced while it was open.
 
-        The open connection can still read them, so its contents are written to the journal's path.
-        It is then closed, so that the next write opens the restored file.
+        The open connection can still read the deleted files, so their contents are written to the
+        journal's path. The connection is then closed, so that the next write opens the restored
+        file.
         """
         with translated("put back", self.path):
             is_same_file = identity(self.path) == self._file
@@ -251,8 +260,9 @@ class Store:
     def give_up(self, path: str, has_started: Callable[[Task], bool]) -> bool:
         """Close a lost journal, and rescue its waiting tasks for the next write.
 
-        Tasks that `has_started` are left out, so that none runs twice. `path` is where the lost
-        journal is now, since it may have been renamed. Return whether its tasks could be read.
+        A task for which `has_started` returns true is left out, so that it does not run twice.
+        `path` is where the lost journal is now, since it may have been renamed. Return whether its
+        tasks could be read.
         """
         waiting = rescue.waiting_tasks(self._db, path)
         self.rescued_tasks += filterfalse(has_started, waiting or ())

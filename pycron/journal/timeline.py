@@ -17,13 +17,13 @@ _IS_SCHEDULED = "signature AND due >= coalesce(paused_until, 0)"
 
 
 class Stretch(NamedTuple):
-    """Sums up the runs of one job that came to the same state in one bucket."""
+    """Sums up the runs of one job that ended in the same state and in the same bucket."""
 
     state: str
     begin: float
     end: float
-    size: int = 1
-    run: int = 0  # the latest
+    size: int = 1  # how many runs, or skipped or missed slots
+    run: int = 0  # the id of the latest
 
 
 class Buckets(NamedTuple):
@@ -66,8 +66,9 @@ class Timeline:
     def count_long_runs(self, buckets: Buckets) -> list[tuple[int, int, int]]:
         """Count the runs that ended in a later bucket than they began in.
 
-        The timeline shows a run in every bucket that it was under way in, and `count_ends` gives
-        only the last. Each row is (index of the first bucket, index of the last, number of runs).
+        The timeline shows a run in every bucket that it was under way in, but `count_ends` counts
+        it only in the bucket where it ended. Each row is (index of the first bucket, index of the
+        last, number of runs).
         """
         sql = """
             SELECT CAST((max(started_at, ?1) - ?1) / ?3 AS INTEGER) AS first_bucket,
@@ -80,7 +81,8 @@ class Timeline:
     def stretches(self, jobs: Sequence[str], buckets: Buckets) -> dict[str, list[Stretch]]:
         """Return the bars to draw in each job's row: one for each bucket and state.
 
-        A bar sums up the runs, or the skipped or missed slots, that ended so in that bucket.
+        A bar sums up the runs, or the skipped or missed slots, that ended in that state and that
+        bucket.
         """
         # The parameters are the jobs (?1), the start (?2) and a bucket's length (?3). The bound on
         # ids skips each job's older history. A + keeps SQLite from using that column's index.
@@ -107,8 +109,8 @@ class Timeline:
     ) -> list[str]:
         """Return a page of the names of the jobs that match `search`, the most troubled first.
 
-        First come those with a streak or in `also_failing`, then those that have failed or missed a
-        slot since that time, and then the rest.
+        First come the jobs that have a streak or are in `also_failing`. Next come the jobs that
+        have failed or missed a slot since the time `since`, and then the rest.
         """
         sql = f"""
             SELECT name FROM jobs WHERE {matches(search)}

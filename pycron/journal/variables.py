@@ -1,4 +1,4 @@
-"""Hashing a run's environment variables, so that the journal can show a change but no value.
+"""Hashing a run's environment variables, to detect a change without storing any value.
 
 The hashes are keyed, and the key stays in a file of its own.
 """
@@ -14,10 +14,11 @@ from pycron.model.changes import KEY_MARK, SECRETS_MARK
 
 _KEY_FILE = "variables.key"
 _KEY_SIZE = 32
-# These differ at every start of the scheduler.
+# These variables are not hashed. They differ at every start of the scheduler, so a change in them
+# means nothing.
 _EVER_CHANGING = (
     *(b"INVOCATION_ID", b"JOURNAL_STREAM", b"SYSTEMD_EXEC_PID", b"SHLVL", b"OLDPWD", b"_"),
-    *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_RUN_MARKER"),  # if it is itself a job
+    *(b"PYCRON_RUN_ID", b"PYCRON_SCHEDULED_AT", b"PYCRON_RUN_MARKER"),  # if run as a job
 )
 
 

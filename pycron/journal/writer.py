@@ -60,24 +60,25 @@ class Writer:
         self.batch = Batch()
         self.flushed = 0  # how many batches were handed to the thread
         self.written = 0  # how many of those are on disk
-        self.stored_below = 0  # above every id that is written
+        self.stored_below = 0  # one above the highest id that is on disk
         # Called when the file has been replaced, so that the current state can be written again.
         self.on_fresh_start: Callable[[], None] = lambda: None
         # None if nothing is recorded: there is no state directory, or its journal is too new.
         self._store = Store(path, settings, partial(tell, "info")) if path else None
         self._tell = tell
         self._read_bookmark = read_bookmark
+        # How many bytes of output may wait in memory while writes are slow but not failing.
         self._max_output = max(MAX_HELD_OUTPUT, settings.max_journal_size)
         self._lock = threading.Lock()
         self._writing = Batch()  # what the thread is writing now
         self._backlog = Batch()  # what it will write next
         self._worker = Worker("journal", self._work)
-        self._after_attempt: list[Callable[[], None]] = []  # called whether or not it succeeds
-        self._after_write: list[Callable[[], None]] = []  # kept until one succeeds
+        self._after_attempt: list[Callable[[], None]] = []  # called after the next try at writing
+        self._after_write: list[Callable[[], None]] = []  # reads that wait for a successful write
         self._retry_at = 0.0  # after a failed write, when to try again
         self._error: str | None = None  # why the last write failed
         self.is_behind = False  # the last write failed, or took longer than someone would wait
-        self._was_removed = False
+        self._was_removed = False  # tells the thread to put the journal's file back
         self._busy_since: float | None = None  # when the write that is under way began
         self._warned_at = 0.0  # when `_error` was last logged
 
@@ -107,7 +108,7 @@ class Writer:
         if bookmark.backlog.runs:
             # Some open runs had reached only the bookmark, so write them all to the journal now.
             self.batch.add(Records(slots=recovered.records.slots, runs=recovered.records.runs))
-        is_journal_too_new = self._store is None  # `_salvage` lets go of such a one
+        is_journal_too_new = self._store is None  # if so, `_salvage` has dropped the store
         if not is_journal_too_new:
             self._worker.start()
         return recovered
@@ -172,15 +173,16 @@ class Writer:
         return Records(slots=list(slots.values()), runs=list(runs.values()))
 
     def keep_in_place(self) -> None:
-        """Have the thread put back a removed journal. The caller must hold the folder's lock."""
+        """Ask the thread to put back a removed journal. The caller must hold the folder's lock."""
         if self._store and not self._store.is_in_place():
             self._was_removed = True
             self._worker.wake()
 
     def peek_at_queue(self, limit: int, deliver: Callable[[Peek], None]) -> None:
-        """Have the thread read the first waiting tasks, and pass them to `deliver`.
+        """Ask the thread to read the first waiting tasks, and to pass them to `deliver`.
 
-        It first writes all records, so that no task that has started is read again.
+        The thread first writes all records. That removes the tasks that have started from the
+        queue, so they are not read again.
         """
 
         def read() -> None:
@@ -191,7 +193,7 @@ class Writer:
         self._read_after_write(read)
 
     def read_breakage(self, job: str, deliver: Callable[[Breakage | None], None]) -> None:
-        """Have the thread read a job's last success and next failure, and pass them to `deliver`.
+        """Ask the thread to read a job's last success and next failure, and to call `deliver`.
 
         An alert compares the two to say what changed. The failure may not be stored yet, so all
         records are written first, and while the journal is down nothing is delivered.
@@ -217,31 +219,33 @@ class Writer:
             time.sleep(0.02)
         closed = threading.Event()
         store = self._store
-        if store:  # the thread may still be using the connection, so it does the closing
+        if store:  # let the thread close the connection, since it may still be using it
             self._call_after_attempt(store.close)
             self._call_after_attempt(closed.set)
             closed.wait(0.3)
         return not self._store or self.written == self.flushed
 
     def _merged(self, older: Batch, newer: Batch) -> Batch:
-        """Merge a newer batch into an older one, and return that.
+        """Merge `newer` into `older`, and return `older`.
 
-        The jobs' output that waits in memory is capped. While writes fail, they may do so for long,
-        so the cap is low. If they are only slow, it is as much as the journal may hold.
+        The jobs' output that waits in memory is capped. While writes are failing, the cap is low,
+        since the failure may last a long time. While writes are only slow, the cap is raised to the
+        journal's own size limit.
         """
         older.merge(newer, MAX_HELD_OUTPUT if self._error else self._max_output)
         return older
 
     def _call_after_attempt(self, callback: Callable[[], None]) -> None:
         """Have the thread call this after its next try at writing, whatever the result."""
-        # The thread itself adds it, so that a try which is already under way does not count.
+        # The thread itself adds the callback to the list, between two tries. So a try that is
+        # already under way does not call it.
         self._worker.submit(partial(self._after_attempt.append, callback))
 
     def _work(self) -> float:
         """Do one round of the thread's work, and return the seconds until it should try again.
 
-        It writes the backlog, unless that failed a moment ago. After a success it returns `NEVER`,
-        and the thread sleeps until it is woken.
+        It writes the backlog, unless a write failed a moment ago. After a success it returns
+        `NEVER`, and the thread sleeps until it is woken.
         """
         store = self._store
         if store and time.monotonic() >= self._retry_at:
@@ -266,7 +270,7 @@ class Writer:
         """
         if self._was_removed:
             self._put_back(store)
-        reads = self._after_write[:]  # one that is asked for from now on needs the next write
+        reads = self._after_write[:]  # a copy, since later reads must wait for the next write
         batch = self._write(store)
         _call_all(self._after_attempt)  # release whoever waits in `flush`, since pruning is slow
         for read in reads:
@@ -336,7 +340,10 @@ class Writer:
         self._tell("warning", f"{cause}; the new one has no history{more}", Topic.JOURNAL_LOST)
 
     def _note_failure(self, error: Exception) -> None:
-        """Note that writing failed, and warn now and then. Never write again to a newer journal."""
+        """Note that writing failed, and warn now and then.
+
+        If a newer pycron wrote the journal, drop the store, so that it is never written to again.
+        """
         is_unexpected = not isinstance(error, PycronError)
         if is_unexpected:
             report_failure(error)
