@@ -11,7 +11,8 @@ from pycron.journal.location import SOCKET
 def socket_address(folder: str) -> Iterator[str]:
     """Give an address to bind or connect to, for the socket in this state directory.
 
-    A socket's path may be about 100 bytes; on Linux a descriptor stands in for a longer one.
+    A socket's address is limited to about 100 bytes. If the path is longer, the folder is opened,
+    and reached by a short path under Linux's /proc/self/fd.
     """
     path = os.path.join(folder, SOCKET)
     if len(os.fsencode(path)) < 100:

@@ -33,7 +33,8 @@ def encode_request(request: Request[Any]) -> str:
 def decode_request(text: str | bytes) -> Request[Any]:
     """Read a request, and refuse it unless each field is of its declared type.
 
-    Some fields are stored, so a bad one would trouble the scheduler after every restart too.
+    The check is strict because some fields are stored. A bad value would then trouble the scheduler
+    again after every restart.
     """
     try:
         message = json.loads(text)
@@ -69,7 +70,8 @@ def _wire_fields(kind: type[Request[Any]]) -> list[str]:
 def _read_field(kind: type[Request[Any]], name: str, message: dict[str, Any]) -> Any:
     """Return the field `name` of a decoded message, as the type that the request's class declares.
 
-    A missing field gets the class's default. Raise an error if there is none, or the value is bad.
+    A missing field gets the class's default. Raise an error if a missing field has no default, or
+    if the value is bad.
     """
     malformed = PycronError(f"the request's {name} is missing or malformed")
     hint = kind.__annotations__[name]
@@ -105,7 +107,8 @@ def _is_valid(value: Any, hint: Any) -> bool:
         _, item_type = parts  # JSON's keys are always text
         return all(_is_valid(each, item_type) for each in value.values())
     if hint in (int, float):
-        # An int will do for a float, but a bool, which `isinstance` would pass, will not.
+        # An int is accepted for a float. A bool is refused, which is why this uses `type`:
+        # `isinstance` counts a bool as an int.
         return type(value) in (int, hint) and 0 <= value <= FOREVER
     if hasattr(hint, "_fields"):  # a named tuple
         return isinstance(value, hint) and all(map(_is_valid, value, hint.__annotations__.values()))

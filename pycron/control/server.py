@@ -33,12 +33,13 @@ class Caller:
         self._client = client
 
     def __call__(self, reply: NamedTuple) -> None:
-        # Replies fit the socket's buffer, so a client that does not read loses only its own.
+        # A reply fits in the socket's buffer, so one `send` is enough. A client that never reads
+        # its reply holds up nobody else.
         with self._client, contextlib.suppress(OSError):
             self._client.send(f"{protocol.encode_reply(reply)}\n".encode())
 
     def fileno(self) -> int:
-        """Return its descriptor, which is negative once it has been answered."""
+        """Return the client's descriptor, which is negative once the client has been answered."""
         return self._client.fileno()
 
 
@@ -60,7 +61,7 @@ class Server(EverySecond):
         self._listener: Listener | None = None
         self._file: tuple[int, int] | None = None  # the device and inode of the socket's file
         self._callers: list[Caller] = []  # those with no reply yet, and some answered since
-        self._is_quiescing = False
+        self._is_quiescing = False  # a restart is near, so no new client is accepted
         inherited = descriptor_store.take(_KEPT_AS)
         if inherited:
             self._accept_on(socket.socket(fileno=inherited))
@@ -86,7 +87,7 @@ class Server(EverySecond):
         self._accept_on(listener)
 
     def _accept_on(self, listener: socket.socket) -> None:
-        """Accept clients on this socket in place of the last, and keep it across a restart."""
+        """Accept clients on this socket instead of the old one, and keep it across a restart."""
         descriptor_store.keep(_KEPT_AS, listener.fileno())
         if self._listener:
             self._listener.close()
@@ -112,7 +113,11 @@ class Server(EverySecond):
         self._accept_unless_quiescing()
 
     def is_answering(self) -> bool:
-        """Return whether any client is being served, besides the one who asked for the restart."""
+        """Return whether a restart should wait a moment, because a client is still being served.
+
+        One unanswered client is not counted, since the client that asked for the restart is itself
+        waiting for a reply.
+        """
         return any(self._pending) or len(self._unanswered()) > 1
 
     def _unanswered(self) -> list[Caller]:

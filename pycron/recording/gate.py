@@ -1,8 +1,9 @@
 """Making sure that a start is on record before it happens.
 
 The core decides on actions, such as starting a run. The gate flushes their records to the journal
-before they are carried out. A job waits only a moment for that. A task is a one-off command, which
-must never run twice, so its start is held back for as long as it takes.
+before they are carried out. A job's start waits only a moment for the write, and then goes ahead
+anyway. A task is a one-off command, which must never run twice, so its start is held back until the
+write has succeeded.
 
 The journal counts the batches that were `flushed` to it and those that it has `written`.
 """
@@ -19,14 +20,14 @@ from pycron.model.reason import Why
 from pycron.model.run import Cause
 
 _LOOK_AGAIN_SECONDS = 0.02
-# These runs start from what is stored, and not by the clock.
+# Runs with these causes are started from stored records, and not because their time has come.
 _STORED_WORK = (Cause.TASK, Cause.CATCH_UP, Cause.RERUN, Cause.BACKFILL)
 
 
 class _HeldStart(NamedTuple):
     """A start that waits until the journal has written the batch with its record."""
 
-    flush_number: int  # of that batch
+    flush_number: int  # that batch is on disk once `Writer.written` reaches this
     start: Start
 
 
@@ -35,15 +36,18 @@ class Gate:
 
     def __init__(self, journal: Writer, is_alone: bool) -> None:
         self._journal = journal
-        self._is_alone = is_alone  # not in a cluster, where Redis has every start before it is made
+        # True outside a cluster. In a cluster no start is held back, since Redis records every
+        # start before it is made.
+        self._is_alone = is_alone
         self.held: dict[int, _HeldStart] = {}  # by run id, oldest first
 
     def admit(self, actions: Sequence[Action], send: Callable[[Event], None]) -> list[Action]:
         """Flush the journal if these actions need it, and return those that may be carried out.
 
-        Their records must already be in the journal's batch. A task's start that the journal has
-        not written yet is held back, and a later call returns it once it has been. An order to
-        stop a held run cancels its start instead, and `send` tells the core so.
+        The actions' records must already be in the journal's batch. If the journal has not yet
+        written a task's start, that start is held back. A later call returns it, once the write is
+        done. An order to stop a held run cancels the run's start instead, and the core is told
+        through `send`.
         """
         journal = self._journal
         if any(map(self._needs_record, actions)):
@@ -76,7 +80,7 @@ class Gate:
     def deadline(self, now: Now) -> float:
         """Return when `admit` should next be called, to release held starts.
 
-        That is at once if the oldest has been written, and otherwise after a short wait.
+        That is at once if the oldest held start has been written, and otherwise after a short wait.
         """
         if not self.held:
             return NEVER
@@ -106,8 +110,9 @@ class Gate:
 def _could_repeat(action: Action) -> bool:
     """Return whether this is a start that would be made twice, if a power cut lost its record.
 
-    An ordinary run would not: its time has passed by the restart. But the next scheduler does start
-    work that it finds stored as waiting, and the missed slots of a job that catches up.
+    An ordinary scheduled run is not repeated, because its time has passed when the next scheduler
+    starts. But that scheduler does start any work that it finds stored as waiting. It also runs the
+    slots that seem to have been missed, if their job catches up.
     """
     if type(action) is not Start:
         return False

@@ -31,7 +31,11 @@ class Progress(Part):
         before: Bookmark,
         held: Mapping[int, object],
     ) -> None:
-        """Go on from the last scheduler's bookmark, `before`. `held` has the held starts' ids."""
+        """Go on from the last scheduler's bookmark, `before`.
+
+        The keys of `held` are the ids of the runs whose starts are being held back. The gate keeps
+        it up to date.
+        """
         self._journal = journal
         self._write = write
         self._before = before
@@ -39,18 +43,20 @@ class Progress(Part):
         self._through = before.through  # every slot up to here has a run, or a reason for none
         self._next_id = before.next_id
         self._tasks = array("q", before.tasks)  # hashes of the names of the latest tasks to start
-        self._written_at_last_save = 0
+        self._written_at_last_save = 0  # lets `save` see whether the journal has made progress
         self._behind_since = before.backlog.since  # 0 while the journal is up to date
-        # Once the journal has written this flush, the saved backlog is out of date. It is None if
-        # there is no such backlog. The last scheduler's is out of date after our first flush.
+        # When `journal.written` reaches this number, the backlog in the saved bookmark is out of
+        # date, and the bookmark must be saved again. None means that the saved bookmark has no
+        # backlog. It starts at 1 because the last scheduler may have left a backlog, which our
+        # first write makes out of date.
         self._awaited_flush: int | None = 1
 
     def note(self, decisions: Sequence[Decision], actions: Sequence[Action]) -> None:
         """Track how far the core's decisions have got, and save the bookmark if need be.
 
         Call it before carrying out the actions. The bookmark is saved before any start, so that a
-        crash cannot make us repeat it. It is also saved when a run changes while the journal is
-        behind, since only the bookmark then has that change.
+        crash cannot make us repeat the start. It is also saved when a run changes while the journal
+        is behind, since only the bookmark then has that change.
         """
         must_save = False
         for decision in decisions:
@@ -72,8 +78,9 @@ class Progress(Part):
     def deadline(self, now: Now) -> float:
         """Return when to save the bookmark next, where 0 is at once.
 
-        It must gain a backlog when the journal falls behind, and lose it when the journal catches
-        up. Nothing announces the latter, so while there is a backlog the loop keeps looking.
+        The bookmark must gain a backlog when the journal falls behind, and lose it when the journal
+        catches up. Nothing wakes the loop when the journal catches up, so the loop polls for as
+        long as there is a backlog.
         """
         journal = self._journal
         if self._awaited_flush is None:  # the saved bookmark has no backlog
@@ -97,8 +104,8 @@ class Progress(Part):
         if not is_still_stalled:
             self._behind_since = now if has_backlog else 0
         self._written_at_last_save = written
-        # Until our first write, keep the old figure. If it shows that the journal had lost records,
-        # another crash must not hide that.
+        # Until our first write to the journal, keep the last scheduler's `stored_below`. It may be
+        # the evidence that the journal lost records, and that evidence must survive another crash.
         stored_below = journal.stored_below if written else self._before.stored_below
         bookmark = Bookmark(
             seen_at=now,
@@ -124,8 +131,8 @@ class Progress(Part):
         kept = {run.id: self._queued_if_held(run) for run in still_open[:MAX_OPEN_RUNS]}
         limit = self._possibly_stored_below()
         ended = [run.id for run in runs if run.id < limit and run.id not in kept]
-        # Tasks' slots are not needed. A task here is a retry, and outside a cluster its slot was
-        # stored before its first attempt.
+        # Tasks' slots are not needed. New tasks were left out above, so any task in `kept` is a
+        # retry. Outside a cluster, its slot was stored before its first attempt started.
         needed_slots = {run.slot for run in kept.values() if not run.is_task}
         return Backlog(
             since=self._behind_since,
@@ -137,13 +144,13 @@ class Progress(Part):
     def _possibly_stored_below(self) -> int:
         """Return an id above that of every run which the journal may show as open.
 
-        While writes are failing, it has only the runs that it has confirmed. Otherwise a write may
-        be under way, and could be storing any run so far.
+        While writes are failing, the journal holds only the runs that it has confirmed writing.
+        Otherwise a write may be under way, and could be storing any run so far.
         """
         return self._journal.stored_below if self._journal.fault else self._next_id
 
     def _queued_if_held(self, run: Run) -> Run:
-        """Return the run, as queued if its start is being held back: it has no process yet."""
+        """Return the run, but as queued if its start is held back, since it has no process yet."""
         return run.become(QUEUED, started_at=None) if run.id in self._held else run
 
 

@@ -39,14 +39,14 @@ class Recorder(Part):
         self.journal = Writer(
             os.path.join(ownership.folder, JOURNAL) if ownership else None,
             settings,
-            tell=lambda *note: poller.post(partial(self.note, *note)),  # from its thread to ours
+            tell=lambda *note: poller.post(partial(self.note, *note)),  # run on the loop's thread
             read_bookmark=lambda: Bookmark.decode(ownership.read_bookmark() if ownership else b""),
         )
         self.recovered = self.journal.recover()
         self.gate = Gate(self.journal, is_alone=not settings.redis)
         write = ownership.write_bookmark if ownership else lambda _: None
         self.progress = Progress(self.journal, write, self.recovered.bookmark, self.gate.held)
-        self.on_note: Callable[[Note], None] = lambda _: None
+        self.on_note: Callable[[Note], None] = lambda _: None  # set by the owner, to share notes
         self._log = log
         self._flush_at: float | None = None
 
@@ -78,8 +78,8 @@ class Recorder(Part):
     def flush_soon(self) -> None:
         """Flush the journal and the log in this turn of the loop, without waiting for more.
 
-        Call it when the last run has ended. Nothing more is coming then, so a wait would only cost
-        a wake-up.
+        Call it when the last run has ended. No more records are coming then, so waiting for more
+        would only cost an extra wake-up.
         """
         self._flush_at = time.monotonic()
         self._log.flush_soon()

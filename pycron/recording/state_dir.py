@@ -10,7 +10,8 @@ from pycron.recording.recorder import Recorder
 from pycron.runtime.part import EverySecond
 from pycron.runtime.watched import Watched
 
-# A reader's probe holds the lock for a moment; a rival holds it for good.
+# One refusal proves nothing, since a command that checks for a running scheduler holds the lock for
+# a moment. Only a rival scheduler keeps it.
 _REFUSALS_BEFORE_STOPPING = 3
 
 
@@ -18,8 +19,8 @@ class StateDirKeeper(EverySecond):
     """Checks the directory each second, while `must_poll` says so or a repair is unfinished.
 
     `must_poll` is true while files may change without a watcher reporting it. `give_way` is called
-    to stop the scheduler, if another has taken the directory. `users_paths` are the crontabs and
-    the working directory.
+    to stop this scheduler, if another scheduler has taken the directory. `users_paths` are the
+    crontabs and the working directory.
     """
 
     def __init__(
@@ -40,8 +41,9 @@ class StateDirKeeper(EverySecond):
         self._give_way = give_way
         self._refusals = 0  # how many tries in a row have found the lock taken
         # A repair may recreate the state directory and its parents, but never a folder that also
-        # held the user's files. If a deploy has taken that away, an empty one in its place would
-        # look as if the crontabs had been deleted. So repairs wait until `_must_exist` is back.
+        # held the user's files. If a deploy has removed such a folder, recreating it empty would
+        # make it look as if the crontabs had been deleted. So repairs wait until `_must_exist` is
+        # back.
         shared = {_shared_folder(self._folder, path) for path in users_paths}
         self._must_exist = max(shared, key=len)  # the deepest, which is inside all the others
 
@@ -88,8 +90,8 @@ class StateDirKeeper(EverySecond):
 def watched_in(folder: str) -> list[Watched]:
     """Return the state directory's files, for a watcher that reports when one has gone.
 
-    The journal's contents are watched too, to see it emptied. That is cheap, since most writes go
-    to its write-ahead log.
+    The journal's contents are watched too, to notice if the file is emptied. That is cheap, since
+    most writes go to its write-ahead log.
     """
     entries = [
         Watched(os.path.join(folder, name)) for name in (LOCK, BOOKMARK, SOCKET, WEB_ADDRESS)
@@ -101,8 +103,8 @@ def watched_in(folder: str) -> list[Watched]:
 def _shared_folder(state: str, path: str) -> str:
     """Return the deepest folder that holds both the state directory and a user's path.
 
-    A repair must not recreate that folder. But it may recreate the state directory itself, so for a
-    path inside that, the result is the state directory's parent.
+    A repair must not recreate that folder. But a repair may recreate the state directory itself. So
+    if `path` is inside the state directory, the result is the state directory's parent.
     """
     shared = os.path.commonpath([state, os.path.join("/", path)])
     is_inside_state = shared == state and path != state

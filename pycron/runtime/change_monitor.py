@@ -1,8 +1,9 @@
 """Tells the parts that watch files when they must poll, so that an idle scheduler can sleep.
 
 There is one rule: they poll each second, except while the kernel has promised to report any change.
-So all that they notice, they notice in the same way with or without the kernel's help. That promise
-is a `Subscription`, which lasts until the first change.
+That promise is a `Subscription`, which lasts until the first change. A report from the kernel only
+starts the polling again. So the parts always find a change by polling, with or without the kernel's
+help.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ if sys.platform == "linux":
 
 _LOOK_EVERY = scaled(300)  # even with a subscription, since some mounts report nothing
 _SETTLING_SECONDS = 1.0  # after a change, before the next subscription
-_OVERLAP_SECONDS = 1.5  # of polling, for what changed just before the subscription
+_OVERLAP_SECONDS = 1.5  # polling goes on this long into a subscription, to catch earlier changes
 _RETRY_SECONDS = 60
 _WITHOUT_END = NEVER  # infinity, as a time or a duration
 
@@ -33,21 +34,25 @@ class ChangeMonitor:
     def __init__(self, poller: Poller, watched: Callable[[], Iterable[Watched]]) -> None:
         self._poller = poller
         self._watched = watched
-        self._must_poll_until = _WITHOUT_END
+        self._must_poll_until = _WITHOUT_END  # a monotonic time, which only a subscription sets
         # A byte in this pipe ends the current subscription.
         self._interrupt_read, self._interrupt_write = os.pipe()
         os.set_blocking(self._interrupt_read, False)
         os.set_blocking(self._interrupt_write, False)
 
     def must_poll(self) -> bool:
-        """Return whether a file or the clock may change, or have changed, unannounced."""
+        """Return whether the parts must poll, since a change may go unreported by the kernel."""
         return time.monotonic() < self._must_poll_until
 
     def start(self) -> None:
-        """Start the thread that subscribes. Without Linux or a thread, the polling goes on."""
+        """Start the thread that subscribes.
+
+        If this is not Linux, or no thread can be started, the parts simply keep polling.
+        """
         if sys.platform == "linux":
-            # The first subscription runs a process to find the C library. So make a throwaway one
-            # here: on the thread, the loop could reap that process from under it.
+            # The first subscription runs a process to find the C library. So make a throwaway
+            # subscription here, on the loop. If the thread made the first one, the loop could reap
+            # that process before the thread had waited for it.
             with contextlib.suppress(OSError):
                 Subscription().close()
             with contextlib.suppress(RuntimeError):  # no thread is to be had
@@ -61,7 +66,8 @@ class ChangeMonitor:
     def _listen(self) -> None:
         """Subscribe again after every change, for as long as the process lives.
 
-        This is the thread's body. The parts poll during its sleeps, so no change is missed.
+        This is the thread's body. The parts poll while the thread sleeps between subscriptions, so
+        no change is missed.
         """
         while True:
             with contextlib.suppress(BlockingIOError):
@@ -76,8 +82,9 @@ class ChangeMonitor:
     def _wait_for_a_change(self) -> None:
         """Subscribe to the kernel's events, and block until something changes.
 
-        Meanwhile the parts stop polling, after a moment more to see what changed just before. They
-        poll again as soon as the subscription ends, for whatever reason.
+        The parts keep polling for a moment, to catch what changed just before the subscription
+        began, and then they stop. They poll again as soon as the subscription ends, for whatever
+        reason.
         """
         with contextlib.closing(Subscription()) as subscription:
             subscription.subscribe(list(self._watched()), self._interrupt_read)
@@ -88,8 +95,9 @@ class ChangeMonitor:
                 self._poller.post(partial(self._poll_for, _WITHOUT_END))
 
     def _poll_for(self, seconds: float) -> None:
-        """Have the parts poll for this long from now, and then stop.
+        """Make the parts poll for this long from now, and then stop.
 
-        It runs on the loop, so a loop that was stalled still gets the whole time to poll in.
+        This is called on the loop, and not on the monitor's thread. So if the loop was stalled, the
+        time counts from when it resumed.
         """
         self._must_poll_until = time.monotonic() + seconds

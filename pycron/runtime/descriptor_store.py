@@ -1,7 +1,8 @@
 """The descriptors that stay open through `pycron restart`: locks, listening sockets and the log.
 
-Whoever would open one first tries to `take` it from the last scheduler, and then has it kept for
-the next. So no lock is let go and no port closes, even for a moment.
+Code that needs such a descriptor first calls `take`, in case the last scheduler handed it over, and
+otherwise opens its own. It then calls `keep`, to hand the descriptor to the next scheduler. So no
+lock is let go and no port closes, even for a moment.
 """
 
 import os
@@ -22,7 +23,7 @@ def take(name: str) -> int | None:
 
 
 def keep(name: str, descriptor: int) -> int:
-    """Have a descriptor handed to the next scheduler under this name, and return it."""
+    """Mark a descriptor to be handed to the next scheduler under this name, and return it."""
     _kept[name] = descriptor
     return descriptor
 

@@ -4,8 +4,8 @@ A blocked signal waits, even across `exec`. So whatever is about to become the s
 these, and `Signals` unblocks everything once its handlers are in place, before any job starts.
 """
 
-# `signal` is this module with names for the numbers. That takes milliseconds to import, and the
-# application's PYTHONPATH could shadow it.
+# `_signal` is the built-in module that `signal` wraps in enums. `signal` is avoided because it
+# takes milliseconds to import, and the application's PYTHONPATH could shadow it.
 import _signal  # type: ignore[import-not-found]
 
 # These ask a scheduler for something other than a stop, such as a reload.
@@ -14,7 +14,7 @@ _STOPS = (_signal.SIGTERM, _signal.SIGQUIT)
 
 
 def block_orders() -> None:
-    """Block the signals that ask a scheduler for something, and would kill any other process."""
+    """Block the signals that give a scheduler orders. They would kill a process with no handler."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _ORDERS)
 
 
@@ -23,7 +23,7 @@ def unblock_orders() -> None:
 
 
 def block_stops() -> None:
-    """Block the signals that stop a scheduler, which PID 1 would lose without a handler."""
+    """Block the signals that stop a scheduler. Sent to a PID 1 with no handler, they are lost."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _STOPS)
 
 

@@ -14,7 +14,7 @@ from pycron.runtime.poller import Poller
 from pycron.runtime.worker import Worker
 
 FILE_TIMEOUT = 2.0
-_FIRST_RETRY = 10.0  # seconds before a path on which a call hangs is tried again
+_FIRST_RETRY = 10.0  # seconds to wait, after a call hangs, before trying its path again
 _JUST_NOW = 0.1  # seconds for which a path that has answered is trusted
 _THREAD_NAME = "files"
 _MOST_IDLE = 4
@@ -28,7 +28,7 @@ os.register_at_fork(after_in_child=_idle.clear)  # threads do not survive a fork
 
 
 class _Call:
-    """One call on a thread that it has to itself, and that serves others once it has returned."""
+    """One call, made on a thread of its own. The thread can be reused once the call returns."""
 
     def __init__(self, path: str, call: Callable[[], Any]) -> None:
         self._path = path
@@ -36,7 +36,7 @@ class _Call:
         self.result: Any = None
         self.error: BaseException | None = None
         self.has_returned = False
-        self.given_up_at = 0.0
+        self.given_up_at = 0.0  # when the caller stopped waiting, or 0 if it has not
 
     def start(self, on_return: Callable[[], object]) -> None:
         """Start the call on an idle thread or a new one, which calls `on_return` afterwards.
@@ -51,7 +51,7 @@ class _Call:
         worker.submit(partial(self._run, worker, on_return))
 
     def give_up(self) -> None:
-        """Note that this call hangs, so that others on its path fail at once."""
+        """Note that this call hangs, so that later calls on the same path fail at once."""
         self.given_up_at = time.monotonic()
         _stuck.setdefault(self._path, []).append(self)
 
@@ -75,8 +75,8 @@ class _Call:
 def with_timeout(path: str, call: Callable[[], Result], timeout: float = FILE_TIMEOUT) -> Result:
     """Return the result of a call that touches `path`, or raise TimeoutError.
 
-    The call is made on another thread, which is abandoned if it hangs. Calls to this function
-    from within that call share its timeout.
+    The call is made on another thread, which is abandoned if it hangs. If `call` itself uses
+    `with_timeout`, the inner call is made directly, under the outer timeout.
     """
     is_nested = threading.current_thread().name == _THREAD_NAME
     if is_nested:
@@ -108,7 +108,7 @@ class _Awaited(NamedTuple):
 
 
 class BackgroundCalls(Part):
-    """Makes calls as `with_timeout` does, but the loop goes on, and hears of each one later."""
+    """Makes calls as `with_timeout` does, but without waiting. The loop gets each result later."""
 
     def __init__(self, poller: Poller) -> None:
         self._poller = poller
@@ -159,7 +159,8 @@ class BackgroundCalls(Part):
     def _returned(self, pending: _Call) -> None:
         """Pass on a call's result, unless it has been given up.
 
-        These calls must raise nothing. So an error is a bug, and is raised for the loop to report.
+        A background call must handle its own errors. So if it raised one, that is a bug, and the
+        error is raised again here for the loop to report.
         """
         awaited = self._awaited.pop(pending, None)
         if not awaited:
@@ -197,8 +198,8 @@ class Probes:
 def _is_stuck(path: str) -> bool:
     """Return whether a call on this path still hangs, and it is too soon to try another.
 
-    A new mount may have taken the hung one's place. But each try can cost a thread for good, so
-    the pause between tries doubles.
+    The path is tried again now and then, since a new mount may have replaced the hung one. But each
+    try that hangs can cost a thread for good, so the pause between tries doubles.
     """
     hanging = [each for each in _stuck.get(path, ()) if not each.has_returned]
     if not hanging:

@@ -17,7 +17,7 @@ class Listener:
     """A listening socket that hands on each connection that it accepts.
 
     It starts paused. It also pauses itself when descriptors run out, since trying again at once
-    would spin, so its owner calls `resume` from time to time.
+    would spin. Its owner must therefore call `resume` from time to time.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 """The interface of a part: anything to which the scheduler's loop gives turns.
 
-A stop ends the scheduler. A restart replaces it in the same process, and its runs go on.
+A stop ends the scheduler. A restart replaces the scheduler's program within the same process, and
+running jobs go on.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from pycron.clock import NEVER, Now
 class Part:
     """Says when it next has work, does that work, and closes. Only `close` may block."""
 
-    # If true, the loop is awake at this part's deadline itself, and not a millisecond or two later.
+    # If true, the loop takes care to wake exactly at this part's deadline. Otherwise it may be a
+    # millisecond or two late.
     is_punctual = False
 
     def deadline(self, now: Now) -> float:
@@ -32,14 +34,14 @@ class Part:
         return False
 
     def is_sending(self) -> bool:
-        """Return whether it still has something to send. A stop waits for that if there is time."""
+        """Return whether this part still has something to send. A stop waits if there is time."""
         return False
 
     def quiesce(self, is_on: bool) -> None:
         """Begin nothing new while `is_on`, since a restart is near."""
 
     def is_settled(self) -> bool:
-        """Return whether it has no work half done, which a restart would cut short."""
+        """Return False while this part has half-done work that a restart would cut short."""
         return True
 
     def is_answering(self) -> bool:
@@ -51,7 +53,7 @@ class Part:
 
 
 class EverySecond(Part):
-    """A chore that is done each second, for as long as it is needed. All are due together."""
+    """Does a chore on each whole second, for as long as `is_needed` returns true."""
 
     def __init__(self, chore: Callable[[], None], is_needed: Callable[[], object]) -> None:
         self._chore = chore
@@ -62,5 +64,5 @@ class EverySecond(Part):
         return self._due if self._is_needed() else NEVER
 
     def work(self, now: Now) -> None:
-        self._due = now.monotonic // 1 + 1  # the next whole second, so one wake-up serves all
+        self._due = now.monotonic // 1 + 1  # a whole second, so all chores share one wake-up
         self._chore()

@@ -33,7 +33,7 @@ class Poller:
             os.write(self.wake_descriptor, b"\0")
 
     def post_failure(self, error: Exception) -> None:
-        """Have the loop raise this error, and so report it. Any thread may call this."""
+        """Make the loop raise this error, and so report it. Any thread may call this."""
 
         def fail() -> None:
             raise error
@@ -42,7 +42,8 @@ class Poller:
 
     def poll(self, timeout: float) -> None:
         """Wait for up to `timeout`, and run the callbacks of all that is ready or was posted."""
-        # If a callback raised last time, posted ones may be left, with no wake-up to come for them.
+        # If a callback raised an error last time, other posted callbacks may still be waiting.
+        # Their wake-up has been used already, so do not sleep.
         if self._posted:
             timeout = 0
         for key, _ in self._selector.select(timeout):

@@ -1,4 +1,4 @@
-"""Signals only leave a note; the loop does the work."""
+"""Handling signals. A signal is only noted when it arrives, and the loop acts on it later."""
 
 import contextlib
 import signal
@@ -26,7 +26,7 @@ class Signals(Part):
         for number in (*STOP, *RELOAD, signal.SIGCHLD, signal.SIGUSR1):
             signal.signal(number, lambda number, _: self._received.append(number))
         signal.set_wakeup_fd(poller.wake_descriptor, warn_on_full_buffer=False)
-        # Unblock all that `early_signals` blocked, or jobs would inherit that.
+        # Unblock all that `early_signals` blocked, or jobs would start with those signals blocked.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def on(self, numbers: Iterable[signal.Signals], handler: Handler) -> None:
@@ -41,7 +41,8 @@ class Signals(Part):
         """Block signals around a restart's `exec`, so that the new program gets them.
 
         Our list of received signals would be lost, but blocked ones stay pending in the kernel. So
-        those not handled yet are raised again. If the `exec` fails, signals are unblocked.
+        each signal that was received but not yet handled is raised again, while blocked. If the
+        `exec` fails, signals are unblocked.
         """
         early_signals.block_all()
         try:
@@ -63,7 +64,7 @@ class Signals(Part):
 
 
 def _stop_ignoring() -> None:
-    """Handle the signals that were being ignored, so that jobs do not inherit that.
+    """Give each ignored signal a handler that does nothing, so that jobs do not ignore it too.
 
     An ignored signal stays ignored across exec, whereas a handled one is reset. TTOU and TTIN get
     their default action instead: with a handler, a call on the terminal would be retried for ever.

@@ -19,7 +19,8 @@ from inotify_simple import INotify, flags
 from pycron.clock import sleep_briefly
 from pycron.runtime.watched import Watched
 
-# On any other, such as NFS or FUSE, a file may change without this kernel's knowing.
+# On a file system that is not listed here, such as NFS or FUSE, a file may change without this
+# kernel's knowing.
 _LOCAL_FILE_SYSTEMS = re.compile(
     r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|rootfs|overlay|squashfs|erofs|vfat|ubifs"
 )
@@ -27,7 +28,7 @@ _ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO 
 _CONTENT_EVENTS = _ENTRY_EVENTS | flags.MODIFY | flags.DELETE_SELF | flags.MOVE_SELF
 _MOST_LINKS = 40
 _ITSELF = ""  # the name in an event about a watched folder itself
-_ANY_NAME = "/"  # which no entry has
+_ANY_NAME = "/"  # stands for every name in a folder; no real name has a slash
 _TIMER_IS_ABSOLUTE_AND_CANCELLED_ON_SET = 3
 _FAR_FUTURE = (1 << 31) - 1
 _REST_AFTER_NOISE = 0.5  # after events that do not matter, so that a busy folder costs little
@@ -37,7 +38,8 @@ _LEAST_STEP = 0.9  # seconds by which the clock must move to count as set
 class Subscription:
     """One subscription, which lasts until the first change.
 
-    `subscribe` raises OSError where the kernel could not tell. It touches files, so it may hang.
+    `subscribe` raises OSError if the kernel cannot be relied on to report changes. It touches
+    files, so it may hang.
     """
 
     def __init__(self) -> None:
@@ -46,8 +48,10 @@ class Subscription:
         self._inotify = self._resources.enter_context(INotify())
         self._poll = select.poll()
         self._poll.register(self._inotify, select.POLLIN)
-        self._names: dict[int, set[str]] = defaultdict(set)  # those that matter, by inotify watch
-        self._entries: dict[str, bool] = {}  # whether its contents matter, by each entry's path
+        # For each inotify watch, the file names whose events matter.
+        self._names: dict[int, set[str]] = defaultdict(set)
+        # For each entry's path, whether the entry's contents matter.
+        self._entries: dict[str, bool] = {}
         self._seen: object = None  # the entries' versions when the subscription began
         self._is_stale = False  # something changed while the watches were being set
         self._clock_offset = time.time() - time.monotonic()  # changes when the clock is set
@@ -61,13 +65,14 @@ class Subscription:
         self._poll.register(interrupt, select.POLLIN)
         self._poll.register(self._open_clock_timer(), select.POLLIN)
         table = self._resources.enter_context(open("/proc/self/mountinfo", "rb"))  # noqa: SIM115
-        self._poll.register(table, select.POLLPRI)  # which is how it tells of a change of mounts
+        self._poll.register(table, select.POLLPRI)  # POLLPRI signals that the mounts have changed
         mounts = _file_systems(table)
         for each in watched:
             self._add_entries(each, mounts)
         self._seen = self._look()
         self._watch_entries()
-        # What changed before its watch was set has sent no event, so compare.
+        # An entry that changed before its watch was set has sent no event. To catch that, look at
+        # the paths again and compare.
         has_new_steps = any(
             step not in self._entries for each in watched for step in _steps_to(each.path)
         )
@@ -76,7 +81,7 @@ class Subscription:
     def _add_entries(self, watched: Watched, mounts: dict[str, str]) -> None:
         """List a path, and each step on the way to it, as entries to be watched.
 
-        Raise OSError if it is on a file system, such as NFS, that can change with no event.
+        Raise OSError if the path is on a file system, such as NFS, that can change with no event.
         """
         *on_the_way, last = _steps_to(watched.path)
         _require_local(last, mounts)
@@ -110,7 +115,7 @@ class Subscription:
         self._resources.close()
 
     def _matters(self, event: tuple[int, int, int, str]) -> bool:
-        """Return whether an inotify event is about a watched name, or says that some were lost."""
+        """Return whether an inotify event is about a watched name, or says events were lost."""
         watch, mask, _, name = event
         names = self._names[watch]
         is_lost = mask & (flags.Q_OVERFLOW | flags.IGNORED)
@@ -124,15 +129,18 @@ class Subscription:
     def _watch_entries(self) -> None:
         """Set the inotify watches for every entry.
 
-        An entry is normally watched through its parent folder. But a folder that holds another
-        entry cannot be deleted before that one is, so it is only watched for being moved. This
-        way, what others do in /tmp or /home wakes nobody.
+        An entry is normally watched through its parent folder. The exception is a folder that holds
+        another entry. It cannot be deleted until the entry inside has been, which is reported
+        anyway. So such a folder is watched directly, and only for a move or (unless it is shared) a
+        change of mode. This way, busy parents such as /tmp or /home need no watch on their
+        contents, and what others do there wakes nobody.
         """
         parents = {os.path.dirname(path) for path in self._entries if os.path.lexists(path)}
         for path, contents_matter in self._entries.items():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 if path in parents:
-                    # ATTRIB is for its mode, but also tells of every `touch` in it.
+                    # ATTRIB reports a change of the folder's mode, but also every `touch` of a file
+                    # in it. That would be too noisy in a shared folder.
                     is_shared = os.stat(path).st_mode & stat.S_ISVTX  # sticky, as /tmp is
                     events = flags.MOVE_SELF if is_shared else flags.MOVE_SELF | flags.ATTRIB
                     self._watch(path, _ITSELF, events)
@@ -169,8 +177,9 @@ class Subscription:
 def _steps_to(path: str) -> Iterator[str]:
     """Resolve an absolute path as the kernel would, and yield each folder and link on the way.
 
-    A change to any of them could make it lead elsewhere. The last step is where it ends, or the
-    first name that is missing. If /a links to /b, then /a/c gives /, /a, /, /b and /b/c.
+    A change to any of these steps could make the path lead elsewhere. The last step is where the
+    path ends, or the first name that is missing. If /a links to /b, then /a/c gives /, /a, /, /b
+    and /b/c.
     """
     place = "/"  # the folder reached so far
     ahead = path.split("/")[::-1]  # the names still to follow, with the next one last
@@ -217,7 +226,8 @@ def _file_systems(table: Iterable[bytes]) -> dict[str, str]:
 
 def _require_local(path: str, mounts: dict[str, str]) -> None:
     """Raise OSError unless a path is on a file system whose changes this kernel always sees."""
-    # The nearest mount above it counts. In a chroot there may be none, so it is not known as local.
+    # The nearest mount point at or above the path decides. In a chroot there may be none, and the
+    # path is then treated as not local.
     kind = next((mounts[each] for each in _with_parents(path) if each in mounts), "")
     if not _LOCAL_FILE_SYSTEMS.fullmatch(kind):
         raise OSError(errno.ENOTSUP, f"{path} may change without the kernel's knowing")

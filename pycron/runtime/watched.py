@@ -7,5 +7,6 @@ class Watched(NamedTuple):
     """A path that matters, with every folder and link on the way to it."""
 
     path: str  # absolute
-    # If false, it only matters that it is there. A folder's contents are its files.
+    # If true, a write to the file (or to a file in the folder) counts as a change. If false, only
+    # creating, deleting or replacing the path does, or a change of its attributes.
     contents_matter: bool = False

@@ -23,8 +23,8 @@ def start_thread(name: str, call: Task) -> threading.Thread:
     Raises RuntimeError if the system is out of processes, which threads count against.
     """
     thread = threading.Thread(target=call, name=name, daemon=True)
-    # The thread inherits this mask, and so never takes one of these signals. One that it took just
-    # before a restart's `exec` would be lost.
+    # The new thread inherits this mask, so the scheduler's signals are never delivered to it. A
+    # signal that was delivered to it just before a restart's `exec` would be lost.
     mask = early_signals.block_all()
     try:
         thread.start()
@@ -34,7 +34,7 @@ def start_thread(name: str, call: Task) -> threading.Thread:
 
 
 def raise_failures_on(poller: Poller) -> None:
-    """Have every thread's unexpected errors raised on this poller's loop, which reports them."""
+    """Pass every thread's unexpected errors to this poller's loop, which reports them."""
 
     def pass_on(failure: threading.ExceptHookArgs) -> None:
         if isinstance(failure.exc_value, Exception):
@@ -53,7 +53,8 @@ class Worker:
     """A thread that runs tasks in the order that they were submitted. No error ends it.
 
     A worker with a duty of its own is given `upkeep`, which runs at the start and after each batch
-    of tasks. It returns the number of seconds after which to run it again, if no task comes first.
+    of tasks. `upkeep` returns the number of seconds after which it should run again, if no task
+    comes first.
     """
 
     def __init__(self, name: str, upkeep: Callable[[], float] = lambda: NEVER) -> None:
@@ -80,7 +81,7 @@ class Worker:
         self._tasks.put(task)
 
     def wake(self) -> None:
-        """Have the upkeep run now."""
+        """Make the thread run its upkeep now."""
         self.submit(_do_nothing)
 
     def stop(self) -> None:
@@ -89,13 +90,13 @@ class Worker:
         self.wake()
 
     def run_batch(self, wait: float = 0) -> float:
-        """Run the waiting tasks and then the upkeep. Return the seconds until that is due again.
+        """Run the waiting tasks and then the upkeep. Return the seconds until the next upkeep.
 
         It waits up to `wait` seconds for a first task. The thread does this over and over. An owner
         who cannot start the thread may call it too.
         """
         self._run_task(wait)
-        for _ in range(self._tasks.qsize()):  # no more, or a flood would starve the upkeep
+        for _ in range(self._tasks.qsize()):  # only these, or a flood would starve the upkeep
             self._run_task(0)
         try:
             return self._upkeep()

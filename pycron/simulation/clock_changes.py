@@ -29,7 +29,7 @@ def describe_changes(scenario: Scenario) -> Iterator[str]:
 
 
 def _describe(zone: Zone, change: Change, jobs: list[Job]) -> list[str]:
-    """Return a sentence for each effect that one change has, with the jobs that it has it on."""
+    """Return a sentence for each effect of one clock change, naming the jobs that are affected."""
     effects: dict[str, list[str]] = defaultdict(list)
     for job in jobs:
         if _is_left_out(job, change):
@@ -53,8 +53,8 @@ def _headline(zone: Zone, change: Change) -> str:
 def _is_left_out(job: Job, change: Change) -> bool:
     """Return whether a job has slots around the change, but its calendar excludes them all.
 
-    The calendar is the times at which it must not run, such as holidays. The change then makes no
-    difference to the job, and is not worth reporting.
+    A job's calendar lists the times at which it must not run, such as holidays. If the job would
+    not run anyway, the clock change makes no difference to it, and is not worth reporting.
     """
     size = abs(change.after - change.before)
     start = change.at - size - 1  # `count` leaves out its lower bound
@@ -84,7 +84,7 @@ def _slots_touched(job: Job, change: Change) -> str | None:
     if not isinstance(cron, Cron):
         return None
     # The job's own zone would move or drop the very slots that are wanted. UTC has no changes, so
-    # there the same expression gives every wall-clock reading that it names.
+    # there the same expression gives every wall-clock time that the job asks for.
     readings = Cron(cron.seconds, cron.minutes, cron.hours, cron.days, _UTC, cron.is_fixed_time)
     # The readings that are skipped or repeated are those after `low`, up to and including `high`.
     low = at + min(before, after) - 1

@@ -38,7 +38,8 @@ def steps(scenario: Scenario) -> Iterator[Step]:
     scheduler = Scheduler(node._replace(max_parallel=scenario.max_parallel or node.max_parallel))
     processes = _Processes(scenario)
     now = float(scenario.start)
-    # Schedules begin after the floor, so a slot at the very start counts.
+    # Only slots later than `floor` run. It is a second before the start, so that a slot at the very
+    # start runs too.
     batch: Sequence[Event] = [Load(scenario.jobs, floor=scenario.start - 1), Boot()]
     while now < scenario.end:
         step = _decide(scheduler, batch, now)
@@ -46,8 +47,9 @@ def steps(scenario: Scenario) -> Iterator[Step]:
         processes.carry_out(step.actions, now)
         now = max(now, min(scheduler.deadline(), processes.deadline()))
         batch = processes.ended(now)
-    # The core records the slots that a job's calendar excludes (such as holidays) only lazily. A
-    # last reload makes it record those that remain, so that they are counted.
+    # The core does not wake for the slots that a job's calendar excludes (such as holidays), and
+    # records them only later. A last reload makes it record any that remain, so that they are
+    # counted.
     yield _decide(scheduler, [Load(scenario.jobs)], max(step.at, scenario.last_second))
 
 
@@ -67,9 +69,9 @@ class _Processes:
         self._exits = {
             name: _exit_of(job, name in scenario.failing) for name, job in scenario.jobs.items()
         }
-        self._live: dict[int, Job] = {}
+        self._live: dict[int, Job] = {}  # the job of each running process, by run id
         self._ends: list[tuple[float, int]] = []  # a heap of (when it will end, run id)
-        self._stops: list[Stop] = []
+        self._stops: list[Stop] = []  # orders to stop, which `ended` carries out
         self._timeouts = Timeouts()
 
     def carry_out(self, actions: Sequence[Action], now: float) -> None:
@@ -116,7 +118,7 @@ class _Processes:
 
 
 def _exit_of(job: Job, fails: bool) -> Exit:
-    """Return an exit that counts as a failure, or a success, by this job's own exit codes."""
+    """Return an exit that this job's options count as a failure if `fails`, or else a success."""
     harmless = (*job.options.success_codes, *job.options.skip_codes)  # a success code comes first
     if not fails:
         return Exit(harmless[0])

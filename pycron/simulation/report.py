@@ -27,7 +27,7 @@ class Report(NamedTuple):
     notes: list[str]
 
     def to_json(self, zone: Zone) -> dict[str, Any]:
-        """Return it as `--json` prints it. Of the busiest moments, only the top one is given."""
+        """Return the report as `--json` prints it, with only the top one of the busiest moments."""
         jobs = [
             {
                 "job": name,
@@ -46,7 +46,7 @@ class Report(NamedTuple):
         return {"jobs": jobs, "peak": peak, "notes": [*self.notes, *self._duration_notes()]}
 
     def _duration_notes(self) -> Iterator[str]:
-        """Yield the duration used for each job, in a sentence for each way of knowing it."""
+        """Yield the duration used for each job, in one sentence for each `Basis`."""
         for basis, words in _BASES.items():
             durations = [
                 f"{name} {rough_duration(duration.seconds)}"

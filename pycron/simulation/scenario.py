@@ -17,7 +17,7 @@ MAX_RUNS = 1_000_000
 
 
 class Basis(StrEnum):
-    """How a job's duration is known."""
+    """Where the figure for a job's duration comes from."""
 
     GIVEN = "given"  # by `--duration`
     USUAL = "usual"  # from its past runs

@@ -24,7 +24,7 @@ class JobTally:
 
     runs: int = 0
     failed: int = 0
-    overlaps: int = 0  # runs that began beside another of the job
+    overlaps: int = 0  # runs that began while another run of the job was going
     longest_wait: float = 0.0
     waited: str = ""  # the reason for that wait
     skips: Counter[str] = field(default_factory=Counter)  # by reason
@@ -56,6 +56,8 @@ class Tally:
         self._running: dict[int, str] = {}  # a job's name, by run
         self._rose_at: float | None = None  # when a run last started, if none has ended since
         self._queued: dict[int, tuple[float, Run]] = {}  # each waiting run, and since when
+        # By job, its latest record of passed-over slots, so that a record which grows is not
+        # counted twice.
         self._last_passed_over: dict[str, Slot] = {}
         self._end = scenario.end
 
@@ -106,7 +108,8 @@ class Tally:
     def _note_queued(self, run: Run, now: float) -> None:
         """Note since when a queued run has waited, so that its wait can be measured when it ends.
 
-        A delay that is meant (`not_before`), such as jitter or a retry's, is not counted as a wait.
+        A deliberate delay (`not_before`), such as jitter or the pause before a retry, is not
+        counted as a wait.
         """
         if run.not_before is not None and run.not_before < FOREVER:
             since = run.not_before
@@ -139,8 +142,8 @@ class Tally:
     def _note_peak(self) -> None:
         """Add the runs that are going now to `busiest`, if they are one of the top few peaks.
 
-        Call it just before a run ends. So that the list does not show the same daily crowd over and
-        over, a peak is dropped if all its jobs also met in one that was at least as busy.
+        Call it just before a run ends. A peak is dropped if another peak was at least as busy and
+        included all of its jobs. Otherwise the list would show the same daily crowd over and over.
         """
         at = self._rose_at
         if at is None:  # nothing has started since the last ending, so this is no peak
