@@ -32,9 +32,9 @@ class Start(NamedTuple):
     was_queued: bool = False  # an earlier decision stored it as waiting
     inputs: Values | None = None  # handed on by the jobs that it follows
     has_followers: bool = False
-    schedule: Schedule | None = None  # that its slots come from, also for a follower
+    schedule: Schedule | None = None  # the job's own, or for a follower that of the jobs above it
     last_success: float | None = None  # the latest earlier slot that succeeded
-    variables: Mapping[str, str] | None = None  # that a trial was given
+    variables: Mapping[str, str] | None = None  # extra environment variables, for a trial run
 
 
 class Stop(NamedTuple):
@@ -67,11 +67,11 @@ class Alert(NamedTuple):
 
     event: AlertEvent | None  # None for a test
     entry: Entry | None
-    job: Job | None  # None for the scheduler's own
+    job: Job | None  # None if the alert is about the scheduler itself
     failures: int = 0  # in a row
     tail: bytes = b""  # the end of the run's output
     concern: Concern | None = None
-    changes: Sequence[str] = ()  # since the last success
+    changes: Sequence[str] = ()  # what has changed since the job's last success
 
 
 class Ping(NamedTuple):
@@ -108,7 +108,7 @@ class WantTasks(NamedTuple):
 
 
 class Admitted(NamedTuple):
-    """Says that every task taken from a queue is recorded, so it may be read again."""
+    """Says that every task taken from a queue is recorded, so the queue may be read again."""
 
     shared: bool
 

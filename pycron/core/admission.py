@@ -25,7 +25,8 @@ MAX_CATCH_UP = 100
 _MAX_LIVE_RUNS = 100
 _MAX_QUEUED_FOLLOWING = 2 * MAX_CATCH_UP  # of an `@after` job under `catch-up=all`
 _INSTANT = 1e-6
-# These runs are asked for beside the schedule, so they queue, and cost no slot its run.
+# A person asks for these runs on top of the schedule. They wait for their turn, and never cause a
+# scheduled run to be skipped as an overlap.
 _EXTRAS = (*REPLAYS, Cause.TRIAL)
 
 
@@ -43,7 +44,7 @@ def open_slot(
     """Create a job's slot for the time `at`, queue its runs, and return it.
 
     The slot is passed over instead if a pause, a calendar, a need or the overlap policy rules it
-    out. One that a person asked for ignores the job's needs, unless `heeds_needs` is set.
+    out. A slot that a person asked for ignores the job's needs, unless `heeds_needs` is set.
     """
     state = core.state
     options = job.options
@@ -69,7 +70,7 @@ def open_slot(
     if options.jitter and is_automatic and cause is not Cause.CATCH_UP:
         delay += options.jitter * _jitter_fraction(core, job, at)
     runs = _first_runs(core, job, slot)
-    # Runs that must wait meet the overlap policy only when the wait is over, in `admit_delayed`.
+    # If the runs must wait, `admit_delayed` applies the overlap policy once the wait is over.
     if unmet_need:  # they wait with no timer, until the needed job ends
         runs = [run._replace(not_before=FOREVER, waited=unmet_need) for run in runs]
     elif delay:
@@ -89,7 +90,10 @@ def _why_paused(core: Core, job: Job, at: float) -> Reason | None:
 
 
 def _why_left_out(job: Job, at: float, cause: Cause) -> Reason | None:
-    """Return a reason if the job's calendar leaves this slot out, and no person overrides it."""
+    """Return a reason if the job's calendar leaves this slot out, or else None.
+
+    A trigger, a trial or a rerun ignores the calendar, since a person asked for that very run.
+    """
     if not job.calendar or cause in (Cause.MANUAL, Cause.TRIAL, Cause.RERUN):
         return None
     interval = job.calendar.at(at)
@@ -102,7 +106,7 @@ def _jitter_fraction(core: Core, job: Job, at: float) -> float:
 
 
 def _queue_beside_others(core: Core, job: Job, slot: Slot, runs: Sequence[Run]) -> Slot:
-    """Queue a slot's runs under the overlap policy, or pass the slot over if it refuses all."""
+    """Queue a slot's runs, or pass the slot over if the overlap policy refuses every run."""
     refusals = [_refusal(core, job, run) for run in runs]
     reason_for_all = refusals[0] if all(refusals) else None
     if reason_for_all:
@@ -145,7 +149,7 @@ def takes_turns(core: Core, run: Run) -> bool:
 
 
 def admit_delayed(core: Core) -> None:
-    """Release the runs whose delay is over, applying the overlap policy to the new ones."""
+    """Make ready the runs whose delay is over, and apply the overlap policy to them."""
     state = core.state
     for due, run_id in core.index.delays.pop_due(core.now):
         run = state.runs.get(run_id)
@@ -200,7 +204,8 @@ def _first_runs(core: Core, job: Job, slot: Slot) -> list[Run]:
 def _offered_in_turn(core: Core, runs: Sequence[Run], nodes: Sequence[Node]) -> list[Run]:
     """Return the runs, each with the node that is offered it first as its owner.
 
-    Nodes with the newest crontab are preferred. Another may lack the job, and leave the run lying.
+    Nodes with the newest crontab are preferred, since a node with an older crontab may lack the job
+    and be unable to start the run.
     """
     up_to_date = [node for node in nodes if node.is_current]
     tokens = [node.token for node in up_to_date or nodes]
@@ -229,7 +234,8 @@ def _refusal(core: Core, job: Job, run: Run) -> Reason | None:
     The job's `overlap` option decides, except in these cases, of which the first that fits wins:
     - An extra run always queues.
     - A follower under `catch-up=all` queues up to a limit.
-    - Behind a running extra run, others queue as if overlap were allowed, so it costs no slot.
+    - While an extra run is running, other runs queue as under `overlap=allow`, so that none is
+      skipped because of the extra run.
     - While no node has the job's tags, only one run may wait, or up to a limit of catch-ups.
     - A catch-up run queues.
     """

@@ -21,9 +21,10 @@ def open_slots(core: Core) -> None:
 
 
 def _slot_time(core: Core, job: Job) -> float:
-    """Return the time for a job's slot at start-up: now, unless that is a whole second.
+    """Return the time for a job's slot at start-up, which is normally now.
 
-    A slot on a whole second would be mistaken for one of the job's schedule, if it has one.
+    Scheduled slots fall on whole seconds. If now is a whole second and the job has a schedule, an
+    instant later is used, so that this slot is not mistaken for a scheduled one.
     """
     could_pass_for_scheduled = core.is_timed(job) and is_scheduled(core.now)
     return admission.time_off_schedule(core, job) if could_pass_for_scheduled else core.now

@@ -2,8 +2,8 @@
 
 A slot is one time at which a job is due, and it is claimed once it has been run or passed over. In
 a job's state, `mark` is the last second claimed, `since` is when its schedule was loaded, `created`
-is when it first was, and `hold` is the end of its initial delay. Its ledger records what became of
-its slots. A pipeline's heads are the jobs at its top, whose slots the others follow.
+is when the job was first loaded, and `hold` is the end of its initial delay. Its ledger records
+what became of its slots. A pipeline's heads are the jobs at its top, whose slots the others follow.
 """
 
 from pycron.core import moves, standings
@@ -21,11 +21,11 @@ _FIRST_SETTING = 7 * DAY  # a longer step ahead may be the first setting of a ne
 
 
 def follow_clock_back(core: Core, seconds: float) -> None:
-    """Rewind the jobs after the clock went back, so that they have those slots again.
+    """Rewind the jobs after the clock went back, so that they run in the time that is repeated.
 
-    As in cron, a job with fixed times, such as `30 2 * * *`, must not run twice for a modest step.
-    It is rewound only for one of over three hours. Other jobs are rewound for one of over a minute,
-    or they would stand still until the clock had caught up.
+    As in cron, a job with fixed times, such as `30 2 * * *`, must not run twice because of a modest
+    step. It is rewound only if the step is over three hours. Other jobs are rewound if the step is
+    over a minute, since they would otherwise not run until the clock had caught up.
     """
     if seconds > CLOCK_CORRECTION:
         core.actions.append(Announce(f"the clock was corrected, {rough_duration(seconds)} back"))
@@ -45,7 +45,7 @@ def follow_clock_back(core: Core, seconds: float) -> None:
 def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) -> None:
     """Make a job's slots after the present unclaimed again, and set its timer for the first."""
     second = int(core.now)
-    delay_end = job_state.hold - round(seconds) if job_state.hold else 0  # it keeps its length
+    delay_end = job_state.hold - round(seconds) if job_state.hold else 0  # moves with the clock
     rewound = job_state._replace(mark=second, since=min(job_state.since, second), hold=delay_end)
     # The timer of an `@delay` job is a length of time, which `shift_delays` looks after.
     if job and job.options.enabled and not isinstance(job.schedule, Delay):
@@ -57,8 +57,9 @@ def _rewind(core: Core, job: Job | None, job_state: JobState, seconds: float) ->
 def _forget_the_future(core: Core) -> None:
     """Clear from the jobs' states what now lies in the future, after the clock went back.
 
-    A job that was created then counts as created now, so that its coming slots can be owed. The
-    ledgers of rewound pipelines drop the slots that will come again.
+    A job whose `created` is in the future counts as created now. Otherwise its coming slots would
+    seem to be from before it existed, and failing or missing them would not matter. The ledgers of
+    rewound pipelines drop the slots that will come again.
     """
     second = int(core.now)
     for name, job_state in list(core.state.job_states.items()):

@@ -15,9 +15,9 @@ class ClockWatch:
     """
 
     def __init__(self, now: Now, read_time_asleep: Callable[[], float]) -> None:
-        self._offset = now.wall - now.monotonic
+        self._offset = now.wall - now.monotonic  # as of the last check; a step or sleep changes it
         self._read_time_asleep = read_time_asleep
-        self._total_asleep = read_time_asleep()
+        self._total_asleep = read_time_asleep()  # the last reading, to compare the next one with
 
     def has_stepped(self, now: Now) -> bool:
         """Return whether the two clocks have drifted apart since the last `check`."""

@@ -62,14 +62,14 @@ def clear(core: Core, family: str, kind: Trouble, subject: str = "") -> None:
 
 
 def clear_guard(core: Core, name: str) -> None:
-    """Clear the quiet note that a job's guard said no."""
+    """Clear a job's `failing` concern if it only notes that the command declined to run."""
     known = current(core, name, Trouble.FAILING)
     if known and known.is_guard:
         clear(core, name, Trouble.FAILING)
 
 
 def renew(core: Core, concern: Concern) -> None:
-    """Make an open concern news again, so that it alerts as if it had just been raised."""
+    """Make an open concern alert as if it had just been raised, unless it is flapping."""
     if not concern.is_flapping:
         _put(core, concern._replace(alerted_at=None, reminders=0, acked_until=0))
 
@@ -100,7 +100,7 @@ def acknowledge(core: Core, family: str, until: float) -> list[Concern]:
 
 
 def withdraw(core: Core, concern: Concern) -> None:
-    """Drop a concern that was mistaken. Nothing was broken, so no recovery is due for it."""
+    """Drop a concern that was mistaken. No recovery is sent, since nothing was broken."""
     _close(core, concern)
     _forget(core, concern._replace(is_flapping=False))  # or it would be closed a second time
     job_state = core.state.of(concern.family)
@@ -163,11 +163,12 @@ def _put(core: Core, concern: Concern) -> None:
 
 
 def _merged(core: Core, known: Concern, fresh: Concern) -> Concern:
-    """Return a newly raised concern, with what carries over from the stored one of its kind.
+    """Return the newly raised concern `fresh`, with what it inherits from the stored `known`.
 
-    A real concern that is still open goes on, and one that has closed counts towards flapping. A
-    guard concern has no such history to hand on or take over. If it is open, only its
-    acknowledgement carries over, and its start too if the new one is also a guard's.
+    If neither is a guard concern, an open `known` carries on with the new facts, and a closed
+    `known` counts towards flapping. If `known` is an open guard concern, `fresh` inherits its
+    acknowledgement, and also its start time if both are guard concerns. In any other case `fresh`
+    inherits nothing.
     """
     if known.is_guard and known.is_open:
         since = known.since if fresh.is_guard else fresh.since
@@ -183,7 +184,7 @@ def _updated(core: Core, known: Concern, fresh: Concern) -> Concern:
     """Return an open concern with the latest facts. It keeps its start and its alerts so far."""
     has_flapped_back = known.cleared_at is not None  # only a flapping one stays open once cleared
     if has_flapped_back:
-        known = known._replace(returns=(core.now,))  # its hour of steadiness counts from now
+        known = known._replace(returns=(core.now,))  # it stops flapping after an hour unchanged
     return known._replace(
         cleared_at=None,
         reason=fresh.reason,
@@ -222,8 +223,9 @@ def _steady_at(concern: Concern) -> float:
 def _close(core: Core, concern: Concern) -> None:
     """Log that a concern is over.
 
-    The scheduler's own concern gets its recovery here. A job's comes from `recover`, once all its
-    concerns are over. A task's is dropped at once, since it cannot come back and flap.
+    A concern about the scheduler itself gets its recovery here. A job gets its recovery from
+    `recover`, once all its concerns are over. A task's concern is removed from the state at once,
+    since it cannot come back and flap.
     """
     is_schedulers_own = concern.job is None
     if not concern.is_guard:
@@ -238,8 +240,8 @@ def _close(core: Core, concern: Concern) -> None:
 def _forget(core: Core, concern: Concern) -> None:
     """Remove a concern from the state.
 
-    A flapping one was kept open until now. So it is also closed, and its job gets a recovery if its
-    last run succeeded.
+    A flapping concern has been kept open until now, so it is also closed here. Its job then gets a
+    recovery, if the job's last run succeeded.
     """
     job_state = core.state.of(concern.family)
     others = tuple(each for each in job_state.concerns if each.key != concern.key)
@@ -258,8 +260,8 @@ def _alerted_and_open(concerns: Iterable[Concern]) -> Iterable[Concern]:
 def _is_quiet(core: Core, concern: Concern, job: Job | None) -> bool:
     """Return whether a concern must not alert.
 
-    A guard's never does, nor one that is acknowledged. A paused or disabled job's are quiet too,
-    except `stale`, which is what notices a pause that has been forgotten.
+    Guard concerns and acknowledged concerns are quiet. So are the concerns of a paused or disabled
+    job, except `stale`: that alert is how the user learns of a forgotten pause.
     """
     if concern.is_guard or concern.acked_until > core.now:
         return True
@@ -278,7 +280,8 @@ def _job_of(core: Core, concern: Concern) -> Job | None:
 def _alert_time(core: Core, concern: Concern, job: Job | None) -> float:
     """Return when a concern's first alert or next reminder is due, or NEVER.
 
-    Reminders come after 1, 2, 4 ... hours and then daily. Flapping is old news, so it is daily.
+    Reminders come after 1, 2, 4 ... hours and then daily. A flapping concern has alerted several
+    times already, so its reminders are daily from the start.
     """
     is_job_missing = job is None and concern.job  # the scheduler's own concerns name no job
     if concern.is_quiet or is_job_missing:
@@ -324,8 +327,9 @@ def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
     if _alert_time(core, concern, job) > core.now:
         return concern
     is_unwanted = job and concern.kind.event not in job.options.notify_on
-    # A failure goes on even if unwanted. `alert` drops its message, but it is marked as alerted,
-    # so that a job with only `notify-on=recovery` still gets its recovery.
+    # Stop here if the job does not want this alert, unless the concern is `failing`. That must be
+    # marked as alerted even though `alert` will drop the message, so that a job with only
+    # `notify-on=recovery` still gets its recovery.
     if is_unwanted and concern.kind is not Trouble.FAILING:
         return concern
     is_reminder = concern.alerted_at is not None
@@ -340,7 +344,11 @@ def _alert_if_due(core: Core, concern: Concern, tail: bytes = b"") -> Concern:
 
 
 def _next_change(core: Core, concern: Concern) -> float:
-    """Return when a concern next needs attention: its ack ends, it steadies, or it alerts."""
+    """Return when to look at a concern again, or NEVER if nothing is pending.
+
+    That is the soonest of its next alert, the end of its acknowledgement, and the end of its
+    flapping.
+    """
     alert_at = _alert_time(core, concern, _job_of(core, concern))
     times = concern.acked_until, _steady_at(concern), alert_at
     return min((at for at in times if at > core.now), default=NEVER)

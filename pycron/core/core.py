@@ -37,11 +37,15 @@ from pycron.schedule.triggers import (
 )
 
 _UNPAUSED = JobState(TASKS)
-_CLOCK_SLACK = 60  # seconds by which a slot may be ahead of the clock without counting as so
+_CLOCK_SLACK = 60  # seconds; a slot must be further ahead than this to count as in the future
 
 
 class Node(NamedTuple):
-    """One scheduler process. Its token lasts through `pycron restart`, and is never used again."""
+    """Describes one scheduler process.
+
+    `token` identifies the process. It stays the same through `pycron restart`, and is never given
+    to another scheduler.
+    """
 
     token: str
     name: str
@@ -53,10 +57,12 @@ class Node(NamedTuple):
 
 
 class View(NamedTuple):
-    """This node's place in a cluster. Alone it has no peers, and always claims."""
+    """Describes the cluster as this node sees it. A lone scheduler has no peers."""
 
     peers: tuple[Node, ...] = ()  # every live node, this one included
-    claims: bool = True  # whether it may turn due slots into runs, as its crontab is in force
+    # Whether this node may turn due slots into runs. A lone scheduler always may. In a cluster, a
+    # node may only while its crontab is the one in force.
+    claims: bool = True
 
 
 class EndedSlots(NamedTuple):
@@ -64,8 +70,8 @@ class EndedSlots(NamedTuple):
 
     job: str
     span: Span
-    size: int = 1
-    has_run: bool = False  # whether a process was started for it just now
+    size: int = 1  # how many slots the span holds
+    has_run: bool = False  # whether they have ended by running, rather than without a run
 
 
 class Core:
@@ -79,9 +85,12 @@ class Core:
         self._task_defaults = task_defaults
         self.load({})
 
-        # Two times that explain overdue slots. Each is 0 if there was no such event.
-        self.unknown_through = 0  # Redis has lost writes, so slots up to then may have run
-        self.stopping_through = 0  # the last scheduler was busy stopping until then
+        # If Redis has lost writes, slots up to this second may have run and left no record, so
+        # they are not run again. Otherwise it is 0.
+        self.unknown_through = 0
+        # The last second that the previous scheduler spent stopping, or 0. Slots that were missed
+        # up to then are given that as their reason.
+        self.stopping_through = 0
 
         # The decision in hand: its time, its results, and the work that its rules leave for later.
         self.now = 0.0
@@ -107,7 +116,7 @@ class Core:
         self.actions.append(note)
 
     def trim_later(self, name: str) -> None:
-        """Have a job's ledger trimmed once its followers have been decided."""
+        """Mark a job's ledger to be trimmed, once the job's followers have been decided."""
         self.ledgers_to_trim[name] = None
 
     def job_of(self, run: Run) -> Job | None:
@@ -151,8 +160,9 @@ class Core:
     def predates_following(self, job: Job, at: float) -> bool:
         """Return whether a scheduled slot is from before a job became a follower.
 
-        The job must not take such a slot from the steps above, since it may have run it by its own
-        schedule. A follower's `mark` stays where that schedule left it.
+        The job must not take such a slot from the jobs above it, since it may already have run the
+        slot by the schedule that it had then. Its `mark` has not moved since, and so tells when
+        that schedule ended.
         """
         job_state = self.state.of(job.name)
         began = max(job_state.created, job_state.mark)
@@ -161,17 +171,19 @@ class Core:
     def is_ahead(self, slot: float) -> bool:
         """Return whether a slot on record is dated in the future, because the clock was put back.
 
-        A slot that a calendar ran early is in the future too, but does not count.
+        A calendar can also run a slot before the slot's own time. Such a slot is dated in the
+        future although the clock is right, so the answer for it is False.
         """
         if slot <= self.now + _CLOCK_SLACK:
             return False
         return not any(each.early_slot == slot for each in self.state.job_states.values())
 
     def done_through(self, name: str) -> float:
-        """Return the time up to which a job's work counts as done: that of its latest done slot.
+        """Return the time up to which a job's work counts as done: usually its latest done slot.
 
-        There is one exception. If a calendar puts Sunday's slot off to Tuesday, and somebody
-        triggers the job on Monday, Sunday's work is still to do. The time is then just before it.
+        The exception is a triggered run that overtakes a postponed slot. Say that a calendar puts
+        Sunday's slot off to Tuesday, and somebody triggers the job on Monday. Sunday's work is
+        still to do, so the time returned is just before Sunday's slot.
         """
         latest_done = self.state.of(name).done_through
         job = self.jobs.get(name)
@@ -180,17 +192,20 @@ class Core:
         return min(latest_done, job.calendar.due_through(latest_done))
 
     def precedes(self, slot: float, other: float) -> bool:
-        """Return whether a slot came before another.
+        """Return whether `slot` is earlier than `other`, and `other` is not dated in the future.
 
-        One that is dated in the future ran before the clock was put back, so nothing precedes it.
+        Both are times of slots. `other` is already on record, as a job's latest done slot is. If
+        `other` is dated in the future, it was recorded before the clock was put back. It is then
+        really the older of the two, despite its later time, so the answer is False.
         """
         return slot < other and not self.is_ahead(other)
 
     def catch_up_window(self, job: Job) -> float:
         """Return for how many seconds a slot stays owed even though a later one has succeeded.
 
-        Usually a later success settles it at once, and this is minus infinity. Under `catch-up=all`
-        it is the job's `catch-up-within`, or else the longest of its heads'. No limit is infinity.
+        Usually a later success settles the slot at once, and the result is minus infinity. Under
+        `catch-up=all` the result is the job's `catch-up-within`. If the job sets none, it is the
+        longest among the heads of its pipeline, where no limit counts as infinity.
         """
         if not self.graph.catches_up_all(job.name):
             return -NEVER
@@ -205,7 +220,7 @@ class Core:
                 yield name, replay
 
     def since_of(self, name: str) -> int:
-        """Return the second after which a job and its heads have had their present schedules."""
+        """Return the last second at which the schedule of a job, or of any head above it, began."""
         return max(self.state.of(each).since for each in (name, *self.graph.roots(name)))
 
     def latest_slot(self, job: Job, at: float) -> int | None:
@@ -239,15 +254,16 @@ class Core:
     def next_in_turn(self, tokens: Sequence[str], run_id: int, at: float) -> str:
         """Return the token of the node that is offered a run first.
 
-        Nodes take turns. The hash keeps a steady rhythm of runs from favouring one of them.
+        Nodes take turns by the run's id. A hash of the slot's time `at` is added, since a job whose
+        ids grow by a fixed step could otherwise land on the same node every time.
         """
         return tokens[(run_id + spread(str(int(at)))) % len(tokens)]
 
     def pause_end(self, job: str) -> float:
-        """Return when a job's pause ends, counting both its own and the pause of everything."""
+        """Return when a job's pause ends, whether it is paused by itself or with all jobs."""
         job_states = self.state.job_states
         return pause_end(job_states.get(job, _UNPAUSED), job_states.get(TASKS, _UNPAUSED))
 
     def is_paused(self, job: str) -> bool:
-        """Return whether a job is paused now, or for the name `TASKS` whether everything is."""
+        """Return whether a job is paused now. Pass `TASKS` to ask whether everything is paused."""
         return self.pause_end(job) > self.now

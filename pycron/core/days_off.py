@@ -1,9 +1,10 @@
-"""Pings a job's monitor for a slot that had no run, if there was no work and none is owed.
+"""Pings a job's monitor for a slot that had no run because there was no work to do.
 
 A monitor is an outside service that expects a ping for each slot, which is each time that the job
-is due. A pause, an overlap, or a calendar that is unreadable or has run out also costs a slot its
-run, but leaves its work undone (owed). The monitor must go on to notice those. A step above is a
-job that this one follows in a pipeline, and the head is the top one.
+is due. A slot may also get no run because of a pause, an overlap, or a calendar that is unreadable
+or has run out. Work is then left undone, so no ping is sent, and the monitor notices. A job owes
+the slots whose work is still to do. A step above is a job that this one follows in a pipeline, and
+the head is the top one.
 """
 
 from pycron.core import standings
@@ -59,8 +60,9 @@ def ping_of_move(core: Core, head: Job, at: int) -> None:
 def _is_up_to_date(core: Core, job: Job) -> bool:
     """Return whether a job's monitor may be told that all is well, although nothing ran.
 
-    It may not if the job owes work, has a run open or is paused, since the ping could hide a real
-    problem. Nor if the job runs only after a failure, as no regular ping is expected of it.
+    The answer is False if the job owes work, has a run open or is paused, since a ping could hide a
+    real problem. It is also False for a job that runs only after a failure, since its monitor
+    expects no regular ping.
     """
     runs_only_on_failure = core.graph.after_on(job.name) is AfterOn.FAILURE
     is_behind = core.state.of(job.name).ledger_or_empty.owed_count or core.index.has_runs(job.name)
@@ -85,21 +87,27 @@ def _why_no_work(core: Core, job: Job, at: float, reason: Reason) -> str | None:
         return None
     step = str(reason.details["job"])
     above = standings.at(core, step, at)
-    if above and above.standing is Standing.DONE:  # yet it did not succeed, so it gave a skip code
+    if above and above.standing is Standing.DONE:  # it exited with a skip code
         return f"{step} had nothing to do"
     if above and above.reason and above.why in _BY_A_CALENDAR:
         will_run_again = step in core.jobs and _resumes(core.jobs[step], at)
         if will_run_again and not core.is_paused(step):
-            return _why_no_work(core, job, at, above.reason)  # as if the day off were its own
+            return _why_no_work(core, job, at, above.reason)  # as if this job had the day off
     return None
 
 
 def _is_latest(core: Core, job: Job, at: float) -> bool:
-    """Return whether no later slot is due. A holiday's ping must not hide later misses."""
+    """Return whether `at` is the latest of the job's slots that have fallen due.
+
+    A day off is pinged only if it is the latest slot, or the ping could hide later missed slots.
+    """
     following = core.schedule_of(job).next_after(int(at)) if core.is_timed(job) else None
     return following is None or following > core.now
 
 
 def _resumes(job: Job, at: float) -> bool:
-    """Tell whether the job's calendars ever let it run again. Last year's `only-on` does not."""
+    """Return whether the job's calendars let it run at any time from `at` on.
+
+    They do not if, for example, its `only-on` lists only last year's dates.
+    """
     return any(not left_out for _, _, left_out in job.calendar.split(int(at), END))

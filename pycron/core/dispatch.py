@@ -20,7 +20,7 @@ from pycron.model.slot import Slot
 
 _NOT_FOR_THIS_NODE = ("node", "")
 _OFFERED_ELSEWHERE = ("offered", "")
-# Runs are dealt out to the nodes in turn. Any node may take one that lies for this long.
+# Runs are offered to the nodes in turn. Any node may take a run that has waited for this long.
 _OFFER_SECONDS = 0.25
 
 
@@ -29,10 +29,12 @@ class Dispatcher:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        # One timer serves all offers. Ids only grow, so a limit on the id says which it covers.
-        self.offers_end_at = NEVER
-        self._timed_below_id = 0  # the timer is for the offers of runs with lower ids
-        self._expired_below_id = 0  # runs with lower ids are no longer left to another node
+        # This node leaves a run that is offered to another node alone until a timer fires. One
+        # timer covers all the runs that existed when it was set. Run ids only grow, so those runs
+        # are the ones below some id.
+        self.offers_end_at = NEVER  # when the timer fires, or NEVER if it is not set
+        self._timed_below_id = 0  # the timer covers the runs with ids below this
+        self._expired_below_id = 0  # offers of runs with ids below this have run out
 
     def start_ready(self) -> None:
         """Start unblocked runs in queue order, until this node has no place left."""
@@ -154,9 +156,9 @@ def ahead_of(core: Core, run: Run) -> Run | None:
         return None
     running = (other for other in core.index.siblings(run) if other.state is RUNNING)
     may_overlap = job.options.overlap is Overlap.ALLOW and not admission.takes_turns(core, run)
-    if may_overlap:  # with anything but a trial
+    if may_overlap:  # then only a running trial makes it wait
         return next((other for other in running if other.is_trial), None)
-    if run.cause is Cause.BACKFILL:  # its own runs may overlap, up to its `--parallel`
+    if run.cause is Cause.BACKFILL:  # a backfill's runs may overlap each other, up to `--parallel`
         running = (other for other in running if other.cause is not Cause.BACKFILL)
     return next(running, None)
 

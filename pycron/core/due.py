@@ -58,8 +58,9 @@ def claim_due(core: Core, gap: Gap) -> None:
 def claim(core: Core, job: Job, job_state: JobState, gap: Gap) -> None:
     """Run, skip or miss a job's due slots, and set its timer for the next.
 
-    Normally one slot is due, and it is on time. If it is overdue, all the slots up to now are
-    claimed together. `gap` then says why the scheduler is behind, and how late one may still run.
+    Normally one slot is due, and it is on time. If that slot is overdue, all the slots up to now
+    are claimed together. `gap` then says why the scheduler is behind, and how late a slot may still
+    run.
     """
     state = core.state
     second = int(core.now)
@@ -110,7 +111,8 @@ def _open_on_time(core: Core, job: Job, slot: int, gap: Gap) -> None:
     if left_out:
         _sleep_through(core, job, slot, left_out)
     elif gap is RESTART and _has_slot_about_to_start(core, job):
-        # Two slots fell due during the restart. A catch-up waits its turn, and is not an overlap.
+        # Two slots fell due during the restart, and the first has only just been queued. Open this
+        # one as a catch-up, so that it waits its turn and is not skipped as an overlap.
         admission.open_slot(core, job, slot, Cause.CATCH_UP)
     else:
         admission.open_slot(core, job, slot, Cause.SCHEDULE)
@@ -119,7 +121,7 @@ def _open_on_time(core: Core, job: Job, slot: int, gap: Gap) -> None:
 def _has_slot_about_to_start(core: Core, job: Job) -> bool:
     """Return whether a job that forbids overlap has a run that was queued only a moment ago.
 
-    That is one from the decision in hand, which has had no chance to start.
+    Such a run was created by the present decision, and so has had no chance to start.
     """
     state = core.state
     changed = (run for run in core.index.runs_of(job.name) if run.id in state.changed_runs)
@@ -167,8 +169,9 @@ def _sleep_through(core: Core, job: Job, first: float, interval: LeftOut) -> Non
 def _may_sleep(core: Core, job: Job, job_state: JobState) -> bool:
     """Return whether a job's left-out slots may be recorded later, rather than one by one.
 
-    They may not if an outside monitor, or a job below it that follows several others, must hear of
-    each as it comes. Nor if its calendar moves slots, since the timer is then needed for those.
+    They may not if each slot must be reported as it comes: to an outside monitor, or to a later job
+    in the pipeline that follows several jobs. They also may not if the calendar moves slots, since
+    the job's one timer is then needed for the moved slots.
     """
     is_each_slot_awaited = core.graph.feeds_a_join(job.name) or days_off.is_monitored(core, job)
     has_moves = job.calendar.moves or job_state.early_slot
@@ -241,7 +244,8 @@ def _skip_delayed_and_paused(
     # After downtime the initial delay begins anew. Late runs then wait it out, and are not skipped.
     if gap is not DOWNTIME:
         remaining = _skip_until(core, job, schedule, first, job_state.hold, Why.INITIAL_DELAY())
-    # The job's own pause comes first, and then that of everything, since their reasons differ.
+    # Skip the slots of the job's own pause first, and then those of a pause of all jobs. The two
+    # are recorded with different reasons.
     for until in (job_state.paused_until, core.pause_end(job.name)):
         if remaining is not None and until:
             reason = why_skipped(job_state, remaining)
@@ -285,8 +289,8 @@ def _run_late_or_miss(core: Core, job: Job, schedule: Schedule, first: int, gap:
 def _miss_in_gap(core: Core, job: Job, schedule: Schedule, first: int, last: int, gap: Gap) -> None:
     """Record a span of slots as missed, for the gap's reason.
 
-    After downtime, those that passed while the last scheduler was stopping get that as their
-    reason.
+    After downtime, slots that fell due while the previous scheduler was still stopping get
+    `WAS_STOPPING` as their reason instead.
     """
     stopping_through = job.calendar.due_through(core.stopping_through)
     if gap is DOWNTIME and first <= stopping_through:

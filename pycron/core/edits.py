@@ -42,7 +42,7 @@ def carry_over(core: Core) -> None:
 
 
 def find_pairs(states: States, jobs: Mapping[str, Job]) -> dict[str, str]:
-    """Return the new name of each job that loading these would rename, by its old name."""
+    """Return {old name: new name} for each job that loading `jobs` would rename."""
 
     def traits_if_absent(name: str) -> str | None:
         """Look up a job that `was` names, which an earlier load may have removed."""
@@ -89,13 +89,16 @@ def remarks(
 def may_need_remarks(
     states: States, running: Collection[str], jobs: Mapping[str, Job], now: float
 ) -> bool:
-    """Return whether a load could have any remarks, which is quicker to tell than its pairs."""
+    """Return whether `remarks` could have a warning for this load.
+
+    This is quicker than pairing the old jobs with the new, which `remarks` needs.
+    """
     matters = any(any(_signs_of_use(each, running, now)) for each in _removed(states, jobs))
     return matters or any(job.options.was for job in jobs.values())
 
 
 def _removed(states: States, jobs: Mapping[str, Job]) -> list[JobState]:
-    """Return the states of the jobs that were loaded, and are not among these."""
+    """Return the states of the jobs that were loaded before, and are not in `jobs`."""
     return [each for name, each in states.items() if each.is_loaded and name not in jobs]
 
 
@@ -131,8 +134,8 @@ def _rename(core: Core, renaming: Renaming) -> None:
 def _inherited(known: JobState, job: Job, namesake: JobState | None) -> JobState:
     """Return a job's state under its new name.
 
-    `namesake` is the state of a removed job that once had that name. The history now shows the runs
-    of both under it, so their totals are added up.
+    `namesake` is the state of a removed job that once had the new name. The history now shows the
+    runs of both jobs under that name, so their totals are added up.
     """
     known = known._replace(job=job.name)
     times_depend_on_name = has_spread(job.trigger)  # as with `H`, which is a hash of the name

@@ -44,8 +44,8 @@ _OUT_OF_MEMORY = re.compile(
 def finish(core: Core, run: Run, ended: Ended) -> None:
     """Judge a run whose process has ended, then record it and plan any retry.
 
-    The job may have been edited while it ran. The run is judged by the options that it started
-    with, which are in `ended.job`, but is retried and alerted by the current ones.
+    The job may have been edited while the run was going. The run is judged by the options that it
+    started with, which are in `ended.job`. Retries and alerts follow the job's current options.
     """
     was_renamed = ended.job.name != run.job
     if was_renamed:
@@ -57,7 +57,7 @@ def finish(core: Core, run: Run, ended: Ended) -> None:
 
     evidence = ended.evidence
     output = _final_output(ended)
-    has_only_a_symptom = reason == evidence.not_produced  # the reason that says a file is missing
+    has_only_a_symptom = reason == evidence.not_produced  # a missing file says nothing of the cause
     if state is FAILED and (reason is None or has_only_a_symptom):
         run = run._replace(reason=_explain_failure(core, run, evidence))
     elif state is SUCCEEDED:
@@ -216,8 +216,8 @@ def _plan_retry(core: Core, job: Job, run: Run) -> Run:
 def _is_still_wanted(core: Core, job: Job, run: Run) -> bool:
     """Return whether a failed run's work is still wanted, and so is worth a retry.
 
-    It is not if the run was being killed, or its job has been removed. A disabled job retries only
-    what a person asked for.
+    The work is not wanted if the run was being killed, or if its job has been removed. If the job
+    is disabled, only runs that a person asked for are retried.
     """
     if run.stop_requested:
         return False

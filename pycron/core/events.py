@@ -39,9 +39,9 @@ class Boot(NamedTuple):
 
 
 class Quiesce(NamedTuple):
-    """Tells the core to claim and start nothing, since a restart is near, or to go on again."""
+    """Tells the core to stop claiming slots and starting runs before a restart, or to resume."""
 
-    is_on: bool
+    is_on: bool  # True to stop, and False to resume
 
 
 class Drain(NamedTuple):
@@ -95,7 +95,7 @@ class Ended(NamedTuple):
     reason: Reason | None = None
     spawned: Spawned | None = None  # if the core has not heard of that yet
     evidence: Evidence = NO_EVIDENCE
-    printed_tail: bytes | None = None  # `tail` without the text from log files, if it has any
+    printed_tail: bytes | None = None  # `tail` without text from log files; None if it has none
     outputs: Values | None = None  # the values that it hands on to the jobs that follow it
 
 
@@ -133,7 +133,7 @@ class Reclaim(NamedTuple):
 
 
 class RanBefore(NamedTuple):
-    """This node saw that run end, in commits that Redis has lost."""
+    """Says that this node saw the run end, but that Redis has since lost the record of that."""
 
     run: int
 

@@ -23,10 +23,13 @@ class FaultWatch:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        # Each is keyed by subject. Before the first report there is None, and nothing is cleared.
+        # This node's faults, by subject. It is None until the first report, so that no stored
+        # concern is cleared before this node knows whether it still has the fault.
         self._faults: Mapping[str, Fault] | None = None
-        self._seen_since: dict[str, float] = {}  # when this node first had the fault
-        self._unwitnessed_since: dict[str, float] = {}  # when its witnesses were found to be gone
+        self._seen_since: dict[str, float] = {}  # when this node first had each fault, by subject
+        # By subject, when this node found that all the nodes with that fault had gone. They may be
+        # restarting, so their concern is cleared only `_RESTART_SECONDS` later.
+        self._unwitnessed_since: dict[str, float] = {}
         self.deadline = NEVER  # when `review` must next be called
 
     def set_faults(self, faults: Mapping[str, Fault]) -> None:
@@ -35,7 +38,7 @@ class FaultWatch:
         self._seen_since = {each: self._seen_since.get(each, self._core.now) for each in faults}
 
     def review(self) -> None:
-        """Raise a concern for each present fault, and withdraw from those that have gone."""
+        """Raise a concern for each of this node's faults, and withdraw from any others."""
         core = self._core
         self.deadline = NEVER
         if self._faults is None:
@@ -83,8 +86,8 @@ class FaultWatch:
     def _withdraw(self, concern: Concern) -> None:
         """Take this node off a concern's witnesses, and clear the concern if none is left.
 
-        If it was seen only by nodes that have since gone, they first get a minute to come back.
-        They may be restarting, and still have the fault.
+        If all the witnesses were other nodes that have since gone, the concern is kept for another
+        minute. Those nodes may be restarting, and still have the fault.
         """
         core = self._core
         token = core.node.token

@@ -1,7 +1,7 @@
 """Decides a follower's slot by what became of the same slot in the jobs above it.
 
-Whenever slots get an outcome, whatever gave it to them, the jobs that follow are looked at, from
-the top of the pipeline down. `verdicts` says what each should do, and this module does it.
+Whenever a job's slots end, in any way, the jobs that follow it are looked at, from the top of the
+pipeline down. `verdicts` says what each follower should do, and this module does it.
 
 A slot is one time at which a job is due. A follower is a job that runs after others. A join follows
 several, and a clean-up runs however they ended. A piece is a series of consecutive slots that one
@@ -28,8 +28,8 @@ class _Agenda:
 
     def __init__(self, core: Core) -> None:
         self._graph = core.graph
-        self._order: list[tuple[int, str]] = []
-        self._slots: dict[str, dict[Span, Piece]] = {}
+        self._order: list[tuple[int, str]] = []  # a heap of (rank in the pipeline, job's name)
+        self._slots: dict[str, dict[Span, Piece]] = {}  # by job, then by span to avoid repeats
 
     def __bool__(self) -> bool:
         return bool(self._order)
@@ -94,8 +94,8 @@ def _work_through(core: Core, agenda: _Agenda) -> None:
 def _take_in(core: Core, ended: EndedSlots, agenda: _Agenda) -> None:
     """Pass on the news that a job's slots have ended, to the jobs that follow it or need it.
 
-    Its followers go on the agenda. A job that `needs` it has its waiting runs released or skipped,
-    and may make up for slots that it skipped earlier.
+    The job's followers go on the agenda. Each job that `needs` it has its waiting runs released or
+    skipped, and may now run slots that it skipped while the need was unmet.
     """
     agenda.add_followers(ended.job, Piece(ended.span.first, ended.span.last, ended.size))
     if ended.has_run and core.index.replaying:
@@ -122,7 +122,7 @@ def _carry_out(core: Core, job: Job, piece: Piece, agenda: _Agenda) -> None:
 def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
     """Mark a slot as open again in the clean-ups below a step that a replay has just run again.
 
-    They have done the slot before, and would otherwise not clean up after the new run.
+    The clean-ups have already done this slot once, and would otherwise not run after the new run.
     """
     for clean_up in core.graph.clean_ups_below(name):
         record = standings.at(core, clean_up, at)
@@ -136,7 +136,8 @@ def _reopen_clean_ups(core: Core, name: str, at: float) -> None:
 def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
     """Record a join's slots as open while it waits for its other branches.
 
-    That stops the ledgers above it from dropping what the finished branches did for those slots.
+    Ledgers forget old slots, except those that a follower has open. So this keeps the results of
+    the finished branches on record until the join needs them.
     """
     if not core.graph.is_join(job.name) or core.predates_following(job, piece.first):
         return
@@ -148,8 +149,8 @@ def _note_that_a_join_waits(core: Core, job: Job, piece: Piece) -> None:
 def _open(core: Core, job: Job, piece: Piece) -> None:
     """Queue a follower's run for the last of these slots, with the values that its parents gave.
 
-    Only a clean-up can be due for several slots at once. One run does for all, so the earlier ones
-    are recorded as skipped in its favour.
+    Only a clean-up can be due for several slots at once. One run is enough for them all, so the
+    earlier slots are recorded as skipped, with a reason that names that run.
     """
     first, last, size = piece
     if first < last:

@@ -102,8 +102,9 @@ def _is_recent_work(core: Core, job: Job, run: Run) -> bool:
 def _failed(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
     """Act on a failed slot: normally, add to the job's streak and raise its `failing` concern.
 
-    A task or a removed job has no concerns, so its failure is only alerted. A slot that is not owed
-    raises nothing either. But if a backfill ran it, whoever asked for that is still alerted, once.
+    A task or a removed job has no `failing` concern, so its failure only sends an alert. If the
+    slot's work is no longer wanted, as when a later slot is done, the failure raises no concern and
+    normally sends no alert. The exception is a backfill, which alerts of its first such failure.
     """
     run = entry.run
     job_state = core.state.of(run.family)
@@ -140,8 +141,8 @@ def _alert_once_for_backfill(core: Core, job: Job, entry: Entry, tail: bytes) ->
 def _raise_failing(core: Core, job: Job, entry: Entry, tail: bytes, *, begins_streak: bool) -> None:
     """Raise or update a job's `failing` concern, which is about its latest slot that failed.
 
-    So a failed rerun of an older slot leaves it as it is. A real failure, however old, does replace
-    the note that a guard declined to run.
+    If an older slot fails, as in a rerun, the concern goes on naming the later slot. The exception
+    is a concern that only notes that a guard declined to run: any real failure replaces that.
     """
     run = entry.run
     is_guard = run.failed_at_guard  # such a concern is listed, but never alerts
@@ -176,15 +177,15 @@ def alert_missed(core: Core, job: Job, entry: Entry) -> None:
 
 
 def _ping(core: Core, job: Job, slot: Slot, last: Run, tail: bytes) -> None:
-    """Tell the job's outside monitor how a slot ended, if it was told that the slot had started.
+    """Tell the job's outside monitor how a slot ended, if the monitor was told of its start.
 
     The ping is "0" if all is well, and otherwise the exit status of the run `last`. A share that
-    was skipped or missed is no failure to a monitor.
+    was skipped or missed is not reported as a failure.
     """
     if not slot.is_pinged:
         return
     did_its_work = last.state is SUCCEEDED or last.exit.code in job.options.skip_codes
-    # A retry that did no work leaves the failure of the attempt before it standing.
+    # A retry follows a failed attempt. Unless the retry did the work, that failure still counts.
     leaves_a_failure = last.attempt > 1 and not did_its_work
     is_fine = slot.worst_so_far in (SUCCEEDED, *NOT_RUN) and not leaves_a_failure
     status = last.exit.code or 128 + (last.exit.signal or 0)  # as a shell would report it
@@ -225,8 +226,9 @@ def _succeeded(core: Core, job: Job, entry: Entry, tail: bytes) -> None:
 def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
     """Note a job's success, and clear the concerns that it ends.
 
-    Return whether that sent a recovery alert. The success of a slot that is older than the job's
-    latest result says nothing of its health now. It can only pay off that one owed slot.
+    Return whether a recovery alert was sent. If a later slot has already been done or has failed,
+    this success says nothing of the job's present health. It then matters only under
+    `catch-up=all`, where it may have been the last slot that the job owed.
     """
     run = entry.run
     at = run.scheduled_at
@@ -250,7 +252,7 @@ def _clear_concerns(core: Core, job: Job, entry: Entry, tail: bytes) -> bool:
 
 
 def _is_latest_result(core: Core, success: Run) -> bool:
-    """Return whether no later slot of the job has been done, and none has failed."""
+    """Return whether no later slot of the job has either been done or failed."""
     failing = concerns.current(core, success.job, Trouble.FAILING)
     failed_at = failing.entry.run.scheduled_at if failing and failing.entry else 0
     return not (_is_outdated(core, success) or core.precedes(success.scheduled_at, failed_at))
@@ -263,7 +265,7 @@ def _is_cleared_by(core: Core, success: Run, concern: Concern) -> bool:
     this very slot.
     """
     if concern.kind in (Trouble.LATE, Trouble.FAILING):
-        return concern.is_guard  # the real ones are about owed slots, and `owed` clears them
+        return concern.is_guard  # `owed` clears the others, once their slots are no longer owed
     if concern.kind is Trouble.SLOW:  # it may now be about another run, which is still going
         return not any(run.state is RUNNING for run in core.index.runs_of(success.job))
     about = concern.entry and concern.entry.run

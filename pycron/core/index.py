@@ -50,10 +50,12 @@ class Index:
         self.unfollowed: dict[str, None] = {}  # ended slots whose followers are undecided
         self.listed: dict[str, None] = {}  # undone slots shown under another job's concern
 
-        # Which jobs are to be reviewed.
-        self.unreviewed: dict[str, None] = {}  # now, since they have changed
-        self.reviews: Timetable[str] = Timetable()  # at some time; it may have outdated entries
-        self._review_at: dict[str, float] = {}  # the time that really holds for each of those
+        # The jobs to review at once, because they have changed.
+        self.unreviewed: dict[str, None] = {}
+        # The jobs to review later. A timer cannot be cancelled, so `reviews` may hold several for
+        # one job. Only the timer whose time is in `_review_at` counts.
+        self.reviews: Timetable[str] = Timetable()
+        self._review_at: dict[str, float] = {}
 
     def has_runs(self, job: str) -> bool:
         """Return whether a job has a run that is queued or running."""
@@ -69,9 +71,10 @@ class Index:
         return [other for other in others.values() if other.id != run.id]
 
     def review_by(self, time: float, job: str) -> None:
-        """Have a job reviewed no later than that time.
+        """Make sure that a job is reviewed no later than `time`.
 
-        A job has one timer, which is only ever brought forward, so quick runs add none.
+        If the job already has an earlier timer, none is added. So a job with many quick runs does
+        not pile up timers.
         """
         if time < self._review_at.get(job, NEVER):
             self._review_at[job] = time
@@ -202,7 +205,8 @@ class Index:
     def _count(self, run: Run, change: int) -> None:
         """Add a run to the counts and lock holders, or with a `change` of -1 take it out.
 
-        Either way its job is marked for review. Taking out a running one wakes those it blocked.
+        Either way, the run's job is marked for review. Taking out a running run also wakes the
+        queued runs that it was blocking.
         """
         can_hold_up_followers = not (run.is_task or run.is_trial)
         if can_hold_up_followers:
@@ -228,7 +232,7 @@ class Index:
                 self._wake_those_behind(run)
             elif run.lock:
                 self.lock_holders[run.lock] = run.id
-        elif run.is_task:  # which is queued
+        elif run.is_task:  # a queued task
             tally = self.waiting_tasks if run.attempt == 1 else self.retrying_tasks
             _add(tally, run.lock or "", change)
 

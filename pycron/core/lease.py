@@ -7,7 +7,8 @@ lease ends. Its grace is the time between its TERM and its KILL.
 from pycron.clock import NEVER, scaled
 
 _KILL_MARGIN = scaled(1)  # for the kill itself, and for clocks that differ in rate
-# The rest of the lease rides out a slow heartbeat or a short outage.
+# The grace is kept short, so that most of the lease is left to outlast a slow heartbeat or a short
+# outage before any run has to be stopped.
 _LONGEST_GRACE = scaled(3)
 
 
@@ -15,7 +16,8 @@ class LeaseGuard:
     """Tracks the runs that must not outlive this node's lease."""
 
     def __init__(self) -> None:
-        self._graces: dict[int, float] = {}  # by run; 0 once it has had its TERM
+        # Each guarded run's grace in seconds, by its id. It becomes 0 once the run is due its TERM.
+        self._graces: dict[int, float] = {}
 
     def start(self, run: int, kill_after: float) -> None:
         """Begin to guard a run, whose grace is `kill_after` up to a limit."""
@@ -33,8 +35,8 @@ class LeaseGuard:
     def due(self, now: float, lease_end: float) -> tuple[list[int], list[int]]:
         """Return two lists: the runs to stop now, and those of them to kill outright.
 
-        A run is stopped, with TERM, when the lease has only its grace left. If it is still there
-        when no time is left, it is in both lists.
+        A run is stopped, with TERM, once the time left on the lease is down to the run's grace. A
+        run that is still alive when no time is left is in both lists.
         """
         seconds_left = lease_end - _KILL_MARGIN - now
         to_stop = [run for run, grace in self._graces.items() if seconds_left <= grace]

@@ -46,7 +46,8 @@ def put_in_force(core: Core, floor: int, after_downtime: bool) -> None:
 def _store_traits(core: Core, job: Job) -> None:
     """Store the hashes by which a later load will recognise a job, should an edit rename it.
 
-    The name is in use, so it no longer points to a job that was once renamed from it.
+    If another job was once renamed away from this name, `renamed_to` still points to that job. The
+    name is in use again, so the pointer is cleared.
     """
     job_state = core.state.of(job.name)
     if job_state.traits != job.traits or job_state.renamed_to:
@@ -62,7 +63,9 @@ def _update_timing(core: Core, job: Job, floor: int, after_downtime: bool) -> No
     if job_state.signature != _signature(job):
         _reschedule(core, job, job_state, floor, after_downtime)
         return
-    if job_state.left_out:  # it sleeps through days off, which an edit may have changed: wake it
+    # The job's timer may have been set past some days off. An edit may have changed those days, so
+    # record the slots skipped so far, and set the timer for the very next slot.
+    if job_state.left_out:
         job_state = due.record_left_out(core, job, min(floor, int(core.now)))
     if after_downtime:
         _resume(core, job, job_state)
@@ -92,7 +95,8 @@ def _reschedule(core: Core, job: Job, old: JobState, floor: int, after_downtime:
     if _was_disabled(old) and core.graph.followers(job.name):
         # A disabled job records no slots, so the joins below it must be told why it has none.
         core.state.put_ledger(job.name, disabled_through=since)
-    # A follower takes only slots after its mark. Moving that would lose those now running above it.
+    # A follower takes only the slots after its mark. So its mark is not moved up, or it would never
+    # run the slots that its parents are running now.
     mark = old.mark if core.graph.parents(job.name) else max(since, old.mark)
     first, delay_end = _first_slot_and_delay_end(core, job, mark)
     new = core.state.of(job.name)._replace(
@@ -182,7 +186,7 @@ def _forget_the_long_removed(core: Core) -> None:
 def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) -> int:
     """Close a rescheduled job's old schedule, and return the second after which the new one begins.
 
-    Slots that had fallen due by the old one are recorded, but not run.
+    Slots that had already fallen due under the old schedule are recorded, but not run.
     """
     old = core.state.of(job.name)
     if not old.is_loaded or old.due is None or old.due > floor:
@@ -199,8 +203,8 @@ def _end_old_schedule(core: Core, job: Job, floor: int, after_downtime: bool) ->
 def _record_unclaimed(core: Core, job: Job, first: float, until: int, after_downtime: bool) -> None:
     """Record the slots of a job's old schedule from `first` to `until`, as one line of history.
 
-    They are skipped if a calendar or a pause covers them all, and otherwise missed. The old
-    schedule is not stored, so those after `first` are counted by the new one.
+    They are recorded as skipped if a calendar or a pause covers them all, and otherwise as missed.
+    The old schedule is not stored, so the new schedule is used to count the slots after `first`.
     """
     start = int(first)
     last = job.schedule.latest(start, until) or first
@@ -247,7 +251,8 @@ def _first_slot_and_delay_end(
 ) -> tuple[float | None, int]:
     """Return when a job is next due after `mark`, and when its initial delay ends.
 
-    A disabled job is never due. An `@delay` job keeps what is left of its wait for `was_due`.
+    A disabled job is never due. For an `@delay` job, `was_due` is the timer that it had before, and
+    the job still waits out what is left of that.
     """
     delay = job.options.initial_delay
     delay_end = initial_delay_end(delay, core.now)
@@ -270,8 +275,9 @@ def _resume(core: Core, job: Job, job_state: JobState) -> None:
     mark = job_state.mark
     has_initial_delay = job_state.hold and not core.graph.parents(job.name)
     if has_initial_delay:
-        # The new delay shifts an `@every` job's slots, so move the mark up to now, or some would
-        # fall in the past. It stops short of a slot that a calendar has put off and has yet to run.
+        # The new delay shifts an `@every` job's slots. Move the mark up to now, so that no shifted
+        # slot falls in the past. If a calendar has put off a slot that has yet to run, the mark
+        # stops just before that slot.
         passed = min(int(core.now), job.calendar.due_through(int(core.now)))
         mark = max(mark, passed)
     first, delay_end = _first_slot_and_delay_end(core, job, mark, job_state.due)

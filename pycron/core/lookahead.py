@@ -1,8 +1,8 @@
 """Decides a slot a moment early, so that its process can start on the very second.
 
 A slot is one time at which a job is due. A start must be stored before its process exists, which
-takes time. The early decision is the one that would be made on the second: the core's time is moved
-there, and only when nothing else is to come first.
+takes time. So the core's time is moved ahead to the slot, and the core decides just as it would on
+the second. This is done only if no other timer is due before the slot.
 """
 
 from pycron.core.core import Core
@@ -28,8 +28,8 @@ class Lookahead:
     def time_at(self, wall: float) -> float:
         """Return the core's time for a reading of the wall clock.
 
-        After a move ahead it stands still until the clock catches up, so no decision predates the
-        last.
+        After a move ahead, the core's time stands still until the wall clock catches up. So no
+        decision is dated earlier than the one before it.
         """
         return self._moved_to if wall < self._moved_to <= wall + _LONGEST_LEAD else wall
 
@@ -42,7 +42,7 @@ class Lookahead:
         return slot - min(self._lead + jobs_due * _LEAD_PER_JOB, _LONGEST_LEAD)
 
     def advance(self, slot: float, other_work: float) -> None:
-        """Move the core's time to the slot, unless it must wait for the real instant.
+        """Move the core's time to the slot, unless the slot may not be decided early.
 
         Call it once the deadline has come.
         """

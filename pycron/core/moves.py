@@ -3,8 +3,8 @@
 A slot is one time at which a job is due, and it is claimed once it has a run or a reason for having
 none. Moved slots keep their order, so a job still claims them one after another. Only its timer
 differs: `due` is when the next slot runs, and `moved_slot` says which slot that is. `mark` is the
-last second claimed. It never passes the clock, so a slot that is claimed ahead of its own time is
-kept in `early_slot`.
+last second claimed, and is never set later than the present. So a slot that is claimed ahead of its
+own time is kept in `early_slot` instead.
 """
 
 from pycron.core import days_off

@@ -38,7 +38,7 @@ def is_worth_waiting(reason: Reason) -> bool:
 
 
 def is_being_met(core: Core, job: Job, at: float) -> bool:
-    """Return whether all that a slot still needs is on its way."""
+    """Return whether a slot has unmet needs, all of which the needed jobs may still meet."""
     reason = why_unmet(core, job, at)
     return reason is not None and is_worth_waiting(reason)
 
@@ -53,8 +53,9 @@ def unmet(core: Core, job: Job, at: float) -> list[str]:
 def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
     """Return the slots that a job skipped for an unmet need, and that can be run now after all.
 
-    Under `catch-up=all` that is each one whose needs are now met. Otherwise it is only the latest,
-    and not even that if a later slot is open or near, since that will do the same work.
+    Under `catch-up=all`, every skipped slot whose needs are now met is returned. Otherwise only the
+    latest skipped slot is. Even that slot is left out if a later slot is already open, or if the
+    next slot is nearer to now than the skipped one, since the later slot will do the same work.
     """
     owed = core.state.of(job.name).ledger_or_empty.owed
     skipped = [each for each in owed if each.why in UNMET_NEEDS]
@@ -76,8 +77,8 @@ def slots_to_resume(core: Core, job: Job) -> list[Stretch]:
 def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
     """Return the leading slots of a stretch whose needs are now met, or None if there are none.
 
-    A needed job is done up to some time, so if a slot's needs are met, so are those of earlier
-    ones.
+    A needed job's work counts as done up to some time. So if one slot's needs are met, the needs of
+    all earlier slots are met too.
     """
     if not why_unmet(core, job, skipped.last):
         return skipped
@@ -98,7 +99,7 @@ def _part_that_is_met(core: Core, job: Job, skipped: Stretch) -> Stretch | None:
 
 
 def reconsider_waiting(core: Core, job: Job) -> None:
-    """Release or skip the runs of a job that were waiting for a need, if that is now decided."""
+    """Release a job's waiting runs whose needs are now met, and skip those that wait in vain."""
     for run in _waiting(core, job):
         reason = why_unmet(core, job, run.scheduled_at)
         if reason is None:
@@ -167,8 +168,8 @@ def _last_due(core: Core, job: Job, at: float) -> float:
 def _why_idle(core: Core, name: str) -> Reason | None:
     """Return a reason if a needed job, or a step above it in its pipeline, is disabled or paused.
 
-    A needed job that fails sends its own alert, but an idle one sends none. So this reason makes
-    the waiting job send the alert instead.
+    A needed job that fails sends its own alert, but a disabled or paused job sends none. With this
+    reason, the job that needs it is reported as late instead.
     """
     if name not in core.jobs or core.graph.disabled_above(name):
         return Why.NEED_IDLE(job=name, idle="is disabled")

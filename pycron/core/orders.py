@@ -1,7 +1,7 @@
 """Carries out orders, such as `pause` and `kill`, with one rule for each in `model/orders.py`.
 
-A rule returns the order's reply, or refuses it by raising `PycronError`. What it has changed by
-then stays changed, so it checks first.
+A rule returns the order's reply, or refuses the order by raising `PycronError`. A refusal does not
+undo the rule's changes, so each rule makes its checks before it changes anything.
 
 A slot is one time at which a job is due, and it is owed while its work is undone. A replay is a
 rerun or backfill of past slots. A concern is a lasting problem, such as `suspect` for a success
@@ -148,7 +148,7 @@ def _backfill(core: Core, order: StartBackfill) -> BackfillStarted:
 
 @_rule_for(Pause)
 def _pause_or_resume(core: Core, order: Pause) -> Paused:
-    """Pause a job or everything until the order's time, or resume if it has none."""
+    """Pause a job, or everything, until `order.until`. If that is None, resume instead."""
     name = _state_name(core, order.job)
     what = "" if order.job else " everything"  # a job's event shows its name already
     if order.until is None:
@@ -163,9 +163,10 @@ def _pause_or_resume(core: Core, order: Pause) -> Paused:
 
 
 def _resume_everything(core: Core) -> Paused:
-    """Lift the pause of everything if there is one, and otherwise each job's own.
+    """Lift the pause of everything if there is one, and otherwise lift each job's own pause.
 
-    Jobs that were paused one by one thus outlast a pause of everything, and the reply names them.
+    So a job that was paused by name stays paused when the pause of everything is lifted. The reply
+    lists such jobs.
     """
     if not core.is_paused(TASKS):
         for job in core.jobs:
@@ -244,10 +245,10 @@ def _teach(core: Core, order: Teach) -> Taught:
 
 @_rule_for(Forget)
 def _forget(core: Core, order: Forget) -> Taught:
-    """Undo all that has been declared normal for the job."""
+    """Undo every `ack --normal` of the job."""
     name = _loaded_job(core, order.job).name
     watch = core.state.of(name).watch_or_empty
-    if watch.taught == NO_LESSON and not watch.accepted:  # version 0.2 kept lessons in `accepted`
+    if watch.taught == NO_LESSON and not watch.accepted:  # `accepted` is from version 0.2
         raise PycronError(f"{name} has not been taught anything", "`pycron show` would list it")
     suspicion.forget(core, name)
     _note(core, order, Topic.ACK, "forgot what was declared normal", name)
@@ -271,7 +272,10 @@ def _runs_since(core: Core, first_id: int) -> list[int]:
 
 
 def _state_name(core: Core, job: str | None) -> str:
-    """Name the state that holds a job's pause and concerns, or with None the scheduler's."""
+    """Return the name of the state that holds a job's pause and concerns.
+
+    If `job` is None, return the name of the state that holds the scheduler's own.
+    """
     return TASKS if job is None else _loaded_job(core, job).name
 
 

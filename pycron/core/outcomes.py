@@ -40,8 +40,8 @@ _RECENT_RESULTS = 30
 def share_ended(core: Core, job: Job | None, run: Run, output: FinalOutput = NO_OUTPUT) -> None:
     """Count a run that will not be retried towards its slot, and update its job's health.
 
-    Most slots have only that one share, and end here. One that is split among shards or nodes ends
-    with the last of them. An ended slot goes into its job's ledger.
+    Most slots have only one share, and so end with this run. A slot that is split among shards or
+    nodes ends with its last share. An ended slot goes into its job's ledger.
     """
     before = core.state.slots[run.slot]
     slot = with_share(before, run)
@@ -84,8 +84,9 @@ def with_share(slot: Slot, run: Run, count: int = 1) -> Slot:
 def _standing_of_share(run: Run) -> Standing:
     """Return whether a last attempt that did not succeed leaves its work done, excused or owed.
 
-    A failure is owed, unless the command's own guard declined to run. A skip code means done. A
-    kill during the run is somebody's choice, and so excused, as a pause is.
+    A failure is owed, but is excused if the command's own check declined to run. An exit with a
+    skip code counts as done. A run that was killed after it started is excused, since somebody
+    chose that. Any other run is excused only if its reason, such as a pause, is an excuse.
     """
     if shortfall_of(run) in FAILURES:
         return Standing.EXCUSED if run.failed_at_guard else Standing.OWED
@@ -157,8 +158,9 @@ def _enter_in_ledger(core: Core, slot: Slot, run_reason: Reason | None = None) -
 def _note_undone(core: Core, name: str, ended: Stretch) -> None:
     """Advance a job's `ended_through` to slots that have ended with their work not done.
 
-    After the clock is put back, `done_through` may lie in the future. That success really came
-    first, so a failure resets it. Otherwise it would settle the failure once the clock caught up.
+    After the clock is put back, `done_through` may name a success that is dated in the future. A
+    failure now is really newer than that success, so it resets `done_through`. Otherwise the old
+    success would settle the failure once the clock caught up.
     """
     if not core.precedes(ended.last, core.state.of(name).ended_through):
         core.state.put_job(core.state.of(name)._replace(ended_through=ended.last))
@@ -169,8 +171,9 @@ def _note_undone(core: Core, name: str, ended: Stretch) -> None:
 def _leaves_no_work(core: Core, slot: Slot, at: float) -> bool:
     """Return whether the undone slot at that time leaves no work to do after all.
 
-    It may be from before its job existed. Or it may be done already: a slot comes a second time if
-    the clock is put back, and is then missed if the clock is corrected.
+    There are two such cases. The slot may be from before its job existed. Or it may have been done
+    already: if the clock is put back, a done slot falls due a second time, and if the clock is then
+    put forward again, that slot is passed over as missed.
     """
     job = core.jobs.get(slot.job)
     if job is None:
@@ -183,7 +186,8 @@ def _leaves_no_work(core: Core, slot: Slot, at: float) -> bool:
 def _is_cancelled_replay(core: Core, slot: Slot) -> bool:
     """Return whether this was a rerun or a backfill that was cancelled before it could start.
 
-    The ledger then keeps what it knew, unless it shows the slot as open.
+    If so, the ledger should keep its earlier record of the slot. But a record that shows the slot
+    as open must be replaced, so the answer is then False.
     """
     had_queued_runs_only = not (slot.reason or slot.has_started)
     if slot.cause not in REPLAYS or not had_queued_runs_only:
@@ -228,7 +232,8 @@ def tally(core: Core, run: Run, count: int = 1) -> None:
 def _continues(core: Core, job: Job, previous: Slot, slot: Slot) -> bool:
     """Return whether a passed-over slot may be added to the record of those before it.
 
-    Only slots skipped for the same reason are. Each outage and each trigger keeps its own record.
+    It may only if both were skipped, and for the same reason. Missed slots, and slots that a person
+    asked for, always get a record of their own.
     """
     is_alike = previous.reason == slot.reason and previous.cause == slot.cause
     is_triggered = core.is_timed(job) and not is_scheduled(slot.scheduled_at)
@@ -244,8 +249,8 @@ def _continues(core: Core, job: Job, previous: Slot, slot: Slot) -> bool:
 def shortfall_of(run: Run) -> RunState:
     """Return the state that an unsuccessful last attempt counts as for its slot.
 
-    That is its own state, except for a retry that was missed or lost to an overlap. The attempt
-    before it failed, so the slot counts as failed, and not as merely skipped.
+    That is normally the run's own state. But a retry that was missed, or skipped for an overlap,
+    counts as failed, since the attempt before it failed and nothing has made up for that.
     """
     gave_way = run.state is MISSED or (run.reason and run.reason.why in OVERLAPS)
     return FAILED if run.attempt > 1 and gave_way else run.state

@@ -1,8 +1,9 @@
-"""Finds out whether a run on a node that was cut off overlapped one that it should not have.
+"""Finds out whether a run on a cut-off node overlapped another run, when it should not have.
 
 Such a run's rivals are its own retry, the next holder of its lock, and later runs of its job. A
-`Reclaim` is the node's claim to the run, made when it is back. A run's siblings are the other open
-runs of its job for the same share, which is its shard or node. A slot owns a run and its retries.
+`Reclaim` is the node's claim to the run, made when the node is back. A run's siblings are the other
+open runs of its job for the same share, which is its shard or node. A slot owns a run and its
+retries.
 """
 
 from collections.abc import Iterable
@@ -24,10 +25,11 @@ _LATER_RUN = "a later run of its job"
 
 
 def with_rivals(claim: Reclaim, runs: Iterable[Run]) -> Reclaim:
-    """Return the claim, with any of these runs that may have overlapped its run added as rivals.
+    """Return the claim, adding as rivals any of `runs` that may have overlapped the claimed run.
 
     The first of each kind is enough: one retry, one holder of the lock, one later run. The claim
-    keeps them because they may have ended, and left the state, by the time that it is judged.
+    keeps its own copies, because the rivals may have ended and left the state by the time that the
+    claim is judged.
     """
     by_kind = {_relation(claim.run, rival): rival for rival in claim.rivals}
     for other in runs:

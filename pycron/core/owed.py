@@ -1,13 +1,13 @@
-"""Raises a concern for work that stays undone: `failing` if the slot ran, and else `late`.
+"""Raises a concern for work that stays undone: `failing` if it failed, `late` if it did not run.
 
 A slot is one time at which a job is due. It is owed until its work is done or it is settled,
 usually by a later slot's success. A job's ledger (`standings`) holds its slots as stretches, each
 of consecutive slots that fared alike. A slot has a share for each shard or node.
 
-One cause gives one alert, so slots that another job holds up are listed under that job's concern,
-and raise none of their own. A stretch's `held_by` names that job: a step above it in its pipeline,
-or one that it needs. A concern is a lasting problem, and `known` is the one already raised. A guard
-concern only notes that a command's own check declined to run.
+One cause should give one alert. So slots that another job holds up are listed under that job's
+concern, and raise none of their own. A stretch's `held_by` names the job that holds it up, which is
+a step above in the pipeline or a job named in `needs`. A concern is a lasting problem, and `known`
+is the one already raised. A guard concern only notes that a command's own check declined to run.
 """
 
 from collections.abc import Sequence
@@ -101,8 +101,9 @@ def _judge_late(core: Core, job: Job, runs: Sequence[Run]) -> float:
 def _earliest_alert(core: Core, job: Job, owed: Stretch) -> float:
     """Return the earliest time to alert about an owed slot, or 0 for at once.
 
-    A slot that was skipped because a needed job failed has been alerted as that job's failure. If
-    this job's next slot is near and will settle it, a second alert waits to see how that goes.
+    If the slot was skipped because a needed job failed, the user has already had an alert about
+    that failure. This job's next slot may then settle the owed one. So if the next slot is nearer
+    to now than the owed slot is, the alert waits until `late-after` past the next slot.
     """
     if owed.why is not Why.NEED_UNMET or core.graph.catches_up_all(job.name):
         return 0
@@ -119,8 +120,9 @@ def _is_waiting_for_resources(run: Run) -> bool:
 def _oldest_waiting(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> Run | None:
     """Return the oldest run whose wait, for a lock, a place or a node, could make its job late.
 
-    A rerun's or a backfill's cannot. Nor can any while another run of the job is running, since
-    that one is judged instead. A pause excuses the wait, unless the job is late already.
+    Reruns and backfills never make a job late. The result is None while any run of the job is
+    running, since the running run is watched for being slow instead. It is also None while the job
+    is paused, unless the job is late already.
     """
     is_held_on_purpose = core.is_paused(job.name) and not is_late
     if is_held_on_purpose or any(map(_is_running, runs)):
@@ -139,17 +141,17 @@ def _time_the_wait(core: Core, job: Job, *, is_waiting: bool) -> None:
 
 
 class _Unrun(NamedTuple):
-    """Who must answer for a job's owed slots that did not run."""
+    """Says which job's concern covers the owed slots that a job did not run."""
 
     first_own: Stretch | None  # the oldest that count towards this job's own `late`
     listed_under: str | None  # the job under whose concern the held-up ones are shown
 
 
 def _sort_out_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool) -> _Unrun:
-    """Divide a job's unrun slots into those that make it late, and those that another holds up.
+    """Divide a job's unrun slots into those that make it late, and those held up by another job.
 
-    Slots that a run is making up for are neither. A job that is already late has a concern of its
-    own, and so is listed under no other.
+    Slots that a run is making up for are in neither group. If the job is already late, it has a
+    concern of its own, so none of its slots are listed under another job.
     """
     ledger = core.state.of(job.name).ledger_or_empty
     first_own = None
@@ -170,7 +172,7 @@ def _sort_out_unrun(core: Core, job: Job, runs: Sequence[Run], *, is_late: bool)
 def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
     """Return the owed stretches that did not run, and are later than the last failure.
 
-    The `failing` concern already stands for the earlier ones.
+    Slots up to the last failure are left out, since the `failing` concern already covers them.
     """
     owed = ledger.owed
     if ledger.older_owed:  # slots that are kept only as a count get a stretch to stand for them
@@ -185,8 +187,9 @@ def _unrun(job: Job, ledger: Ledger) -> list[Stretch]:
 def _with_a_missed_share(core: Core, job: Job, runs: Sequence[Run]) -> list[Stretch]:
     """Return, as owed stretches, the open slots in which one shard's or node's run was missed.
 
-    Such a slot reaches the ledger only when its other runs end, and a long one must not put off the
-    alert. The oldest comes first, so that every node of a cluster names the same one.
+    Such a slot reaches the ledger only when its other runs end. Those may take long, and the alert
+    must not wait for them. The oldest slot comes first, so that every node of a cluster names the
+    same slot.
     """
     open_slots = (core.state.slots[slot_id] for slot_id in {run.slot for run in runs})
     missed = [
@@ -201,10 +204,10 @@ def _with_a_missed_share(core: Core, job: Job, runs: Sequence[Run]) -> list[Stre
 
 
 def is_still_wanted(core: Core, job: Job, at: float) -> bool:
-    """Return whether the job would owe the slot of this time, if it ended now with its work undone.
+    """Return whether the job would owe the slot `at`, if that ended now with its work undone.
 
-    It would not if the slot is from before the job existed, or if a later slot is done and
-    `catch-up=all` does not ask for this one too.
+    A slot from before the job existed is never owed. Any other slot is owed until a later slot is
+    done. Under `catch-up=all` it is owed even then, until it is too old to catch up.
     """
     is_loaded = job.name in core.jobs
     if is_loaded and core.predates(job, at):
@@ -230,8 +233,8 @@ def _is_being_made_up(
 def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: bool) -> bool:
     """Return whether this open run stands in for these owed slots, so that they are not late.
 
-    A run for a later slot usually does, since its success will settle them. Under `catch-up=all`
-    every slot matters, and only its own rerun will do.
+    A run for a later slot usually does, since its success will settle the owed slots. Under
+    `catch-up=all` every slot must run, so only a rerun of the owed slot itself counts.
     """
     every_slot_matters = core.graph.catches_up_all(job.name)
     if run.cause in REPLAYS or owed.covers(run.scheduled_at):
@@ -240,13 +243,14 @@ def _makes_up_for(core: Core, job: Job, run: Run, owed: Stretch, *, is_late: boo
     waits_for_a_need = run.not_before == FOREVER
     if waits_for_a_need or every_slot_matters:
         return False
-    # Unless runs may overlap, an earlier one that is still open would have had these slots skipped.
+    # An earlier run that is still open counts too, unless runs may overlap. Had these slots been
+    # queued, they would only have been skipped as overlaps with that run.
     would_have_blocked_them = not is_late and job.options.overlap is not Overlap.ALLOW
     return run.scheduled_at > owed.last or would_have_blocked_them
 
 
 def _is_rerun_of_last(run: Run, owed: Stretch) -> bool:
-    """Return whether a run is a new try at the last of these slots, and not one of its own runs."""
+    """Return whether a run is a rerun of the last owed slot, and not one of its original runs."""
     owed_slot_id = owed.record
     is_newer = run.id > owed_slot_id and run.slot != owed_slot_id
     return is_newer and run.scheduled_at == owed.last
@@ -255,9 +259,10 @@ def _is_rerun_of_last(run: Run, owed: Stretch) -> bool:
 def _listed_under(core: Core, job: Job, owed: Stretch) -> str | None:
     """Return the job under whose concern these owed slots are shown, or None if there is none.
 
-    They go under the job that holds them up if that is failing or late, or else under the job that
-    it is listed under in turn. If it is healthy, they stay under it only while a run that could
-    settle them is under way. After that they count towards this job's own `late`.
+    Take the job that holds the slots up. If that job is failing or late, it is the answer. If it is
+    itself listed under a third job, the third job is the answer. Otherwise it is healthy, and is
+    the answer only while a run that could settle the slots is under way. With None, the slots count
+    towards the `late` concern of `job` itself.
     """
     blamed = owed.held_by
     if blamed is None or blamed not in core.jobs:
@@ -275,7 +280,7 @@ def is_in_trouble(core: Core, name: str) -> bool:
 
 
 def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
-    """Return whether a step above, or a needed job, has a slot open that could settle these."""
+    """Return whether a step above, or a needed job, has an open run that could settle `owed`."""
     if owed.why is Why.NEED_UNMET:
         return _is_need_on_its_way(core, job, needed=owed.held_by or "")
     above = core.graph.above(job.name)
@@ -288,8 +293,9 @@ def _is_on_its_way(core: Core, job: Job, owed: Stretch) -> bool:
 def _is_need_on_its_way(core: Core, job: Job, needed: str) -> bool:
     """Return whether a needed job, or a step above it, has a run that is worth waiting for.
 
-    A needed job that owes nothing never alerts, and yet may always be busy. So once this job owes
-    more than one slot, such a job's runs no longer count.
+    A needed job that owes nothing sends no alert, yet it may always have some run open. Waiting for
+    it would then put off the alert about `job` for ever. So once `job` owes more than one slot, the
+    answer is False unless the needed job owes a slot too.
     """
     owes_several = core.state.of(job.name).ledger_or_empty.owed_count > 1
     if owes_several and not core.state.of(needed).ledger_or_empty.owed:
@@ -301,8 +307,9 @@ def _is_need_on_its_way(core: Core, job: Job, needed: str) -> bool:
 def _could_settle(core: Core, job: Job, owed: Stretch, at: float) -> bool:
     """Return whether these owed slots would be settled if the job went on to do the slot `at`.
 
-    Under `catch-up=all` it must be one of them. Otherwise the last of them or any later slot will
-    do, provided that the job has it: a join lacks some slots of the steps above it.
+    Under `catch-up=all`, `at` must be one of the owed slots. Otherwise it may be the last owed slot
+    or any later one. It must then also be a slot of this job, since a job that follows several
+    steps has only the slots that they all share.
     """
     if core.graph.catches_up_all(job.name):
         return owed.covers(at)

@@ -49,8 +49,8 @@ def end_expired(core: Core) -> None:
 def _hurry_delay(core: Core, name: str) -> None:
     """Make an `@delay` job that has just been resumed due now, if its last slot was skipped.
 
-    Each skip during the pause began a new delay. The job has waited at least one whole delay since
-    it last ran, so it need not finish this one.
+    Each skip during the pause began a new delay. But the job has already waited at least one whole
+    delay since it last ran, so it need not wait for the present delay to end.
     """
     job = core.jobs.get(name)
     job_state = core.state.of(name)

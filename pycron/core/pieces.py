@@ -1,4 +1,4 @@
-"""Cuts a span of slots into pieces, so that one decision does for every slot of a piece.
+"""Cuts a span of slots into pieces, so that one decision covers every slot of a piece.
 
 A slot is one time at which a job is due. Scheduled ones fall on whole seconds, and triggered ones
 do not. A follower takes its slots from the steps above it, and a pipeline's heads are the jobs at
@@ -64,7 +64,7 @@ def steps_that_matter(core: Core, job: Job) -> Collection[str]:
 
 
 def first_unclaimed(core: Core, job: Job) -> float:
-    """Return the earliest slot that a head of this job's pipeline has yet to come to."""
+    """Return the earliest slot that some head of this job's pipeline has not yet dealt with."""
     if not core.is_timed(job):
         return NEVER
     next_slots = (core.state.of(head).next_slot for head in core.graph.roots(job.name))
@@ -79,8 +79,9 @@ def is_own_slot(core: Core, job: Job, at: float) -> bool:
     """
     if not (core.graph.is_join(job.name) and is_scheduled(at) and core.is_timed(job)):
         return True
-    # A slot on the join's record is its own, even if the schedules have been edited since. Only
-    # the two ends of a stretch prove that: the hours between two daily slots are not its own.
+    # A slot that the join has on record is the join's, even if the schedules have been edited
+    # since. But only the two ends of a stretch are sure to be its slots: a stretch of daily slots
+    # also spans the hourly slots between them.
     stretch = standings.at(core, job.name, at)
     is_on_record = stretch is not None and at in (stretch.first, stretch.last)
     return is_on_record or core.has_slot(job, at)

@@ -9,8 +9,8 @@ from pycron.model.run import QUEUED, Run
 Obstacle = tuple[str, str]
 TASK_PLACES = ("tasks", "")
 A_PAUSE = ("pause", "")
-# A run's priority, age and id, and then the obstacle that woke it. No obstacle is () and not None,
-# so that entries can be compared.
+# A run's priority, age and id, and then the obstacle from which `wake_first` woke it. If there is
+# no such obstacle, the last item is (), since None could not be compared with a tuple.
 _Entry = tuple[int, float, int, Obstacle | tuple[()]]
 
 
@@ -32,9 +32,9 @@ class ReadyQueue:
 
     def __init__(self, runs: Mapping[int, Run]) -> None:
         self._runs = runs
-        self._ready: list[_Entry] = []
-        self._parked: dict[Obstacle, list[_Entry]] = {}
-        self._pushes_since_rebuild = 0
+        self._ready: list[_Entry] = []  # a heap of the runs that are not known to be blocked
+        self._parked: dict[Obstacle, list[_Entry]] = {}  # a heap of blocked runs for each obstacle
+        self._pushes_since_rebuild = 0  # tells when to clear out entries of runs that have gone
 
     def push(self, run: Run) -> None:
         """Add a run that has become ready.
@@ -63,8 +63,10 @@ class ReadyQueue:
     def wake_first(self, obstacle: Obstacle) -> None:
         """Put the first run that is parked under an obstacle back in the queue.
 
-        A freed lock serves only one run, so waking thousands would be a waste. The entry remembers
-        the obstacle, and `pop` wakes the next run unless this one is blocked by it again.
+        A freed lock serves only one run, so waking thousands would be a waste. But the woken run
+        may not take the lock, as when it has been cancelled. So its entry remembers the obstacle,
+        and `pop` wakes the next parked run too, until it finds a run that this obstacle blocks
+        again.
         """
         parked = self._parked.get(obstacle)
         if parked:
@@ -82,7 +84,7 @@ class ReadyQueue:
             priority, age, run_id, woken_from = heappop(self._ready)
             run = self._runs.get(run_id)
             obstacle = obstacle_of(run) if run and is_ready(run) else None
-            # If what it was parked under no longer blocks it, the next one there may be free too.
+            # If this run's old obstacle no longer blocks it, the next run parked there may be free.
             if woken_from and obstacle != woken_from:
                 self.wake_first(woken_from)
             if obstacle:

@@ -38,8 +38,8 @@ _RECLAIMABLE = (RUNNING, INTERRUPTED, KILLED)  # how a cluster may have left a s
 def requeue(core: Core, run: Run, reason: Reason) -> None:
     """Put a run whose process could not start back in the queue, to be tried again in a moment.
 
-    It is ended instead if it was killed meanwhile, or if the scheduler is stopping and it may not
-    wait for the next one.
+    The run is ended instead if it was killed meanwhile. It is recorded as missed if the scheduler
+    is stopping, and the run may not stay queued until a scheduler starts again.
     """
     waiting = run.become(QUEUED, node=None, waited=reason)
     if run.stop_requested:
@@ -54,8 +54,9 @@ def requeue(core: Core, run: Run, reason: Reason) -> None:
 def _can_run_later(core: Core, run: Run) -> bool:
     """Return whether a run that a stopping scheduler did not start may stay queued for later.
 
-    One that had only just fallen due may not. It is missed, like any slot that falls while the
-    scheduler is down, unless its job catches up or another node of a cluster can take it.
+    Most runs may. The exception is a run that had only just fallen due, which is missed like any
+    slot that falls while the scheduler is down. Even that run may stay if its job has `catch-up`,
+    or if this is a cluster, where another node can take it.
     """
     job = core.jobs.get(run.job)
     is_just_due = (
@@ -78,7 +79,7 @@ def adopt_survivor(core: Core, event: Survived) -> None:
 
 
 def evict(core: Core, event: Evict) -> None:
-    """End the runs of a scheduler that has gone, and miss the queued ones that are pinned to it."""
+    """End the runs of a scheduler that has gone, and record its pinned queued runs as missed."""
     runs = core.state.runs.values()
     running = [run for run in runs if run.owner == event.owner and run.state is RUNNING]
     for run in running:
@@ -93,7 +94,10 @@ def evict(core: Core, event: Evict) -> None:
 
 
 def reclaim(core: Core, event: Reclaim) -> None:
-    """Take a run back, unless its slot, its lock or its turn has gone to another."""
+    """Take back a run that was given up for lost, unless other runs have taken its place.
+
+    Another run may have retried its slot, taken its lock, or started as the job's next run.
+    """
     if event.ended:
         _reclaim_ended(core, event, event.ended)
     else:
@@ -101,7 +105,7 @@ def reclaim(core: Core, event: Reclaim) -> None:
 
 
 def _reclaim_live(core: Core, event: Reclaim) -> None:
-    """Take back a run whose process is still alive here, or stop it if others have moved on."""
+    """Take back a run that is still alive here, or stop it if another has taken its place."""
     stop = Stop(event.run.id, INTERRUPTED, Why.TAKEN_OVER())
     is_open_again = event.run.id in core.state.runs
     if is_open_again or event.run.state not in _RECLAIMABLE:
@@ -114,7 +118,8 @@ def _reclaim_live(core: Core, event: Reclaim) -> None:
         _take_back(core, event._replace(run=run), retries)
         return
     core.actions.append(stop)
-    # Keep a newly found overlap on record. Storing a run as running would reopen it, though.
+    # Store a newly found overlap, but only on a run that is recorded as ended. Storing a run whose
+    # state is RUNNING would reopen it.
     is_overlap_news = run != event.run
     if is_overlap_news and run.state is not RUNNING:
         core.state.put_run(run)
@@ -151,8 +156,9 @@ def _open_retries(core: Core, run: Run) -> list[Run]:
 def _has_been_retried(run: Run, open_retries: list[Run]) -> bool:
     """Return whether an evicted run's retry has started or ended, so that it cannot be taken back.
 
-    The eviction left either one queued retry or none. Anything else means that things have moved
-    on. A pinned run is left with none, since its retry was cancelled along with its node.
+    The eviction left one queued retry if `retry_at` is set, and otherwise none. For a pinned run it
+    always left none, since the retry was pinned to the evicted node and was cancelled. If the open
+    retries now differ from that, another attempt has started or ended since.
     """
     was_retry_queued = run.retry_at is not None and not run.pin
     left_by_eviction = [(QUEUED, run.attempt + 1)] if was_retry_queued else []
@@ -171,14 +177,15 @@ def _take_back(core: Core, event: Reclaim, retries: list[Run]) -> None:
     """
     state = core.state
     run = event.run
-    # The event's copy of the slot comes last, since another shard may have changed it since.
+    # Prefer the state's copy of the slot. The event's is out of date if another shard has ended.
     slot = state.slots.get(run.slot) or state.changed_slot(run.slot) or event.slot
     was_recorded_as_ended = run.state is not RUNNING
     if was_recorded_as_ended:
         slot = _without_its_ending(core, slot, run)
         run = run.become(RUNNING, reason=None, ended_at=None, retry_at=None)
     state.put_slot(slot._replace(outcome=None, ended_at=None))
-    # A run that has ended is not stored as running: it would take its lock from the next holder.
+    # Store the run as running only if it still is. A run that has ended would otherwise take its
+    # lock away from the next holder.
     if not event.ended:
         state.put_run(run)
     for retry in retries:

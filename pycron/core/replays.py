@@ -1,8 +1,9 @@
-"""Runs past slots again, a few at a time: reruns, backfills, and needs that have been met.
+"""Runs past slots again, a few at a time: for a rerun, a backfill, or a need that is now met.
 
-A slot is one time at which a job is due. A replay only opens a slot of its own job, or passes it on
-if that is done. What then runs below, in the job's pipeline, is decided by `following`, as for any
-slot. A join is a step that follows several others, and the heads are the jobs at the top.
+A slot is one time at which a job is due. A replay itself opens the slot for only one job. If that
+job has already done the slot, the replay hands it straight to the job's followers. What then runs
+below, in the job's pipeline, is decided by `following`, as for any slot. A join is a step that
+follows several others, and the heads are the jobs at the top.
 
 A replay's `spans` are the slots still to open, and `going` those now on their way down the
 pipeline. Its `history` is what the jobs' ledgers knew of those slots, as stretches of consecutive
@@ -36,8 +37,8 @@ _FAILURES_TO_STOP = 5
 def begin(core: Core, job: Job, replay: Replay) -> Replay:
     """Store a new replay, and return it as stored. `advance` then opens its slots.
 
-    It gets its own copy of the schedules and of what the ledgers know of its slots, since the first
-    may be edited and the second trimmed before it is over.
+    The replay gets its own copy of the schedules, and of what the ledgers know of its slots. Before
+    it is over, the schedules may be edited and the ledgers may drop those slots.
     """
     timings = replay.timings or _timings(core, job)
     needs_schedule = any(span.first < span.last for span in replay.spans)  # to step through a span
@@ -88,7 +89,8 @@ def resume_after_need(core: Core, job: Job) -> None:
 def stop(core: Core, name: str, reason: Reason) -> list[Replay]:
     """Stop a job's replays, and return those that were stopped.
 
-    The runs that a rerun or backfill began below the job are cancelled. The caller ends its own.
+    Runs that a rerun or backfill began in the steps below the job are cancelled here. The caller
+    must cancel the runs of the job itself.
     """
     stopped = [each for each in core.state.of(name).replays_under_way if _can_be_stopped(each)]
     for replay in stopped:
@@ -108,8 +110,9 @@ def _steps_below(core: Core, name: str) -> list[str]:
 def _can_be_stopped(replay: Replay) -> bool:
     """Return whether a `kill` of the job must stop this replay, besides ending the job's own runs.
 
-    It must if slots remain, or if it is a backfill or a rerun of several slots, whose runs further
-    down the pipeline are ended too. The followers of a single rerun or a catch-up are left alone.
+    Any replay with slots still to open must be stopped. So must a backfill, or a rerun of several
+    slots, so that its runs further down the pipeline are cancelled too. A rerun of one slot, or a
+    catch-up that has opened all its slots, is left to finish in the steps below.
     """
     is_rerun_of_several = replay.cause is Cause.RERUN and replay.total > 1
     return bool(replay.spans) or replay.cause is Cause.BACKFILL or is_rerun_of_several
@@ -121,7 +124,7 @@ def advance(core: Core) -> bool:
     for name, replay in before:
         job = core.jobs.get(name)
         replay = _finish_slots(core, name, replay)
-        # In a cluster, this node may only lack a job that is still in the crontab in force.
+        # A job that this node lacks may still be in the cluster's crontab, so ask the state too.
         is_removed = job is None and not core.state.of(name).is_loaded
         if is_removed and replay.spans:
             replay = _store(core, name, replay, _stopped(replay, "the job was removed"))
@@ -142,7 +145,7 @@ def open_next(core: Core, job: Job, replay: Replay) -> Replay:
         return replay
     if _must_run(core, job, replay, at):
         inputs = _inputs(core, job, replay, at)
-        # A rerun of what is owed waits if a job that it needs is about to do its part.
+        # A rerun of owed slots waits for the job's needs, if the needed jobs may still meet them.
         reruns_owed_slots = replay.cause is Cause.RERUN and not replay.repeats_job
         waits_for_need = reruns_owed_slots and needs.is_being_met(core, job, at)
         admission.open_slot(core, job, at, replay.cause, inputs=inputs, heeds_needs=waits_for_need)
@@ -221,8 +224,8 @@ def _success_before_old_slot(core: Core, job: Job, at: float) -> float | None:
 def _must_run(core: Core, job: Job, replay: Replay, at: float) -> bool:
     """Return whether a replay runs its own job for this slot, or only passes it on to followers.
 
-    A catch-up runs only a slot that is still owed for an unmet need. A rerun or backfill runs any
-    that is not done, and a done one too if it was told to repeat it.
+    A catch-up runs the job only if the slot is still owed for an unmet need. A rerun or backfill
+    runs the job if the slot is not done, or if the replay was told to repeat done slots.
     """
     own = standings.at(core, job.name, at)
     if replay.cause is Cause.CATCH_UP:
@@ -271,7 +274,8 @@ def _finish_slots(core: Core, name: str, replay: Replay) -> Replay:
     involved = core.graph.involved_in_rerun(name)
     for at in replay.going:
         is_open = any(step in involved for step in core.index.open_jobs.get(at, ()))
-        # A join may be waiting for another replay, or about to be decided as that one has stopped.
+        # A join below may still run this slot. It may be waiting for another replay to reach the
+        # slot, or be in `released_joins` because that other replay has just been stopped.
         a_join_may_yet_run = core.released_joins or awaits_another(core, at, involved)
         if is_open or a_join_may_yet_run:
             continue
@@ -333,7 +337,7 @@ def _stopped(replay: Replay, why: str) -> Replay:
 def _store(core: Core, name: str, old: Replay | None, new: Replay) -> Replay:
     """Store a replay in its job's state, in place of its earlier form `old`, and return it.
 
-    One that is over is dropped, except that a job keeps its latest backfill.
+    A replay that is over is dropped, except that a job keeps its latest backfill.
     """
     replays = core.state.of(name).replays or NO_REPLAYS
     if new.cause is Cause.BACKFILL:

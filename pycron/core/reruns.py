@@ -1,4 +1,4 @@
-"""Chooses the slots that a rerun takes, and refuses it where a step above is what must run.
+"""Chooses the slots for a rerun, and refuses the rerun if another job must run first.
 
 A slot is one time at which a job is due, and it is owed while its work is undone. A step above is a
 job that this one follows. A replay is the plan of slots to run again, and a stretch is the record
@@ -74,8 +74,8 @@ def _owed_slots(core: Core, job: Job) -> Sequence[Stretch]:
 def _require_needs(core: Core, job: Job, at: float) -> None:
     """Refuse a rerun while a job that this one `needs` has work undone that should be run first.
 
-    The hint names the job at the root of the trouble: the needed one, or the one that holds it up.
-    If that job is neither failing nor late, the rerun may go ahead.
+    The hint names the job at the root of the trouble: the needed job, or whichever job holds the
+    needed job up. If the job at the root is neither failing nor late, the rerun may go ahead.
     """
     for needed in needs.unmet(core, job, at):
         culprit = core.state.of(needed).ledger_or_empty.listed_under or needed

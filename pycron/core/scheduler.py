@@ -67,11 +67,14 @@ class Scheduler:
         self._intake = TaskIntake(self.core)
         self._faults = FaultWatch(self.core)
         self._lookahead = Lookahead(self.core, lead)
-        # Why any slots are overdue. Each decision assumes a stall, unless an event says otherwise.
+        # The reason to give for any overdue slots, and how late they may still run. Each decision
+        # assumes that the scheduler stalled, unless an event gives another cause.
         self._gap = due.STALL
-        self._continue_replays_at = NEVER  # set when one decision leaves them unfinished
+        # One decision takes only so many steps of the replays. If steps are left, this is set to
+        # the present, so that another decision follows at once.
+        self._continue_replays_at = NEVER
         self._is_draining = False  # the scheduler is stopping
-        self._is_left_out_of_cluster = False
+        self._is_left_out_of_cluster = False  # as when this node's clock is too far off
         self._is_quiescing = False  # a restart is near
         self.claimed_through: float | None = None  # every slot due by then has been dealt with
 
@@ -101,7 +104,8 @@ class Scheduler:
             for event in batch:
                 self._apply(event)
                 following.decide_followers(core)
-            # `core.now` may be ahead already. Comparing with it could run ever further ahead.
+            # Compare with the real clock. `core.now` may already have been moved ahead to a slot,
+            # and comparing with that could move it on from slot to slot.
             is_woken_by_timer = not batch and self.deadline() <= now.wall
             if is_woken_by_timer:
                 self._lookahead.advance(self._next_slot(), self._next_other_work())
@@ -210,14 +214,14 @@ class Scheduler:
             case events.Load():
                 self._load(event)
             case events.Boot():
-                # Let this machine's task queue be read. That must not happen sooner, since the
-                # cluster may already have taken tasks that a crash left in it.
+                # Allow the first read of this machine's task queue. An earlier read could offer
+                # tasks that a crash left in the queue, but that the cluster has already taken.
                 core.actions.append(Admitted(shared=False))
                 if not event.is_restart:
                     boot.open_slots(core)
             case events.Quiesce():
                 self._is_quiescing = event.is_on
-                self._gap = due.RESTART  # on going on again, for the slots that fell due meanwhile
+                self._gap = due.RESTART  # explains any slots that are overdue when work resumes
             case events.Drain():
                 self._is_draining = True
                 core.actions.append(Drained())
@@ -261,7 +265,7 @@ class Scheduler:
         core = self.core
         is_reload_on_lone_machine = core.jobs and not core.view.peers
         if is_reload_on_lone_machine:
-            self._do_what_is_due()  # what is due by now still runs as the old jobs had it
+            self._do_what_is_due()  # slots that are already due run under the old crontab
         core.load(event.jobs)
         if core.view.claims:  # renames come first, so that all the rest sees the new names
             edits.carry_over(core)
@@ -279,7 +283,7 @@ class Scheduler:
             self._reconsider_waits()
 
     def _reconsider_waits(self) -> None:
-        """Decide again the slots that wait for other jobs, since a load may have changed which."""
+        """Decide again the slots that wait for other jobs, as a load may change what they await."""
         core = self.core
         with_open_runs = {run.job for run in self.state.runs.values()}
         for name in sorted(with_open_runs & core.jobs.keys()):

@@ -27,8 +27,8 @@ _MAX_AWAITED_STRETCHES = 200
 def at(core: Core, name: str, slot: float) -> Stretch | None:
     """Return what became of a job's slot, or None if that is not known.
 
-    A ledger forgets old slots. A replay that has the slot open brings its own history of it, which
-    is read instead.
+    A ledger forgets old slots. If the slot is not in the ledger, it is looked up in the history
+    that is kept by any replay which has the slot open.
     """
     in_ledger = find(core.state.of(name).ledger_or_empty.stretches, slot)
     if in_ledger or not core.index.replaying:
@@ -67,9 +67,9 @@ def _keep_count_of_old_schedule(
 ) -> None:
     """Keep the number of owed slots right when one is rerun after an edit to the schedule.
 
-    Say that a job owes 24 hourly slots, and is then made daily. A rerun of one cuts that stretch,
-    and what remains is counted by the daily schedule, so most of the 23 would vanish. They are
-    added to `older_owed` instead.
+    Say that a job owes one stretch of 24 hourly slots, and is then made daily. Rerunning one slot
+    cuts the stretch, and the parts that remain are counted again by the daily schedule. Most of the
+    other 23 slots would vanish from the count, so the difference is added to `older_owed`.
     """
     ledger = core.state.of(name).ledger_or_empty
     old = find(ledger.stretches, new.first)
@@ -89,7 +89,7 @@ def settle(core: Core, job: Job) -> float:
     """Settle the owed slots that a later success has made needless. Return when to look again.
 
     Under `catch-up=all` such a slot stays owed until it is too old to catch up. The time returned
-    is when the first of those will be, or NEVER if there are none.
+    is when the oldest such slot becomes too old, or NEVER if there is no such slot.
     """
     job_state = core.state.of(job.name)
     if not job_state.ledger_or_empty.owed_count:
@@ -112,7 +112,8 @@ def let_go(core: Core, job: Job) -> None:
 def settle_those_ahead(core: Core, name: str) -> None:
     """Settle the owed slots that are dated in the future, because the clock was put back.
 
-    Call it when a slot is done. That slot really came after them, although its time is earlier.
+    Call it when the job has just done a slot. That slot is really newer than the owed slots,
+    although its time is earlier, so it settles them as any later success would.
     """
     stretches = core.state.of(name).ledger_or_empty.stretches
     if any(each.is_owed and core.is_ahead(each.first) for each in stretches):
@@ -140,7 +141,8 @@ def forget_after(core: Core, name: str, second: int) -> None:
 def trim_ledgers(core: Core) -> None:
     """Trim the ledgers that have changed to a bounded size.
 
-    Call it once their followers have been decided, since those may need what is dropped.
+    Call it only after the jobs' followers have been decided, since deciding a follower may need the
+    stretches that are dropped here.
     """
     while core.ledgers_to_trim:
         name, _ = core.ledgers_to_trim.popitem()
@@ -168,7 +170,8 @@ def clear(core: Core, name: str) -> None:
 def _keeps_every_outcome(core: Core, name: str) -> bool:
     """Return whether a job's ledger must also hold the slots that it does not owe.
 
-    A pipeline's steps and a replay are decided by those.
+    It must for a step of a pipeline, and for a job with a replay under way. Followers and replays
+    decide what to run by how each slot ended, including the slots that succeeded.
     """
     is_step = bool(core.graph.followers(name) or core.graph.parents(name))
     may_be_a_step_elsewhere = not core.view.claims  # this node's crontab is not the one in force
@@ -196,7 +199,7 @@ def _still_wanted(core: Core, name: str, stretches: Sequence[Stretch]) -> Sequen
 
 
 def _awaited_slots(core: Core, name: str) -> list[Span]:
-    """Return the slots of which somebody may yet ask what this job did, so they are not trimmed.
+    """Return the slots that this job's ledger must keep, because they may still be looked up.
 
     They are the slots that any job or replay has open, those that a replay involving this job has
     still to reach, and those that a follower is waiting on or could rerun.
@@ -205,7 +208,7 @@ def _awaited_slots(core: Core, name: str) -> list[Span]:
     for origin, replay in core.replays():
         awaited += [Span(slot, slot) for slot in replay.going]
         if name in core.graph.involved_in_rerun(origin):
-            awaited += replay.spans  # its own history lacks what has ended since it began
+            awaited += replay.spans  # the replay's history lacks results that came after it began
     for follower in core.graph.followers(name):
         reruns_every_slot = core.graph.catches_up_all(follower)
         for each in core.state.of(follower).ledger_or_empty.stretches:
@@ -275,8 +278,8 @@ def _sparing_failures(
 ) -> list[Stretch]:
     """Return the pieces of a new stretch that may replace what is known.
 
-    If its slots did not run, those that ran before and failed are cut out of it. Otherwise a skip
-    would wipe out a failure that is still owed.
+    If the slots of `new` did not run, any of them that ran earlier, failed and are still owed are
+    cut out of `new`. Otherwise a skip would wipe out the record of that failure.
     """
     if new.has_started:
         return [new]
@@ -290,8 +293,9 @@ def _sparing_failures(
 def _part(schedule: Schedule | None, stretch: Stretch, start: float, end: float) -> Stretch:
     """Return the front or the back of a stretch: its slots from `start` to `end`.
 
-    One of the two must be the stretch's own first or last slot. That slot is kept even if the
-    schedule has changed and no longer has it. The others are found by the schedule.
+    Either `start` must be the stretch's first slot, or `end` must be its last. That slot is kept
+    even if the schedule has changed and no longer has it. The other slots are found by the
+    schedule.
     """
     schedule = schedule or Schedule()  # which has no slots
     if start == stretch.first:

@@ -1,8 +1,8 @@
 """Holds the state that decisions are made on: open slots, their open runs, and job states.
 
-A slot is one time at which a job is due. It is passed over if it gets a reason and no run. Alone, a
-scheduler owns the state. In a cluster each node holds a copy, and `undo` takes back a decision that
-another node beat it to. Every change goes through one of the `put` methods.
+A slot is one time at which a job is due. It is passed over if it gets a reason and no run. A lone
+scheduler owns the state. In a cluster each node holds a copy, and `undo` takes back a decision if
+another node stored its own first. Every change goes through one of the `put` methods.
 """
 
 from collections.abc import Sequence
@@ -38,15 +38,15 @@ class State:
         return self.job_states.get(job) or JobState(job)
 
     def is_stored(self, run: int) -> bool:
-        """Return whether a run that this decision has changed was there before it."""
+        """Return whether a run existed at the last commit. Ask only about a run changed since."""
         return self._runs_before[run] is not None
 
     def changed_slot(self, slot: int) -> Slot | None:
-        """Return a slot that this decision has changed, even if it has closed it."""
+        """Return a slot that has changed since the last commit, even if it is closed, or None."""
         return self._changed_slots.get(slot)
 
     def put_slot(self, slot: Slot) -> None:
-        """Record a new or changed slot. One that has an outcome leaves the open slots."""
+        """Record a new or changed slot. A slot with an outcome is removed from the open slots."""
         before = self.slots.pop(slot.id, None)
         self._slots_before.setdefault(slot.id, before)  # for `undo`
         self._changed_slots[slot.id] = slot
@@ -56,7 +56,8 @@ class State:
         if was_open:
             return
         self.next_id = max(self.next_id, slot.id + 1)
-        # This is now its job's latest slot, so no later skip may join the record before it.
+        # Only skips in a row may share a record. This slot is now the job's latest, so later skips
+        # must not be added to an earlier record.
         previous = self.last_passed_over.pop(slot.job, None)
         self._passed_over_before.setdefault(slot.job, previous)
         is_passed_over = bool(slot.reason)
@@ -64,7 +65,7 @@ class State:
             self.last_passed_over[slot.job] = slot
 
     def put_run(self, run: Run) -> None:
-        """Record a new or changed run. One that has ended leaves the open runs."""
+        """Record a new or changed run. A run that has ended is removed from the open runs."""
         before = self.runs.get(run.id)
         self._runs_before.setdefault(run.id, before)
         self.changed_runs[run.id] = run
@@ -120,7 +121,8 @@ class State:
     def forget_job(self, job: str) -> None:
         """Drop a long-removed job's state from memory. No `undo` brings it back.
 
-        One that has changed since the last commit is kept, since `changes` has yet to return it.
+        A state that has changed since the last commit is kept, since `changes` must still return
+        it.
         """
         if job not in self._job_states_before:
             del self.job_states[job]
@@ -129,7 +131,7 @@ class State:
     def absorb(self, records: Records) -> None:
         """Apply records that are already stored, as when read from the journal or from Redis.
 
-        They are committed at once, so that `changes` does not have them stored again.
+        They are committed at once, so that `changes` does not return them to be stored again.
         """
         for slot in records.slots:
             self.put_slot(slot)

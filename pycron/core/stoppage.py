@@ -46,8 +46,10 @@ def why_one_sided(core: Core, job: Job, at: float) -> Reason | None:
 def why_not_due(core: Core, job: Job, at: float) -> Reason | None:
     """Return why a follower's `after-on` is not met, or None if no parent has this slot on record.
 
-    A parent's undone work is blamed first, then one that chose not to run, then one with no record,
-    and last one that lost the slot to an overlap.
+    If several parents stand in the way, the reason names one, in this order: a parent that left its
+    work undone, one that chose not to run, one with no record of the slot, and one that skipped the
+    slot for an overlap. But under `after-on=success`, a parent that chose not to run comes first,
+    since the follower would not have run whatever the others did.
     """
     parents = {name: standings.at(core, name, at) for name in core.graph.parents(job.name)}
     recorded = {name: each for name, each in parents.items() if each}
@@ -72,7 +74,7 @@ def _blame_or_excuse(
 ) -> Reason | None:
     """Return a reason that names a parent which left its work undone or chose not to run.
 
-    Return None if there is no such parent. One that only lost the slot to an overlap is neither.
+    Return None if there is no such parent. A skip for an overlap counts as neither of the two.
     """
     undone = []
     chose_not_to_run = []
@@ -84,6 +86,7 @@ def _blame_or_excuse(
     # If one branch chose not to run, a join would not have run whatever the others did.
     is_moot = bool(chose_not_to_run) and job.options.after_on is AfterOn.SUCCESS
     if undone and not is_moot:
+        # A failure says more than a missed or skipped slot, so prefer a parent that failed.
         failed = [name for name in undone if unsuccessful[name].has_failed]
         blamed = failed[0] if failed else undone[0]
         return _held_up_by(core, at, blamed, unsuccessful[blamed])
@@ -101,7 +104,7 @@ def why_unwanted(core: Core, job: Job, at: float) -> Reason | None:
 
 
 def why_abandoned(job: Job) -> Reason:
-    """Return why a slot that was waiting at a join no longer can, after an edit."""
+    """Return the reason for skipping a slot that was waiting at a join when an edit came."""
     return Why.RESCHEDULED() if job.options.enabled else Why.DISABLED()
 
 
@@ -121,8 +124,9 @@ def _verb(stretch: Stretch) -> str:
 def _held_up_by(core: Core, at: float, parent: str, stretch: Stretch) -> Reason:
     """Return a `HELD_UP` that blames the step at the root of a parent's undone slot.
 
-    That is the parent itself, unless it was held up in turn. Then its reason is handed down, or is
-    worked out afresh if the step that it blames has succeeded since.
+    Normally the parent itself is blamed. If the parent was held up by a step further up, the
+    parent's own reason is reused. If that further step has succeeded since, the parent's reason is
+    out of date, and is worked out afresh.
     """
     inherited = None
     if stretch.why is Why.HELD_UP:
@@ -145,8 +149,9 @@ def _stopped_by(name: str, stretch: Stretch) -> Reason:
 def _lost_to_overlap(core: Core, job: Job, at: float, name: str, stretch: Stretch) -> Reason:
     """Return a follower's reason for a slot that a step above skipped because it was still busy.
 
-    It is normally an excuse. But if a join's branches keep skipping different slots, the join never
-    runs. So one that has done no work lately gets a reason that leaves the slot owed.
+    The reason normally excuses the follower. But if a join's branches keep skipping different
+    slots, the join never runs. So a join that has done no work lately gets a reason that leaves the
+    slot owed.
     """
     busy = stretch.blamed if stretch.why is Why.OVERLAP_ABOVE else None
     if core.graph.is_join(job.name) and not _is_at_work(core, job, at):
@@ -167,9 +172,9 @@ def _is_at_work(core: Core, join: Job, at: float) -> bool:
 def _why_absent(core: Core, join: Job, parent: str, at: float) -> Reason:
     """Return why a branch of a join has no record of a slot that another branch has.
 
-    - `BRANCH_DISABLED`: a step of it is disabled, so the join's regular work is not getting done.
-    - `NOT_JOINED`: it never had the slot, which came from a trigger or from before an edit.
-    - `FORGOTTEN_ABOVE`: it should have had the slot, so its record must have been dropped.
+    - `BRANCH_DISABLED`: a step in the branch is disabled, so the join's regular work is not done.
+    - `NOT_JOINED`: the branch never had the slot, which came from a trigger or from before an edit.
+    - `FORGOTTEN_ABOVE`: the branch should have had the slot, so the record must have been dropped.
     """
     is_by_the_clock = is_scheduled(at) and core.is_timed(join)
     head_schedules = (core.jobs[head].schedule for head in core.graph.roots(join.name))

@@ -97,8 +97,8 @@ def _unexplained(core: Core, job: Job, evidence: Evidence) -> Iterator[tuple[str
     known_errors = suspect.lesson.lines if suspect else ()
     for error in evidence.errors:
         shape = shape_of(error.text)
-        # A line in a shared log may be another run's. It cannot raise a doubt, but it keeps up
-        # one that the same error has raised already.
+        # A line in a shared log may have come from another run. So it counts only if the job is
+        # already suspect for the same error.
         counts = error.is_own or shape in known_errors
         is_normal = shape in watch.taught.lines or _checksum(error.text) in watch.accepted
         if counts and not is_normal and not has_fallback(error.text, *shell_of(job)):
@@ -133,7 +133,11 @@ def _too_quick(job: Job, watch: Watch, seconds: float | None) -> Doubt | None:
 
 
 def _shortest_steady_duration(job: Job, watch: Watch) -> float | None:
-    """Return the shortest of a job's normal runs, or None if they are too few, brief or uneven."""
+    """Return the duration of a job's shortest normal run, to compare a new run with.
+
+    Return None if the runs are too few, too brief or too uneven for that, or if the job is split
+    among shards or nodes.
+    """
     if len(watch.durations) < _RUNS_TO_LEARN_FROM or _is_shared_out(job):
         return None
     shortest = min(watch.durations)
@@ -169,7 +173,7 @@ def note_product(core: Core, job: Job, size: int | None) -> None:
 def teach(core: Core, name: str, lesson: Lesson) -> None:
     """Take what made a run suspect to be normal for its job from now on."""
     watch = core.state.of(name).watch_or_empty
-    # Keep the file's size as it was before any was taught, so that `forget` can go back to it.
+    # When a file size is first taught, save the size that was normal until then, for `forget`.
     is_first_size = lesson.sizes and not watch.taught.sizes
     untaught = watch.product if is_first_size else watch.untaught_product
     core.state.put_watch(name, taught=_combined(watch.taught, lesson), untaught_product=untaught)
@@ -178,8 +182,9 @@ def teach(core: Core, name: str, lesson: Lesson) -> None:
 def forget(core: Core, name: str) -> None:
     """Undo every `ack --normal` of a job, so that the same signs make it suspect again.
 
-    Runs that passed only through that teaching have since become its idea of normal. So their
-    durations are dropped too, and the size of its file goes back to what it was before.
+    Runs that were accepted only because of `ack --normal` have since been learned as normal runs.
+    So their durations are dropped too, and the remembered size of the job's file goes back to what
+    it was before.
     """
     watch = core.state.of(name).watch_or_empty
     durations = watch.durations

@@ -8,8 +8,8 @@ Tasks that name the same lock take turns. So that one busy lock cannot keep out 
 each lock has its own window of admitted tasks, and is crowded once that is full. Tasks with no lock
 count as having the lock "".
 
-An awaited task came from `submit --wait`, and runs even while everything is paused, which is what
-`is_paused(TASKS)` asks.
+`is_paused(TASKS)` asks whether everything is paused. An awaited task came from `submit --wait`, and
+runs even then.
 """
 
 from collections import deque
@@ -51,17 +51,20 @@ class Feeder:
     """
 
     def __init__(self, max_tasks: int, *, shared: bool) -> None:
-        self.window = _window(max_tasks)
-        self._shared = shared
+        self.window = _window(max_tasks)  # how many tasks of one lock to read at a time
+        self._shared = shared  # True for the cluster's queue, and False for this machine's
         self._is_reading = False
-        self._read_at = NEVER
+        self._read_at = NEVER  # when the next read is wanted, or NEVER if none is
 
     def deadline(self) -> float:
         """Return the wall time of the next read."""
         return NEVER if self._is_reading else self._read_at
 
     def poke(self, at: float = 0) -> None:
-        """Ask for a read by that time. One that is under way may have missed the change."""
+        """Ask for a read by the time `at`, or by default at once.
+
+        The request holds even if a read is under way, since that read may have missed a new task.
+        """
         self._read_at = min(self._read_at, at)
 
     def begin_read(self) -> None:
@@ -103,7 +106,8 @@ class TaskIntake:
     def admit(self, offer: Admit) -> None:
         """Open a slot for each offered task, unless it was killed or must stay in its queue.
 
-        A crowded lock still takes in a task of a higher priority than one that it has waiting.
+        A task whose lock is crowded normally stays in its queue. It is admitted anyway if it has a
+        higher priority than some task that is already waiting in memory for that lock.
         """
         is_paused = self._core.is_paused(TASKS)
         if is_paused:

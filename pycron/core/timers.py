@@ -16,14 +16,14 @@ class Timetable(Generic[T]):
     """
 
     def __init__(self, entries: Iterable[tuple[float, T]] = ()) -> None:
-        self._times: list[float] = []
+        self._times: list[float] = []  # a heap of the times that are in `_keys`
         self._keys: dict[float, list[T]] = {}
-        self.size = 0
+        self.size = 0  # how many timers it holds, including any that no longer apply
         for time, key in entries:
             self.add(time, key)
 
     def is_bloated(self, wanted: int) -> bool:
-        """Return whether it is worth rebuilding, when only `wanted` entries still hold."""
+        """Return whether a rebuild is worthwhile, given that only `wanted` timers still apply."""
         return self.size > 2 * wanted + 1000
 
     def add(self, time: float, key: T) -> None:

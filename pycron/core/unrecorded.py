@@ -106,7 +106,8 @@ def _has_run_timer_fired(job_state: JobState, through: float) -> bool:
 def _record_as_missed(core: Core, job: Job, schedule: Schedule, first: float, end: int) -> None:
     """Record the slots from `first` up to `end` as missed.
 
-    The latest of them may have runs that are still open. Those are on record, and are left out.
+    The latest of these slots may still have open runs. Such slots are already on record, and are
+    left out.
     """
     on_record = {run.scheduled_at for run in core.index.runs_of(job.name)}
     last = schedule.latest(int(first), end)  # None if there is no slot after `first`

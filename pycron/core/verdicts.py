@@ -3,7 +3,8 @@
 A slot is one time at which a job is due, and a follower is a job that runs after others. A join
 follows several. `own` is the follower's own record of the slot, if it has one: the slot is open,
 done, excused, or owed if its work is undone. `replays_above` are the reruns, backfills and
-catch-ups that are bringing the slot down to it. One that `is_alone` came from `rerun --only`.
+catch-ups that are bringing the slot down to the follower. A replay that `is_alone` came from `rerun
+--only`, and runs no followers.
 """
 
 from collections.abc import Sequence
@@ -59,8 +60,9 @@ def _joined_pipeline_later(
 ) -> bool:
     """Return whether a job became a follower too late to take this slot.
 
-    It may have done the slot by its own schedule, which nothing here would know, and must not do it
-    twice. Only a rerun or backfill that was begun since can give it such a slot.
+    The job may already have done the slot by its former schedule. There would be no record of that
+    here, and the job must not do the slot twice. So it takes such a slot only from a rerun or
+    backfill that began after it became a follower.
     """
     is_asked_for = any(each.cause in REPLAYS for each in replays_above)
     if not is_asked_for and core.predates_following(job, at):
@@ -94,7 +96,8 @@ def _pass_over_or_keep(own: Stretch | None, reason: Reason | None) -> Verdict | 
 def _was_added_during(core: Core, job: Job, replays_above: Sequence[Replay]) -> bool:
     """Return whether an edit put a job below these replays when they were already under way.
 
-    They read the history of the jobs below them as they began, and so have none for this one.
+    When a replay begins, it stores the history of each job below it. So it has no history for a job
+    that was added later.
     """
     if not replays_above:
         return False
@@ -109,7 +112,8 @@ def _why_not_rerun(
 ) -> Reason | None:
     """Return a reason if a follower's own calendar or pause keeps it out of a rerun above it.
 
-    A rerun overrides only its own job's calendar and pause, and the pause of everything.
+    A rerun overrides the calendar and the pause of the job that was rerun, but not those of its
+    followers. A pause of all jobs is overridden for the followers too.
     """
     if not any(each.cause is Cause.RERUN for each in replays_above):
         return None
@@ -122,8 +126,9 @@ def _is_still_to_come(
 ) -> bool:
     """Return whether it is too early to decide a follower's slot.
 
-    It is while the job or a step above it has a run for the slot queued or running. A join also
-    waits for a branch that has yet to reach the slot, by a replay or else by its schedule.
+    It is too early while the job, or a step above it, has a run for the slot queued or running. A
+    join must also wait for every branch to reach the slot. During a replay, that means waiting for
+    any other replay above the join. Otherwise it means waiting for each branch's schedule.
     """
     above = pieces.steps_that_matter(core, job)
     with_open_run = core.index.open_jobs.get(at, ())
@@ -160,8 +165,9 @@ def _why_not_due(core: Core, job: Job, at: float, own: Stretch | None) -> Reason
 def _may_start(own: Stretch | None, replays_above: Sequence[Replay]) -> bool:
     """Return whether a follower may start a slot whose `after-on` is met.
 
-    One that it has already decided starts only if it is owed and never ran. Under a replay, any
-    that is not done starts, and with `--redo` even one that is.
+    An undecided slot may always start. A slot that was decided earlier may start only if it is owed
+    and never ran. A replay widens that to any slot that is not done, and with `--redo` to done
+    slots too.
     """
     if own is None or _is_undecided(own):
         return True

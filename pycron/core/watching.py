@@ -1,4 +1,4 @@
-"""Raises the concerns that time alone brings: slow and stale, and those of `owed`.
+"""Raises the concerns that come with time alone: `slow`, `stale`, and `late` through `owed`.
 
 A concern is a lasting problem with a job. A job is looked at after each change to it, and again
 when something could next go wrong. So a job that is idle and healthy has no timer. A slot is one
@@ -48,7 +48,8 @@ def review(core: Core) -> None:
 def _restore_delay_timer(core: Core, job: Job) -> None:
     """Set the timer of an `@delay` job that has neither a timer nor a run, and so would stop.
 
-    The timer is normally set as a run ends. A node whose crontab lacks the job cannot do that.
+    The timer is normally set when a run ends. But if the run is ended by a node whose crontab lacks
+    the job, that node does not know the delay, and sets no timer.
     """
     if isinstance(job.schedule, Delay) and job.options.enabled:
         job_state = core.state.of(job.name)
@@ -74,10 +75,10 @@ def _to_review(core: Core) -> list[str]:
 
 
 def note_replacement(core: Core, run: Run) -> None:
-    """Note since when a job's runs have all been replaced, or clear that if this one was not.
+    """Track since when every run of a job has been replaced. A run that was not resets that.
 
-    Under `overlap=replace`, a job that hangs is cut off by its next run, so no one run is ever
-    slow. The unbroken series is therefore timed as one run.
+    Under `overlap=replace`, a job that hangs is cut off by its next run, so no single run is ever
+    slow. An unbroken series of replaced runs is therefore timed as one run.
     """
     since = core.state.of(run.job).watch_or_empty.replaced_since
     if run.reason and run.reason.why is Why.REPLACED:
@@ -87,10 +88,11 @@ def note_replacement(core: Core, run: Run) -> None:
 
 
 def note_duration(core: Core, run: Run, *, ends_slot: bool) -> None:
-    """Remember how long a normal run took, so that one too slow or too quick can be spotted later.
+    """Remember how long a normal run took, so that a slow or quick run can be spotted later.
 
-    There is one entry for each slot, which the share that ends it adds. Any other share can only
-    lengthen the last entry. A short run counts as 0, and a job with only those stores nothing.
+    The list has one duration for each slot. The run that ends a slot adds it, and the run of any
+    other shard or node can only lengthen the last duration in the list. A short run counts as 0. If
+    all of a job's runs are short, no list is stored.
     """
     job_state = core.state.of(run.job)
     seconds = round(run.duration or 0, 1)
@@ -228,7 +230,8 @@ def _next_slow_check(
 ) -> tuple[float, Reason | None]:
     """Return when to check a run for being slow, and the reason to give if it is still going then.
 
-    With no reason, it is not slow yet at that time, which is only when to ask again.
+    If the reason is None, the run will not count as slow at that time. The caller should only ask
+    again then.
     """
     if job_state.watch and _keeps_being_replaced(job, job_state):  # time the series as one run
         series = run._replace(started_at=job_state.watch_or_empty.replaced_since)
@@ -272,7 +275,8 @@ def _slow_time(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason |
 def _slow_time_of_new_job(job: Job, job_state: JobState, run: Run) -> tuple[float, Reason]:
     """Return when a run becomes slow, and why, if its job has too few successes to learn from.
 
-    It has until the job's next slot, and at least an hour. With no next slot, it has a day.
+    The run may go on until the job's next slot, or for an hour if that is longer. If there is no
+    next slot, it may go on for a day.
     """
     began = _began(run)
     schedule = aligned_to_delay_end(job.schedule, job_state.hold)
