@@ -29,7 +29,8 @@ def redis_in_environment() -> str | None:
     """Return the Redis URL that the environment gives, or None if it gives no usable one."""
     from pycron.config.secret_files import given_credential
 
-    with contextlib.suppress(PycronError):  # a faulty one is no error if --redis was given
+    # A faulty PYCRON_REDIS must not fail a command that was given --redis.
+    with contextlib.suppress(PycronError):
         return given_credential("PYCRON_REDIS")
     return None
 
@@ -37,10 +38,10 @@ def redis_in_environment() -> str | None:
 class Connection:
     """Owns the open journal of one scheduler or cluster, and sends requests to it.
 
-    Every query and order takes one as its first argument. The queries within a `with` share one
-    opening of the journal, with no transaction. The next `with` opens it afresh, and so sees a
-    journal that was replaced or a scheduler that has gone. Only `pycron.client` may use `journal`
-    and `mirror`.
+    Every query and order takes a `Connection` as its first argument. The queries within a `with`
+    share one opening of the journal, with no transaction. The next `with` opens it afresh, and so
+    sees a journal that was replaced or a scheduler that has gone. Only code in `pycron.client` may
+    use the attributes `journal` and `mirror`.
     """
 
     def __init__(
@@ -70,8 +71,8 @@ class Connection:
     def _is_beside_node(self, redis: str, cluster: str | None) -> bool:
         """Say whether `redis` came from the environment, and a node of that cluster runs here.
 
-        A command in a node's container inherits PYCRON_REDIS. It should still read the node's own
-        journal, which knows more than a mirror.
+        A command in a node's container inherits PYCRON_REDIS. The command should still read the
+        node's own journal, which knows more than a mirror.
         """
         if redis != redis_in_environment():
             return False
@@ -98,7 +99,7 @@ class Connection:
         self._other_zones: dict[str, str] | None = None  # of all jobs not in the scheduler's zone
 
     def copy(self, by: str | None = None) -> Self:
-        """Return a connection for another thread, whose orders are recorded as from `by`."""
+        """Return a copy for use in another thread. Its orders are recorded as sent by `by`."""
         twin = object.__new__(type(self))  # copy.copy would cost a small request several percent
         twin._named_dir = self._named_dir
         twin.folder = self.folder
@@ -240,7 +241,8 @@ class Connection:
             return self.folder
         self.folder, warning = location.prepare(self._named_dir)
         if self.folder is None:
-            # After the colon the warning says how a scheduler would go on, which does not apply.
+            # Keep only the cause. After its colon, the warning says how a scheduler would manage
+            # without the directory, and that does not apply to a client.
             cause = str(warning).partition(":")[0]
             raise PycronError(cause, "pass --state-dir")
         return self.folder

@@ -40,8 +40,8 @@ def command_if_unnamed(connection: Connection, job: str | None, run: Run | None 
 def name_for_order(connection: Connection, text: str) -> str:
     """Complete what a user typed to the full name of the job that an order is meant for.
 
-    Names are looked up in the journal. An order must still work if that is empty or broken, so the
-    text is then returned as it is, for the scheduler to check.
+    Names are looked up in the journal. An order must still work if the journal is empty or broken,
+    so the text is then returned as it is, for the scheduler to check.
     """
     try:
         journal = connection.journal
@@ -49,7 +49,8 @@ def name_for_order(connection: Connection, text: str) -> str:
         if has_jobs_or_runs:
             return resolve_job(connection, text)
     except NotFoundError:
-        # If no scheduler is running, let the order fail with that, which is the more useful error.
+        # Report the unknown name only if a scheduler may be running. Otherwise go on, and the order
+        # fails with the more useful error that no scheduler is running.
         may_be_running = connection.mirror or location.is_owned(connection.folder or "")
         if may_be_running:
             raise
@@ -63,7 +64,7 @@ def name_for_order(connection: Connection, text: str) -> str:
 def job_or_run(connection: Connection, text: str) -> str | int:
     """Read what a user typed as a job's name, or as a run's number such as 12 or #12.
 
-    A job whose name is that number wins.
+    If a job has that number as its name, the text means the job.
     """
     if not re.fullmatch("#?[0-9]{1,11}", text):
         return name_for_order(connection, text)
@@ -74,7 +75,7 @@ def job_or_run(connection: Connection, text: str) -> str | int:
 
 
 def current_name(connection: Connection, name: str) -> str:
-    """Return today's name of the job that has, or once had, exactly this one."""
+    """Return the present name of the job that is called `name`, or was before a rename."""
     if not connection.journal.jobs.knows(name):
         raise NotFoundError(f"no job is named '{name}'")
     return connection.journal.jobs.current_name(name)
@@ -83,7 +84,7 @@ def current_name(connection: Connection, name: str) -> str:
 def resolve_job(connection: Connection, text: str) -> str:
     """Return the whole name of the only job or task that is, or starts with, this text.
 
-    A job's former name gives its present one.
+    If the text is a job's former name, return its present name.
     """
     journal = connection.journal
     text = valid(text)
@@ -127,6 +128,7 @@ def _hint_for_unknown(text: str, names: list[str]) -> str:
     """Return advice for a user who typed something that is none of these names."""
     if text.isdigit():
         return f"for the run of that number, use `pycron logs --run {text}`"
-    # A generated name ends in a dash and a hash, which would keep it from looking similar.
+    # A generated name ends in a dash and a hash, which the user is unlikely to have typed. So also
+    # compare the text with the names without that ending.
     stems = [name.rpartition("-")[0] for name in names if "-" in name]
     return suggest(text, names) or suggest(text, stems) or "`pycron ls` lists the jobs"

@@ -19,10 +19,13 @@ def _end_with(parent: int) -> None:
 
 
 def main() -> None:
-    """Serve on the sockets that the scheduler passed: its listener, then its first callers."""
+    """Serve on the sockets that the scheduler passed.
+
+    The first is the listening socket. The rest are connections that the scheduler has accepted.
+    """
     settings = json.load(sys.stdin)
     start_thread("parent", lambda: _end_with(settings["parent"]))
-    from pycron.web import app, on_demand  # slow, so the parent is watched first
+    from pycron.web import app, on_demand  # a slow import, so start watching the parent first
 
     listener, *callers = (socket.socket(fileno=each) for each in settings["sockets"])
     connection = Connection(settings["state_dir"])
@@ -34,7 +37,7 @@ def main() -> None:
         settings.get("fleet"),
         is_in_scheduler=True,
     )
-    # uvicorn gets no sockets, since this server accepts for itself.
+    # uvicorn gets no sockets, since this server accepts connections itself.
     on_demand.Server(app.configure(dashboard), listener, callers).run(sockets=[])
 
 

@@ -46,7 +46,8 @@ from pycron.units import parse_duration
 from pycron.web.parameters import RunFilters, flag, number
 
 _NO_LIMIT = 1 << 30
-# These variables choose what a shell, a loader or an interpreter runs, which the web may not do.
+# These variables choose what a shell, a loader or an interpreter runs. A web request must not be
+# able to choose that.
 _CHOOSES_CODE = re.compile(
     r"\w*PATH|HOME|SHELL|SHELLOPTS|ENV|IFS|PS4|ZDOTDIR|\w+_OPTIONS|\w+_OPTS"
     r"|(BASH|LD_|DYLD_|PYTHON|PERL|RUBY|GIT_)\w*"
@@ -195,7 +196,7 @@ def _backfill(request: Request, connection: Connection) -> Any:
 
 
 def _until(request: Request) -> float:
-    """Return when a pause or an acknowledgement ends, by its parameter `for`."""
+    """Return when a pause or an acknowledgement ends, from the duration in the parameter `for`."""
     length = request.query_params.get("for")
     with _as_bad_parameter():
         return end_after(parse_duration(length) if length else None)
@@ -312,7 +313,8 @@ def _health(request: Request) -> Response:
 class _Route(Route):
     """Matches paths in which %2F is part of a job's name, as in `/jobs/db%2Fstats`.
 
-    Starlette decodes a path before routing it, and would take that for the stats of `db`.
+    That path means the job `db/stats`. Starlette decodes a path before routing it, and so would
+    take it for a request for the stats of the job `db`.
     """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:

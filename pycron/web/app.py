@@ -91,7 +91,8 @@ def create_app(
 async def _sign_in(keys: Keys, request: Request) -> Response:
     """Set the session cookie if the URL or the posted form has the token. Else show the form."""
     offered = request.query_params.get("token")
-    # The page to go on to. The guard sets it when it serves this form in that page's place.
+    # The page to go to after signing in. `Guard` sets `wanted` when it diverts a request to this
+    # form.
     next_page = getattr(request.state, "wanted", "")
     if request.method == "POST":
         fields = await _read_form(request)
@@ -108,7 +109,7 @@ def _token_in(link: str) -> str:
 
 
 async def _read_form(request: Request) -> dict[str, str]:
-    """Read a posted form. Anyone may send one, so no more than its start is read."""
+    """Read a posted form. Stop at about `_MAX_FORM` bytes, since anyone may post to the form."""
     body = b""
     async for piece in request.stream():
         body += piece
@@ -149,6 +150,7 @@ def configure(app: Starlette) -> uvicorn.Config:
         log_level="error",
         access_log=False,  # the sign-in link holds the token
         server_header=False,
-        date_header=False,  # `Guard` adds it, as uvicorn would have to wake up to keep it current
+        # `Guard` adds the Date header, as uvicorn would have to keep waking up to update its own.
+        date_header=False,
         timeout_graceful_shutdown=2,
     )

@@ -29,9 +29,10 @@ class Keys:
     def __init__(self, token: str) -> None:
         self._token = token.encode(errors="surrogateescape")
         # Browsers send a cookie to every port of a host, so other local servers may see it. Hence
-        # it holds a hash of the token, and not the token itself.
+        # the cookie holds a hash of the token, and not the token itself.
         self._cookie_value = hmac.new(self._token, b"session", "sha256").hexdigest()
-        # The name depends on the token too, so that two dashboards on one host keep their own.
+        # The name depends on the token too, so that two dashboards on one host do not overwrite
+        # each other's cookie.
         self._cookie_name = f"pycron_{hmac.new(self._token, b'name', 'sha256').hexdigest()[:8]}"
 
     def is_token(self, offered: str) -> bool:
@@ -135,8 +136,8 @@ class Guard:
     def _refusal(self, request: Request) -> Response | None:
         """Return the response that refuses this request, or None to let it through.
 
-        A request for a page that lacks credentials is let through, but rerouted to the sign-in
-        form.
+        If a request lacks credentials and asks for a page, it is let through, but rerouted to the
+        sign-in form.
         """
         path = inner_path(request)
         is_reading = request.method in ("GET", "HEAD")
@@ -153,7 +154,8 @@ class Guard:
                 return None
             challenge = {"WWW-Authenticate": "Bearer"}
             return JSONResponse({"error": "send the token as a bearer token"}, 401, challenge)
-        # A browser names the origin of every POST, so a cookie without it is not from our pages.
+        # A browser names the origin of every POST. So a write that has the cookie, but names no
+        # origin, did not come from our pages.
         names_its_origin = "origin" in request.headers or "sec-fetch-site" in request.headers
         is_write_by_cookie = not is_reading and not has_bearer
         if is_write_by_cookie and not names_its_origin:
@@ -163,6 +165,6 @@ class Guard:
         return None
 
     def _divert_to_sign_in(self, request: Request) -> None:
-        """Have the sign-in form served in place of the page, and lead on to it afterwards."""
+        """Reroute the request to the sign-in form, and note which page to go to afterwards."""
         request.state.wanted = _address(request)
         request.scope["path"] = f"{self._root}/signin"

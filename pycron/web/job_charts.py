@@ -15,7 +15,8 @@ from pycron.client.queries.runs import GUARD_SAID_NO, SUSPECT, RunView
 from pycron.model.run import FAILURES, KILLED, MISSED, SKIPPED, SUCCEEDED
 from pycron.schedule.zones import Zone
 
-# Each state has a sign, so that none is told by its colour alone. The worst come first.
+# Each state has a sign, so that colour is not the only way to tell states apart. The worst states
+# come first.
 SIGNS: dict[str, str] = {
     **dict.fromkeys(FAILURES, "✕"),
     MISSED: "!",
@@ -77,7 +78,7 @@ def durations(runs: Sequence[RunView], zone: Zone) -> Durations | None:
 
 
 def _time_labels(start: float, span: float, zone: Zone) -> list[str]:
-    """Label the start, middle and end of a time axis. One of no length gets a single label."""
+    """Label the start, middle and end of a time axis. An axis of no length gets one label."""
     time_format = "%H:%M:%S" if span < 3600 else "%d %b %H:%M"
     fractions = (0, 0.5, 1) if span else (0,)
     return [zone.local(start + span * fraction).strftime(time_format) for fraction in fractions]
@@ -107,7 +108,7 @@ def months(outcomes: Mapping[date, Counter[str]], last: date) -> list[Month]:
 
 
 def _day(day: date, counts: Mapping[str, int]) -> Day:
-    """Build a calendar cell from a day's count of each outcome: the worst, and all in words."""
+    """Build a day's calendar cell, with its worst outcome and a summary of all its counts."""
     states = [state for state in SIGNS if counts.get(state)]  # worst first, as in `SIGNS`
     phrases = []
     for state in states:
@@ -160,7 +161,10 @@ def diagram(steps: Sequence[Step]) -> Diagram:
 
 
 def _columns(steps: Sequence[Step]) -> dict[str, int]:
-    """Map each step to its column: one to the right of all that it waits for, or else 0."""
+    """Map each step to its column, counting from 0 at the left.
+
+    A step goes in the column after the rightmost step that it waits for, or in 0 if there is none.
+    """
     columns = {step.job: 0 for step in steps}
     # The steps come in any order, so repeat. No chain is longer than the number of steps.
     for _ in range(len(steps)):

@@ -1,7 +1,7 @@
 """Serves on the scheduler's port, for `run --web`, and exits when nobody is asking.
 
 The scheduler owns the listening socket, and starts this process again for the next request. A
-caller is one connection to it.
+caller is one connection to that socket.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import uvicorn
 from pycron.runtime.listener import Listener
 
 IDLE_SECONDS = 60.0
-FIRST_WORD_SECONDS = 10.0  # a caller who has said nothing for this long is not waited for
+FIRST_WORD_SECONDS = 10.0  # how long a new caller delays the exit, to send its first request
 
 
 class _AsyncioWatcher:
@@ -31,8 +31,9 @@ class _AsyncioWatcher:
 class Server(uvicorn.Server):
     """A server that exits when it is idle, without dropping a connection.
 
-    It accepts for itself, so that it knows of every connection at the instant that it leaves.
-    Those that it has not accepted stay in the listener's backlog, where the scheduler finds them.
+    This class accepts connections itself, instead of leaving that to uvicorn. So when it decides to
+    exit, it knows of every connection that has been accepted. Connections that are not yet accepted
+    stay in the listening socket's backlog, where the scheduler finds them.
     """
 
     def __init__(
@@ -42,10 +43,13 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._listener = Listener(listener, _AsyncioWatcher(), self._adopt)
         self._first_callers = callers
-        self._new_callers: dict[socket.socket, float] = {}  # with when each was accepted
-        self._requests_seen = 0
+        # The open connections that are under FIRST_WORD_SECONDS old, each with when it was
+        # accepted. The server does not exit while there are any, since they may be about to send a
+        # request.
+        self._new_callers: dict[socket.socket, float] = {}
+        self._requests_seen = 0  # uvicorn's count of requests at the last tick, to notice new ones
         self._used_at = time.monotonic()
-        self._adopting: set[asyncio.Task[object]] = set()
+        self._adopting: set[asyncio.Task[object]] = set()  # tasks that are handing uvicorn a caller
 
     async def main_loop(self) -> None:
         for caller in self._first_callers:
@@ -60,7 +64,8 @@ class Server(uvicorn.Server):
         is_idle = now - self._used_at > IDLE_SECONDS and not self._new_callers
         if is_idle:
             os._exit(0)  # at once: a graceful exit would let the loop accept a caller, and drop it
-        self._listener.resume()  # it starts paused, and pauses when descriptors run out
+        # The listener starts out paused, and pauses itself when file descriptors run out.
+        self._listener.resume()
         return await super().on_tick(counter)
 
     def _note_activity(self, now: float) -> None:

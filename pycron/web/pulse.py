@@ -10,11 +10,15 @@ from pycron.runtime.worker import start_thread
 # All in seconds.
 _ASK_EVERY = 1.0  # the least time between two questions
 _TIMEOUT = 2.0  # how long a question may go unanswered before pages say so
-_TRUSTED_FOR = 4.0  # how long an answer is used, which is longer than a page takes to refresh
+_TRUSTED_FOR = 4.0  # how long an answer is used; longer than the time between a page's refreshes
 
 
 class Pulse:
-    """Asks one question at a time, however many pages are open, and none while no page is."""
+    """Asks the scheduler for its health, and shares the answer among all pages.
+
+    At most one question is under way, however many pages are open. With no page open, none is
+    asked.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

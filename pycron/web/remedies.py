@@ -3,8 +3,8 @@
 A concern is an open problem. A slot is one time at which a job was due, and it is owed while its
 work is undone. A settlement is the order that clears what is owed: a rerun, a backfill or a let-go.
 
-The button that stands out sends the order that `pycron status` prints as a command. Where the
-client has no such advice, none stands out.
+The button that stands out sends the order that `pycron status` prints as a command. If `status`
+would print no command, no button stands out.
 """
 
 from typing import NamedTuple
@@ -43,7 +43,8 @@ def for_concern(connection: Connection, concern: ConcernView) -> list[Remedy]:
 def _for_suspect(job: str, slot: str, concern: ConcernView) -> list[Remedy]:
     """Return the buttons for a suspect run: one that succeeded, but seems not to have worked.
 
-    They rerun it, or accept it as normal. Neither stands out, since only a person can judge.
+    One button reruns it, and the other accepts it as normal. Neither stands out, since only a
+    person can judge whether the run worked.
     """
     question = f"Run {job} again for the slot of {slot}?"
     if concern.repeating_caution:

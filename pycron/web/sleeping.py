@@ -7,7 +7,7 @@ import uvicorn
 
 
 class SleepingServer(uvicorn.Server):
-    """A server that waits to be told to exit. uvicorn's own looks ten times a second."""
+    """A server that sleeps until told to exit, where uvicorn's would check ten times a second."""
 
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)

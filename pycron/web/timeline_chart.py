@@ -19,7 +19,7 @@ from pycron.text import plural
 _THINNEST = 0.45  # the least width of a bar
 # The seconds between ticks that may be chosen.
 _TICK_GAPS = 900, 1800, 3600, 2 * 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400
-_MOST_TICKS = 8  # so the widest gap serves for 16 days, and the page draws under 10
+_MOST_TICKS = 8  # with the widest gap that covers 16 days, and a chart spans less than 10
 # Height as well as colour tells the states apart.
 _HEIGHTS: dict[str, int] = {**dict.fromkeys(FAILURES, 88), MISSED: 64, SUSPECT: 52, SKIPPED: 18}
 _USUAL_HEIGHT = 40
@@ -38,7 +38,8 @@ class Bar(NamedTuple):
     state: str
     title: str
     path: str
-    # Tab stops only at trouble and planned load, or it would take thousands of presses to get by.
+    # The Tab key stops only at bars for trouble and for planned load. Otherwise it would take
+    # thousands of presses to get past the chart.
     is_tab_stop: bool = False
 
 
@@ -91,7 +92,7 @@ class Chart:
     def lane(self, lane: Lane) -> Iterator[Bar]:
         """Yield the bars of one job's row, each for one or more runs in the same state.
 
-        A bar links to the latest of its runs. One for planned runs links to the job.
+        A bar links to the latest of its runs. A bar for planned runs links to the job.
         """
         job_path = f"/jobs/{quote(lane.job.name, safe='')}"
         for state, begin, end, count, run_id in lane.stretches:

@@ -40,7 +40,8 @@ def explain(
     `job` is None if it is not loaded. `was_due` says that today's schedule has a slot there. If
     the job may have run, first check whether the journal itself is at fault: lost, or lagging.
     """
-    # A cron expression proves that the job was not due. Other schedules, such as @delay, cannot.
+    # If a cron expression has no slot in the window, the job was certainly not due. Other
+    # schedules, such as @delay, give no such proof.
     has_cron_schedule = job is not None and isinstance(job.schedule, Cron)
     may_have_run = was_due or not has_cron_schedule
     # A loss is a note that the whole journal, with all records until then, had to be replaced.
@@ -73,7 +74,8 @@ def _explain_loaded_job(connection: Connection, job: JobView, window: Window) ->
     slot = schedule.next_after(max(at - 1, loaded_at))
     if slot is not None and slot <= window.last_second:  # it was loaded, and due in the window
         return [_explain_unrecorded_slot(connection, job, slot)]
-    # If the window has a slot all the same, that slot came before the schedule was loaded.
+    # From here on, any slot that the schedule has in the window came before the schedule was
+    # loaded.
     if not was_loaded or window.has_slot_of(schedule):
         return _explain_time_before_loading(connection, job, at)
     if isinstance(schedule, Delay) and at > job.stored.mark:
@@ -90,7 +92,7 @@ def _explain_loaded_job(connection: Connection, job: JobView, window: Window) ->
 def _explain_waiting_delay(connection: Connection, job: JobView, at: int) -> str | None:
     """Explain why an `@delay` job has not started by `at`, if it is paused or overdue.
 
-    Such a job has no fixed times. It is due a delay after its last run ended.
+    Such a job has no fixed times. It is due once its delay has passed since its last run ended.
     """
     if job.pause_end > at:
         return _describe_pause(job, at)
@@ -104,7 +106,7 @@ def _explain_waiting_delay(connection: Connection, job: JobView, at: int) -> str
 def _explain_unrecorded_slot(connection: Connection, job: JobView, slot: int) -> str:
     """Explain why a slot that the job's schedule does have has left no record.
 
-    Either the scheduler has yet to deal with it, or it has and the record has been pruned.
+    Either the scheduler has yet to deal with the slot, or the slot's record has been pruned.
     """
     is_dealt_with = slot <= job.stored.mark
     left_out = None if is_dealt_with else job.listing.calendar.at(slot)
@@ -136,8 +138,8 @@ def _is_pruned(connection: Connection, name: str, at: int) -> bool:
 def _explain_time_before_loading(connection: Connection, job: JobView, at: int) -> list[str]:
     """Explain a moment before the job's present schedule was loaded.
 
-    The job was either different then, or did not exist. Add if history is pruned, or if the
-    scheduler was down.
+    The job was either different then, or did not exist. Further sentences say so if the history of
+    that time is pruned, or if the scheduler was down.
     """
     journal = connection.journal
     since = job.zone.readable(job.stored.since)
@@ -192,18 +194,21 @@ def _explain_not_due(job: JobView, window: Window) -> list[str]:
     objections = mismatches(schedule, window.start)  # a sentence for each field that does not match
     if window.seconds > 1:  # any second of that minute would do
         objections = [text for text in objections if "the second" not in text]
-    if not objections:  # a time that matches has no slot only in the hour that is repeated
+    # Every field matches, and yet there is no slot. That happens only in the hour that is repeated
+    # when the clocks go back.
+    if not objections:
         return ["the clocks went back, and a job with a fixed time runs only on the first pass"]
     is_hour_wrong = any(" hour " in text for text in objections)
-    zone_note = f" ({job.zone.name})" if is_hour_wrong else ""  # the user may think in another
+    # Name the job's time zone if the hour is wrong, since the user may have another zone in mind.
+    zone_note = f" ({job.zone.name})" if is_hour_wrong else ""
     return [f"it was not due: {objections[0]}{zone_note}", *objections[1:]]
 
 
 def _explain_untaken_slot(connection: Connection, job: JobView, slot: float) -> str:
     """Explain why no scheduler has started or skipped a slot that is already due.
 
-    In turn: the scheduler is stopping, it is down, its cluster has no node, or Redis is out of
-    reach.
+    These causes are tried in turn: the scheduler is stopping, it is down, its cluster has no node,
+    or Redis is out of reach.
     """
     journal = connection.journal
     scheduler = connection.scheduler

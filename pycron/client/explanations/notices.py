@@ -54,8 +54,8 @@ def pause_notice(connection: Connection) -> str | None:
 def load_error_notice(connection: Connection) -> str | None:
     """Return a heading for the errors in the scheduler's crontabs, or None if there are none.
 
-    It says what became of the jobs. Either the scheduler refused a whole edit and kept the version
-    that it had, or it loaded what it could and left the rest out.
+    The heading says what became of the jobs. Either the scheduler refused a whole edit and kept the
+    previous version, or it loaded what it could and left the rest out.
     """
     scheduler = connection.scheduler
     if not scheduler.errors:

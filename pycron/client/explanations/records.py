@@ -64,7 +64,7 @@ def heads_of(connection: Connection, job: JobView) -> list[JobView]:
 
 
 def _overlapping_records(connection: Connection, name: str, window: Window) -> list[RunView]:
-    """Return all the job's records that touch the window, even those of other slots."""
+    """Return all the job's records that overlap the window, even runs of earlier slots."""
     journal = connection.journal
     runs = journal.around(name, window.start, window.end)
     entries = [journal.entry(_interrupted_if_abandoned(connection, run)) for run in runs]
@@ -74,7 +74,7 @@ def _overlapping_records(connection: Connection, name: str, window: Window) -> l
 def _interrupted_if_abandoned(connection: Connection, run: Run) -> Run:
     """Return the run, marked as interrupted if it seems to be running in a cluster with no nodes.
 
-    Only a live node could have recorded the interruption.
+    The journal still shows such a run as running, because no node is left to record its end.
     """
     if run.state is RUNNING and connection.mirror and not connection.is_running():
         return run.become(INTERRUPTED, reason=Why.NODE_GONE())
@@ -84,15 +84,15 @@ def _interrupted_if_abandoned(connection: Connection, run: Run) -> Run:
 def _is_for_window(record: RunView, window: Window, may_have_been_due: bool) -> bool:
     """Say whether a record that overlaps the window answers what the job did at that time.
 
-    A run for an earlier slot that was merely still going does not. `may_have_been_due` says that
-    the job may have had a slot in the window.
+    A run that belongs to an earlier slot, and was merely still going, is no answer.
+    `may_have_been_due` says that the job may have had a slot in the window.
     """
     if record.is_trial:  # a test run belongs to no slot
         return False
     if window.slots_of(record):
         return True
-    # That tested only the record's first and last slot. The window may also lie in the middle of a
-    # series of slots that did not run. (A run that started and had nothing to do is stored as
+    # `slots_of` tests only the record's first and last slot. The window may also lie in the middle
+    # of a series of slots that did not run. (A run that started and had nothing to do is stored as
     # skipped too, but is no such series.)
     never_started = record.state in NOT_RUN and not record.had_nothing_to_do
     return never_started and may_have_been_due

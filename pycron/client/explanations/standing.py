@@ -29,7 +29,8 @@ class SlotStanding(NamedTuple):
     def sentence(self, zone: Zone, flags: Sequence[str] = ()) -> str | None:
         """Return the standing as a sentence, or None for an open or a done slot.
 
-        Their runs say enough. `flags` are added to the command that the sentence suggests.
+        An open or a done slot needs no sentence, as the description of its runs says enough.
+        `flags` are added to the command that the sentence suggests.
         """
         match self.standing:
             case Standing.EXCUSED:
@@ -52,8 +53,9 @@ class SlotStanding(NamedTuple):
 def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding | None:
     """Return the standing of the job's slot at that time, or None if nothing is known of one.
 
-    The ledger is up to date, but holds only some slots. The journal's record of a slot says how it
-    stood when it ended, so one that it calls owed may have been settled since.
+    The ledger is up to date, but holds only some slots. For the others, use the journal's record,
+    which says how the slot stood when it ended. If the record says "owed" but the ledger no longer
+    counts the slot, it has been settled since.
     """
     journal = connection.journal
     ledger = job.stored.ledger_or_empty
@@ -64,7 +66,8 @@ def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding
     is_later_done = job.stored.done_through > at
     if known.standing is not Standing.OWED:
         return SlotStanding(known.standing, is_later_done=is_later_done)
-    # The ledger lists the latest owed slots. Of older ones it keeps only a count and the last time.
+    # The ledger lists only the latest owed slots. For older owed slots it keeps just their number
+    # (`older_owed`) and the time of the last (`older_through`).
     is_among_older_owed = ledger.older_owed and at <= ledger.older_through
     if in_ledger or is_among_older_owed:
         return SlotStanding(Standing.OWED, Ledgers(journal, [job.stored]).owed_by(job.name))
@@ -72,9 +75,10 @@ def standing_of(connection: Connection, job: JobView, at: float) -> SlotStanding
 
 
 def is_all_that_rerun_runs(connection: Connection, job: JobView, at: float) -> bool:
-    """Say whether the advised command is a plain `rerun JOB`, and it would run only the slot `at`.
+    """Say whether a plain `rerun JOB` is the advised command, and would run only the slot `at`.
 
-    The dashboard then advises its button that reruns this slot, since that does the same.
+    If so, the dashboard highlights its button that runs this slot again, since the button does the
+    same as the advised command.
     """
     journal = connection.journal
     owed = Ledgers(journal, [job.stored]).owed_by(job.name)

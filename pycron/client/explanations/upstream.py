@@ -39,7 +39,7 @@ class Upstream(NamedTuple):
     """Says what the jobs above a follower did for one slot."""
 
     is_awaited: bool  # the follower is still waiting for some of them
-    sentences: list[str]  # one for each job, with those that it waits for first
+    sentences: list[str]  # one for each job above, beginning with the awaited jobs
 
 
 def explain_upstream(connection: Connection, job: JobView, window: Window) -> Upstream:
@@ -70,7 +70,8 @@ def explain_upstream(connection: Connection, job: JobView, window: Window) -> Up
             awaited.append(f"it waits for {name}: {sentences[0]}")
         else:
             not_done.append(f"it follows {name}: {sentences[0]}")
-        if len(awaited) == MOST_RUNS_DESCRIBED:  # they come first, so no more would be shown
+        # Awaited jobs are listed first, so once they fill the list nothing else would be shown.
+        if len(awaited) == MOST_RUNS_DESCRIBED:
             break
     return Upstream(
         is_awaited=bool(awaited) or is_slot_in_progress,
@@ -92,7 +93,7 @@ def describe_skipped_join(connection: Connection, job: JobView, record: RunView)
     """Trace a follower that did not run to the nearest join above it that did not run either.
 
     Return a sentence with that join's reason, which is likely the root cause. Return None if there
-    is no such join, or if the record's own reason names it already.
+    is no such join, or if the record's own reason already names that join.
     """
     reason = record.stored.reason
     is_follower = isinstance(job.schedule, After)
@@ -102,7 +103,7 @@ def describe_skipped_join(connection: Connection, job: JobView, record: RunView)
     _itself, *jobs_above = graph.upstream(job.name)  # nearest first
     for join in filter(graph.is_join, jobs_above):
         slot = slot_at(connection.journal, join, record.scheduled_at)
-        if slot and slot.reason:  # only a slot that did not run has one
+        if slot and slot.reason:  # a slot has a reason only if it did not run
             if join == reason.details.get("job"):
                 return None
             return f"the join {join}, above it, was {slot.outcome}: {slot.reason}"
@@ -115,7 +116,7 @@ def describe_blocking_job(connection: Connection, record: RunView) -> str | None
     if reason is None or reason.why not in _REASONS_THAT_NAME_A_JOB:
         return None
     name = str(reason.details["job"])
-    # That job may have another schedule, so take its latest slot up to and including this one.
+    # The blocking job may have another schedule, so take its latest slot at or before the record's.
     own_slot = record.until or record.scheduled_at  # for a series of slots, the last
     history = connection.journal.history(name, until=own_slot + 0.001)  # `until` is exclusive
     runs = [run for run in islice(history, _MOST_RECORDS_READ) if not run.is_trial]

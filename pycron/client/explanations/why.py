@@ -96,10 +96,10 @@ class Explanation(NamedTuple):
 def explain(
     connection: Connection, name: str, at: float | None = None, span: int = 1
 ) -> Explanation:
-    """Explain what a job did in the `span` seconds from `at`, or at its latest slot for None.
+    """Explain what a job did in the `span` seconds from `at`, or with no `at` at its latest slot.
 
-    Begin with its records for that window, or the reason why it has none. Then add what bears on
-    them: delays, the jobs above it in a pipeline, and failures.
+    Begin with the job's records for that window, or the reason why it has none. Then add the
+    circumstances: delays, the jobs above it in a pipeline, and failures.
     """
     journal = connection.journal
     task = connection.waiting_task(name)
@@ -114,7 +114,7 @@ def explain(
     else:
         window = Window(int(at), span)
     move = _move_within(job, window) if job else None
-    if move:  # its records are kept under the slot's own time, not the one that it runs at
+    if move:  # a moved slot's records are kept under its original time, not its new time
         window = Window(move.slot)
 
     runs, sentences = account_for(connection, name, job, window)
@@ -174,7 +174,8 @@ def _combine_with_upstream(own: list[str], upstream: Upstream) -> list[str]:
 
     What its parents did is normally the real reason, and replaces the follower's own sentences.
     """
-    # If its own record may be gone, what happened above does not prove that it never ran.
+    # If the follower's record may have been pruned, its parents' records do not prove that it never
+    # ran. So keep the follower's own sentences, which mention the pruning.
     may_be_pruned = absence.PRUNED in own and not upstream.is_awaited
     if may_be_pruned:
         return own + upstream.sentences
@@ -198,8 +199,9 @@ def _describe_failure(
 ) -> list[str]:
     """Return sentences that quote a failed run's last line of output, which often holds the error.
 
-    The run is the last of `runs` that failed. If none did, it is `open_failure`: another run, for
-    which the job still counts as failing, and which is then described first.
+    Quote the last of `runs` that failed. If none of them failed, quote `open_failure`, which is the
+    run that makes the job still count as failing. That run has not been mentioned yet, so a
+    sentence that describes it comes before the quote.
     """
     failures = [run.stored for run in runs if run.state in FAILURES]
     failure = failures[-1] if failures else open_failure
@@ -217,7 +219,8 @@ def _describe_failure(
 def _changes_since_it_worked(journal: Journal, name: str, runs: list[RunView]) -> list[str]:
     """List what changed between a failing job's last success and its first failure after that.
 
-    The list is empty if these runs all came before that failure, since it does not explain them.
+    The list is empty if all of `runs` came before that failure, since the changes do not explain
+    earlier runs.
     """
     breakage = journal.breakage(name)  # that pair of runs, or None
     if breakage and runs:
@@ -231,8 +234,9 @@ def _changes_since_it_worked(journal: Journal, name: str, runs: list[RunView]) -
 def _exact_slot(job: JobView, runs: Sequence[RunView], window: Window) -> float:
     """Return the exact time of the slot to report as done or owed, as a window may have several.
 
-    Prefer an owed slot, since the user can act on it. Otherwise take the last one that the runs or
-    the job's state know of, or else the window's start.
+    Prefer an owed slot, since the user can act on it. Otherwise take the last slot in the window
+    that the runs have, or failing that the job's state. If neither has a slot there, take the
+    window's start.
     """
     # A stretch is a series of slots that ended alike, and it may begin before the window.
     owed = [stretch for stretch in job.stored.ledger_or_empty.owed if window.overlaps(stretch)]
@@ -296,8 +300,9 @@ def _latest_slot(connection: Connection, name: str, job: JobView | None, now: fl
 def _slots_lately_due(connection: Connection, job: JobView, now: float) -> list[float]:
     """Return candidates for the job's latest slot, which may have left no record of the job.
 
-    One is the last time at which its schedule was due. A follower also gets a slot whenever a head
-    is run by hand, so it adds each head's latest run if that was not a scheduled one.
+    The first candidate is the last time at which the job's schedule was due. A follower also gets a
+    slot whenever a head is run by hand. So for a follower, each head's latest run is a candidate
+    too, unless the head's schedule started that run.
     """
     journal = connection.journal
     heads = heads_of(connection, job)

@@ -41,8 +41,8 @@ class Window(NamedTuple):
         return [each for each in job_state.ledger_or_empty.stretches if self.overlaps(each)]
 
     def slots_of(self, record: RunView) -> list[float]:
-        """Return those of a record's first and last slot times that lie in the window.
+        """Return the times of a record's first and last slot, each only if it is in the window.
 
-        A run has one slot. A record of several slots that did not run has a last one too.
+        A run has just one slot. A record of several slots that did not run has its last in `until`.
         """
         return [at for at in (record.scheduled_at, record.until) if at and self.contains(at)]

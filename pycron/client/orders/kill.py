@@ -34,7 +34,8 @@ def kill_by_name(connection: Connection, name: str) -> Killed:
 def _is_task_or_batch(name: str) -> bool:
     """Say whether a name has the form of a task's or a batch's.
 
-    It is not looked up, since a task may be in a cluster's queue, which no journal knows.
+    The name is not looked up, since the task may be in a cluster's queue in Redis, and so be
+    missing from the journal.
     """
     return is_batch_name(batch_of(name)) and name.isascii()
 
@@ -42,8 +43,9 @@ def _is_task_or_batch(name: str) -> bool:
 def kill_work(connection: Connection, target: str | int) -> Killed:
     """Cancel a run by its id, or a job's runs, a task or a batch by name.
 
-    The scheduler does the killing. But tasks that wait in the queue are deleted from here: those
-    of a batch always, and a single one if no scheduler is running to record it as cancelled.
+    Normally the scheduler does the work. In two cases this function deletes waiting tasks from the
+    queue itself. It always deletes a batch's waiting tasks. It deletes a single task only if no
+    scheduler is running, since a scheduler would record the task as cancelled.
     """
     waiting_task = None
     is_waiting_batch = False
@@ -66,6 +68,10 @@ def kill_work(connection: Connection, target: str | int) -> Killed:
 
 
 def _spec_for_record(task: Task) -> str | None:
-    """Return what the scheduler is to record of a waiting task, which it has not yet seen."""
+    """Return a waiting task's spec (its command and options), in the form to keep in the history.
+
+    The scheduler has not yet read the task from the queue, so the kill order carries the spec.
+    Secrets are masked, and a spec that is too long for the order is shortened.
+    """
     fits_in_order = len(task.spec) <= _LONGEST_SPEC
     return masked_spec(task.spec) if fits_in_order else abridged_spec(task.spec)

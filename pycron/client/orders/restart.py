@@ -7,7 +7,7 @@ from pycron.model.requests import Restart, Restarted
 
 
 def restart_scheduler(connection: Connection) -> Restarted:
-    """Have the installed version replace the scheduler, and return once the new one answers."""
+    """Restart the scheduler as the installed version, and return once it answers again."""
     versions = read_versions(connection)
     if not versions.can_restart:
         raise PycronError(

@@ -54,7 +54,8 @@ class Resumed(NamedTuple):
 def resume_jobs(connection: Connection, name: str | None) -> Resumed:
     """Resume a job, or with None everything, and report the slots that the pause has skipped.
 
-    The report is read from the journal. If that fails, the resume still goes ahead without it.
+    The report is read from the journal. If the journal cannot be read, the jobs are still resumed,
+    and no slots are reported.
     """
     now = time.time()
     paused_before: list[str] = []
@@ -78,8 +79,8 @@ def _skipped(connection: Connection, jobs: Sequence[str], resumed_at: float) -> 
     graph = graph_of(connection.journal)
     skipped = []
     for name, count, first, last in skips:
-        # A backfill can be suggested only if the clock gives the job its slots. In a pipeline they
-        # come from the jobs at the top (the heads). Any other job is its own head.
+        # A backfill can be suggested only if the clock gives the job its slots. In a pipeline the
+        # slots come from the jobs at the top (the heads). Any other job is its own head.
         has_schedule = all(views[head].has_schedule for head in graph.roots(name))
         iso = views[name].zone.iso
         command = command_if_unnamed(connection, name)

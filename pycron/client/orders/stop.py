@@ -21,7 +21,8 @@ def stop_scheduler(
     """Stop the scheduler, and return when it has gone.
 
     If that takes a while, call `report` with the reason. The request goes through the scheduler's
-    socket, since outside its container its pid may mean another process.
+    socket, and not as a signal: if the scheduler is in a container, its pid may belong to another
+    process out here.
     """
     folder = connection.folder  # a running scheduler "owns" it, by holding its lock
     if not (folder and location.is_owned(folder)):
@@ -29,7 +30,8 @@ def stop_scheduler(
     try:
         connection.ask(Shutdown(now=at_once))
     except NoSchedulerError:
-        time.sleep(1)  # it holds the lock without a socket while it starts, and while it ends
+        # While a scheduler is starting or ending, it holds the lock but has no socket. Try again.
+        time.sleep(1)
         if location.is_owned(folder):
             connection.ask(Shutdown(now=at_once))
 

@@ -34,8 +34,8 @@ class Submitted(NamedTuple):
 
     name: str
     tasks: int
-    after: int  # the id of the last run before these were queued, from which to watch for theirs
-    notice: str | None  # why nothing will take them yet
+    after: int  # the last run's id before the tasks were queued; their runs get higher ids
+    notice: str | None  # why the tasks will not start yet, if there is a reason
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "count": self.tasks}
@@ -52,7 +52,7 @@ def submit_tasks(
     """Queue one task that runs `program`, or else one for each line of `batch`.
 
     `written` holds the options as the user wrote them. `awaited` means that the user waits for the
-    result, which lets the tasks run although everything is paused.
+    result, which lets the tasks run even if everything is paused.
     """
     options = read_task_options(written)
     stem = f"task-{os.urandom(5).hex()}"  # the name of the task, or of the batch
@@ -78,7 +78,8 @@ def submit_tasks(
 
 
 def _is_everything_paused(connection: Connection, at: float) -> bool:
-    with contextlib.suppress(PycronError), connection:  # storing the task reports any fault
+    # An error in the journal is ignored here, since it is reported when the task is stored.
+    with contextlib.suppress(PycronError), connection:
         return has_own_pause(connection.journal.global_pause(), at)
     return False
 
@@ -142,7 +143,8 @@ def _store_in_journal(connection: Connection, tasks: Iterator[Task]) -> tuple[in
     with connection:
         last_id = connection.journal.last_id()
         if connection.journal.is_live and connection.scheduler.cluster:
-            # The list is empty until this node has joined, and then says nothing about the cluster.
+            # The list is empty until this node has joined. So an empty list means "unknown" (None),
+            # and not that the cluster has no nodes.
             nodes = connection.cluster().nodes or None
         upgrade_wait = connection.upgrade_wait()
     with open_queue(connection.writable_folder()) as queue:

@@ -16,7 +16,8 @@ def trigger_job(
     connection: Connection, name: str, is_trial: bool, assignments: Sequence[str]
 ) -> Triggered:
     """Tell the scheduler to run a job now. `assignments` are variables, as NAME=value."""
-    # A variable may not be a secret, and the job's options can declare more names to be secrets.
+    # Setting a variable that holds a secret is refused. The job's options are needed for that
+    # check, since they can declare more names to be secrets.
     listing = connection.journal.jobs.get(name) if assignments else None
     options = restore_options(listing.options) if listing else DEFAULTS
     return connection.ask(trigger_order(name, options, is_trial, assignments))
@@ -25,8 +26,9 @@ def trigger_job(
 def follower_notice(connection: Connection, name: str) -> str | None:
     """Return a warning about triggering a job that follows others, or None for any other job.
 
-    Such a job normally gets values from them. If it has a slot left undone (owed), the user may
-    have meant to run that, so the warning gives the command.
+    Such a job normally gets values from the jobs that it follows, but a triggered run gets none. If
+    the job owes a slot (a scheduled run that was left undone), the user may have meant to run that
+    slot, so the warning gives the command for it.
     """
     try:
         parents = graph_of(connection.journal).parents(name)

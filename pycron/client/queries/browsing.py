@@ -1,7 +1,7 @@
 """Reads one page of runs for the dashboard, filtered and searched by their output.
 
 The work for a page is bounded, so a page may stop early, and then says how far it got. Pruned runs
-have been deleted from the journal, and a page says when it has missed some.
+have been deleted from the journal, and a page warns if such runs might have matched.
 """
 
 import re
@@ -41,19 +41,19 @@ class RunPage:
     hits: dict[int, Hit] = field(default_factory=dict)  # by run
     older: int | None = None  # the `before` of the next page, unless history ends here
     stopped_at: float | None = None  # how far back it got, if it gave up before the page was full
-    searched: int = 0  # how many runs' output
+    searched: int = 0  # the number of runs whose output was searched
     unseen: list[str] = field(default_factory=list)  # what it could not look at, in words
 
 
 class _OutputSearch:
-    """Looks through runs' output for plain text, in any case, until its budget is spent."""
+    """Looks through runs' output for plain text, ignoring case, until its budget is spent."""
 
     def __init__(self, journal: Journal, text: str) -> None:
         self._journal = journal
         self._pattern = re.compile(re.escape(text), re.IGNORECASE)
         self._bytes = 0
         self.runs = 0  # how many were searched
-        self.incomplete: list[int] = []  # the ids of those whose output was not all kept
+        self.incomplete: list[int] = []  # ids of searched runs whose output was not all kept
 
     @property
     def is_spent(self) -> bool:
@@ -127,8 +127,9 @@ def _page_of_matches(
 ) -> Iterator[Run]:
     """Yield up to `limit` matching runs with ids under `below`, newest first.
 
-    Each match in output is put in `page.hits`. If it stops before the end of history, because the
-    page is full or its budget is spent, it sets `page.older` to the id from which to go on.
+    This also fills in `page`. Each match in a run's output goes into `page.hits`. The search may
+    stop before the end of history, because the page is full or the limit on work is reached.
+    `page.older` is then set to the id below which the next page should go on.
     """
     since = wanted.period.since
     count = 0

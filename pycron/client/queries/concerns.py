@@ -35,7 +35,7 @@ class ConcernView(NamedTuple):
     zone: Zone
     owed: OwedWork = NOTHING_OWED
     held_up: Sequence[HeldUp] = ()
-    followers: Sequence[str] = ()  # of a suspect job: they went on after its run
+    followers: Sequence[str] = ()  # the jobs that run after this job, if its run is suspect
 
     @property
     def kind(self) -> str:
@@ -83,8 +83,8 @@ class ConcernView(NamedTuple):
     def outage(self) -> str | None:
         """Return the cause, such as a stopped scheduler, if the concern is about missed slots.
 
-        Concerns with the same cause are shown as one row. A flapping one, which keeps coming back,
-        gets None so that it keeps its own row.
+        Concerns with the same cause are shown as one row. A concern that keeps coming back (flaps)
+        gets None, so that it has a row of its own.
         """
         reason = self.stored.reason
         is_missed = reason.why is Why.SLOT_MISSED and not self.stored.is_flapping
@@ -92,7 +92,7 @@ class ConcernView(NamedTuple):
 
     @property
     def tally(self) -> str | None:
-        """Return "N slots owed" if the job owes several. The reason covers a single one."""
+        """Return "N slots owed" if the job owes several. For one slot, the reason says enough."""
         return f"{self.owed.slots:,} slots owed" if self.owed.slots > 1 else None
 
     def settling_command(self, *flags: str) -> str | None:
@@ -150,8 +150,9 @@ class ConcernView(NamedTuple):
 def open_concerns(connection: Connection) -> list[ConcernView]:
     """List the open concerns by kind and then newest first, with the quiet ones last."""
     concerns = _concerns_from_scheduler(connection)
-    journal = connection.journal  # only now, since asking the scheduler closes it
-    job_states = journal.watched()  # those that may hold concerns
+    # Get the journal after asking the scheduler, since asking closes the journal.
+    journal = connection.journal
+    job_states = journal.watched()  # the job states that may hold concerns
     if concerns is None:  # the journal is up to date, or the scheduler did not answer
         concerns = journal.concerns(job_states)
     return view_concerns(connection, concerns, Ledgers(journal, job_states))
@@ -162,8 +163,9 @@ def view_concerns(
 ) -> list[ConcernView]:
     """Sort open concerns by urgency, and add to each what is shown beside it.
 
-    That is the slots that its job owes, the jobs that it holds up, and the jobs that went on after
-    a suspect run. Held-up jobs go with a job's first concern only, so that they are listed once.
+    A view shows the slots that the concern's job owes, the other jobs that this job holds up, and
+    the jobs that run after a suspect run. If a job has several concerns, only the first gets the
+    held-up jobs, so that they are listed once.
     """
     views = []
     seen = set()
@@ -183,7 +185,7 @@ def view_concerns(
 def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]:
     """Return a sort key: loud before quiet, then by kind, and then newest first.
 
-    Among late jobs, one that needs another comes after it, since that one must be settled first.
+    If late job A needs late job B, then B is listed before A, since B must be settled first.
     """
     order = ledgers.settling_order(concern.job) if concern.kind is Trouble.LATE else 0
     return concern.is_quiet, _RANK[concern.kind], order, -concern.since

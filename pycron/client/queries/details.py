@@ -32,8 +32,8 @@ class JobDetails(NamedTuple):
     def options(self) -> dict[str, Any]:
         """Return every option that was set for the job, even if it was set to its default value.
 
-        `written_options` has only values that differ from the default. `sources` names every option
-        that was set, so the rest of those are filled in with their defaults.
+        `sources` names every option that was set, but `written_options` has only the values that
+        differ from the default. So an option that is only in `sources` was set to its default.
         """
         defaults = {}
         for key in self.job.sources:
@@ -52,7 +52,9 @@ class JobDetails(NamedTuple):
         """
         watch = self.job.stored.watch_or_empty
         normal = list(watch.taught.in_words)
-        if watch.accepted:  # lines of output that pycron 0.2 kept as checksums, so only count them
+        # pycron 0.2 kept accepted lines of output only as checksums, so they can be counted but not
+        # shown.
+        if watch.accepted:
             normal.append(f"{plural(len(watch.accepted), 'line')} from `ack` in pycron 0.2")
         return normal
 

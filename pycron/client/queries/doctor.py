@@ -16,9 +16,9 @@ from pycron.text import valid
 
 
 def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -> list[Finding]:
-    """Have the running scheduler check its jobs, and add the errors in its files.
+    """Ask the running scheduler to check its jobs. Return its findings and its files' errors.
 
-    With `resolves_calls`, it imports the module of each job that calls a Python function.
+    With `resolves_calls`, the check imports the module of each job that calls a Python function.
     """
     reply = connection.ask(Checkup(resolves_calls))
     load_errors = [Finding("error", text) for text in connection.scheduler.errors]
@@ -26,7 +26,7 @@ def examine_scheduler(connection: Connection, *, resolves_calls: bool = False) -
 
 
 def examine_files(settings: Settings) -> list[Finding]:
-    """Check crontab files with no scheduler, as one started from this shell would find them.
+    """Check crontab files directly, as a scheduler started from this shell would see them.
 
     It reports errors in the files, jobs that would not work, a lack of alerts, and trouble with
     Redis or the state directory.

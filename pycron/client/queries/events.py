@@ -59,7 +59,7 @@ def read_events(
         time.sleep(_POLL_SECONDS)
         with connection:  # opens the journal afresh for each poll
             periods = connection.journal.periods
-            if periods.last_note() < last_number:  # the journal was replaced, and counts anew
+            if periods.last_note() < last_number:  # a new journal, whose numbers start again
                 last_number = 0
             for number, note in periods.notes(period, job, last_number):
                 last_number = number

@@ -21,16 +21,16 @@ _WAIT_SECONDS = 0.05
 class RunWatcher:
     """Polls the journal for new runs, and follows each until it has ended.
 
-    It takes the runs whose id is above `after`, and for which `wants` is true.
+    It follows each run whose id is above `after`, if `wants(run)` is true.
     """
 
     def __init__(self, after: int, wants: Callable[[Run], bool]) -> None:
         self._last_id = after
         self._wants = wants
-        self.watching: dict[int, int] = {}  # how much output has been seen, by run
+        self.watching: dict[int, int] = {}  # run's id -> bytes of its output seen so far
 
     def watch(self, runs: Iterable[Run]) -> None:
-        """Also follow those of these earlier runs that are wanted and have not ended."""
+        """Also follow each of these runs that predates the watcher, is wanted and is still open."""
         for run in runs:
             if run.state in OPEN and run.id <= self._last_id and self._wants(run):
                 self.watching[run.id] = 0
@@ -77,7 +77,8 @@ class RunWatcher:
 def wait_for_runs(connection: Connection, ids: list[int], *, whole: bool) -> Iterator[Output]:
     """Yield the output of the runs with these ids, which share one slot, and of their retries.
 
-    With `whole`, each run comes once, when it has ended. Otherwise its output comes as updates.
+    With `whole`, each run is yielded once, with all its output, when it has ended. Otherwise output
+    is yielded piece by piece, as it is written.
     """
     slot_id = min(ids)  # a slot has the id of its first run
 
@@ -105,7 +106,10 @@ def wait_for_tasks(
     """
 
     def is_pending() -> bool:
-        """Say whether some may still be in a queue. Of a cluster's, only the length is known."""
+        """Say whether some of the tasks may still be in a queue.
+
+        Only the length of a cluster's queue is known here, so any task in that queue counts.
+        """
         return connection.cluster().waiting_tasks > 0 or connection.journal.queue.has_any(name)
 
     watcher = RunWatcher(after, lambda run: run.job.startswith(name))
@@ -121,12 +125,13 @@ def _wait(
 ) -> Iterator[Output]:
     """Poll the journal, and yield the runs' output until `count` have had their last attempt.
 
-    `is_pending` says whether more runs may yet appear. If none may and none is open, the missing
-    ones will never come, so raise instead of waiting for ever.
+    `is_pending` says whether more runs may yet appear. If it says no, and every run seen so far has
+    ended, then the missing runs will never come. Raise in that case, instead of waiting for ever.
     """
     while count > 0:
         with connection:
-            # Ask before reading the runs, or one that appeared in between would seem lost.
+            # Call `is_pending` before reading the runs. In the other order, a run that appeared
+            # between the two steps would be seen by neither, and would seem lost.
             may_be_more = is_pending()
             outputs: Iterator[Output]
             if whole:

@@ -29,7 +29,7 @@ class Health(NamedTuple):
     """Lists what is wrong with a scheduler. Only `problems` make it unhealthy."""
 
     problems: list[str]
-    # Jobs still run, so a restart by whoever is watching would only do harm.
+    # Faults that leave the scheduler healthy: jobs still run, so a restart would only do harm.
     warnings: list[str]
 
     def to_json(self) -> dict[str, object]:
@@ -72,7 +72,7 @@ def _concern_warnings(connection: Connection, health: Health) -> list[str]:
 
 
 def check_liveness(connection: Connection) -> Health:
-    """Check only for what a restart mends: no answer from the scheduler, or a `failure` in it.
+    """Check only for what a restart mends: the scheduler does not answer, or reports a `failure`.
 
     A failure is an error in pycron itself. Other faults, such as a Redis that is out of reach or a
     full disk, would outlast a restart, and so are only warnings.
@@ -121,7 +121,8 @@ def check_scheduler_and_jobs(
     answer = answer or ask_for_health(connection)
     health = Health(problems=[*answer.problems], warnings=[*answer.warnings])
     if health.problems or health.warnings:
-        return health  # with a fault, or no scheduler, the journal may be out of date and mislead
+        # The scheduler is down or has a fault, so the journal may be out of date. Skip its checks.
+        return health
     try:
         stop = stop_under_way(connection)
         if stop:  # that explains any overdue job too
@@ -135,7 +136,7 @@ def check_scheduler_and_jobs(
 def _add_journal_findings(
     health: Health, connection: Connection, failures: int, overdue: float
 ) -> None:
-    """Add to `health` what the journal shows to be wrong with the cluster, the jobs or itself."""
+    """Add to `health` what the journal records as wrong with the cluster, jobs or journal."""
     upgrade_wait = connection.upgrade_wait()  # says that nodes of an older release must stop first
     if upgrade_wait:
         health.warnings.append(upgrade_wait)
@@ -155,8 +156,9 @@ def _add_journal_findings(
 def _job_problems(journal: Journal, failures: int, overdue: float) -> list[str]:
     """Return a sentence for each job that is overdue, or has failed `failures` times in a row.
 
-    A job is overdue if it is due but has no run, or if its run has been queued for `overdue`
-    seconds for a reason other than a pause or another job.
+    A job is overdue in two cases. It has been due for `_UNCLAIMED_SECONDS` and still has no run. Or
+    its run has been queued for `overdue` seconds, and is waiting neither for a pause to end nor for
+    another job.
     """
     now = time.time()
     problems = [

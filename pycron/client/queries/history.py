@@ -68,7 +68,7 @@ class JobHistory:
         return describe_changes(self._journal.breakage(self.name))
 
     def backfill(self) -> Replay | None:
-        """Return the latest backfill, also once it is over."""
+        """Return the job's latest backfill, even if it is over."""
         return self.job.stored.backfill if self.job else None
 
     def backfill_wait(self) -> str | None:
@@ -91,7 +91,7 @@ class JobHistory:
         return self._journal.jobs.former_names(self.name)
 
     def log_files(self) -> list[str]:
-        """List the files that its command sends output to, as they are written there."""
+        """List the files that the job's command sends output to, as the command spells them."""
         return written_files(self.job.listing.command) if self.job else []
 
     def can_backfill(self) -> bool:
@@ -156,8 +156,9 @@ def by_day(journal: Journal, name: str, schedule: Schedule | None, zone: Zone) -
     for at, outcome in latest.items():
         days[zone.local(at).date()][outcome] += 1
 
-    # Then the stretches of skipped or missed slots, less those that were run later and so are
-    # counted above. A run that was triggered by hand meanwhile is no part of a stretch.
+    # Then the stretches of skipped or missed slots. Some of their slots were run later and so are
+    # counted above: subtract these. Only scheduled slots are subtracted, since a slot that was
+    # triggered by hand never belongs to a stretch.
     ran = sorted(filter(is_scheduled, latest))
     for first, last, size, outcome in journal.slots.passed_over(name, _MOST_SLOTS):
         for start, end, count in _split_at_midnights(first, last, size, schedule, zone):
@@ -203,7 +204,8 @@ def _split_at_midnights(
     """Split a stretch of `size` slots at midnights, and yield (start, end, count) for each day.
 
     A stretch does not list its slots, so each day's are counted from the job's present schedule. If
-    those do not add up to `size`, as after a change of schedule, yield the stretch whole.
+    the days' counts do not add up to `size`, as after a change of schedule, yield the stretch
+    whole.
     """
     first_day = zone.local(first).date()
     midnights = (zone.local(last).date() - first_day).days

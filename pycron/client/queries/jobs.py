@@ -34,7 +34,7 @@ from pycron.schedule.parse import parse_schedule
 from pycron.schedule.triggers import After, Schedule, aligned_to_delay_end
 from pycron.schedule.zones import Zone, get_zone
 
-_MANY_JOBS = 1000  # from this many on, every job's state is read instead of those named
+_MANY_JOBS = 1000  # for a list this long, read all jobs' states instead of asking by name
 _STATE_OF_LETTER = {letter: state for state, letter in LETTERS.items()}
 _from_json = lru_cache(maxsize=256)(json.loads)
 _iso = lru_cache(maxsize=4096)(Zone.iso)
@@ -63,7 +63,7 @@ class JobView(NamedTuple):
     open_runs: Sequence[Run] = ()  # only `pycron.client` reads this
     last: RunView | None = None
     concerns: Sequence[ConcernView] = ()  # those that are open
-    is_all_stopping: bool = False  # so that no scheduler will start its next slot
+    is_all_stopping: bool = False  # every scheduler is stopping, so the next slot will not start
 
     @property
     def name(self) -> str:
@@ -108,7 +108,9 @@ class JobView(NamedTuple):
     def in_words(self) -> str:
         """Return the job's schedule in English."""
         trigger = self.listing.trigger
-        seed = self.name if has_spread(trigger) else ""  # so that other jobs share the cache
+        # The name matters only if it picks values for H or ~. Otherwise leave it out, so that jobs
+        # with the same schedule share one entry in the cache.
+        seed = self.name if has_spread(trigger) else ""
         return _in_words(trigger, self.zone, seed, self.listing.dialect, self.options.after_on)
 
     @property
@@ -153,8 +155,8 @@ class JobView(NamedTuple):
     def conditions(self) -> list[str]:
         """List the labels to show for the job: its states, and then its problems.
 
-        An idle job that has a problem is labelled with that alone, as "failing" and not as "idle,
-        failing".
+        An idle job that has a problem is labelled with the problem alone, as "failing" and not as
+        "idle, failing".
         """
         states = self.states
         kinds = [concern.label for concern in self.concerns]
@@ -186,9 +188,9 @@ class JobView(NamedTuple):
 
     @property
     def shown_success_rate(self) -> float | None:
-        """Return the success rate, or None if it would mislead, as the job's guard is saying no.
+        """Return the success rate, or None while the job's guard is saying no.
 
-        Each no is stored as a failure.
+        Each run that the guard stops is stored as a failure, so the rate would mislead.
         """
         return None if guard_said_no(self.stored) else self.success_rate
 
@@ -259,7 +261,7 @@ def success_rate_of(job_state: JobState) -> float | None:
 def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobView]:
     """Build a view of each listed job, with its state, open runs, last run and concerns.
 
-    Each of those is read for all the jobs at once, since the list may have thousands.
+    Each kind of data is read for all the jobs at once, since the list may have thousands.
     """
     journal = connection.journal
     now = time.time()
@@ -294,8 +296,8 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
 def _is_shown_as_last(open_run: Run, last: RunView | None) -> bool:
     """Say whether to show an open run as its job's last run, in place of the recorded `last`.
 
-    An interrupted run is the job's latest result. A running one is shown only if no run has
-    finished, since a result says more.
+    An interrupted run is always shown, since it is the job's latest result. A running run is shown
+    only if `last` is not a finished run, since a result tells the user more.
     """
     if open_run.is_trial:
         return False
@@ -382,8 +384,9 @@ def scheduler_dialect(connection: Connection) -> str:
     recorded = connection.scheduler.reading.get("dialect")  # among its settings for reading files
     if recorded:
         return str(recorded)
-    # A client outside a cluster lacks those settings, so infer it from the jobs. Those from TOML
-    # files say "pycron" whatever the setting is, so any other answer wins.
+    # A client outside a cluster lacks those settings, so infer it from the jobs. A job from a TOML
+    # file has the dialect "pycron" whatever the setting is, so prefer any other dialect that a job
+    # has.
     dialects = (job.dialect for job in connection.journal.jobs.find(limit=200))
     return next((name for name in dialects if name != "pycron"), "pycron")
 
@@ -427,11 +430,12 @@ def job_page(connection: Connection, search: str, offset: int, limit: int) -> Jo
 def recent_verdicts(connection: Connection, job: JobView) -> list[str]:
     """Return the job's latest results, oldest first, in more exact words than `job.recent` has.
 
-    A run's verdict is its state, or a truer word such as "suspect" for a doubtful success. It takes
-    the run's record, so a result whose run has been deleted keeps its plain state.
+    A run's verdict is its state, or a truer word such as "suspect" for a doubtful success. The
+    verdict comes from the run's record, so a result whose run has been deleted keeps its plain
+    state.
     """
     # `job.recent` is a list of states with no run ids. So match by state, from the newest back:
-    # its last success is the last run that succeeded, and so on.
+    # the last success in the list belongs to the last run that succeeded, and so on.
     verdicts_by_state: dict[str, list[str]] = defaultdict(list)
     runs_to_read = len(job.letters) + 10  # open runs and trials are read too, but give no result
     for run in latest_results(connection.journal, job.name, runs_to_read):

@@ -23,7 +23,7 @@ class NodeView(NamedTuple):
 
     info: NodeInfo
     running: int
-    runs: Sequence[RunView] = ()  # the oldest of those
+    runs: Sequence[RunView] = ()  # the oldest few of its running runs
 
     def to_json(self) -> dict[str, Any]:
         shape = self.info._asdict()
@@ -35,7 +35,8 @@ class NodeView(NamedTuple):
 def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView]:
     """List the live nodes by name. With `with_dead`, add those that have gone, latest first."""
     beats = _last_beats(connection)
-    journal = connection.journal  # only now, since asking the scheduler closes it
+    # Get the journal after asking the scheduler, since asking closes the journal.
+    journal = connection.journal
     connection.require_live()
     if not connection.scheduler.cluster:
         raise PycronError("this scheduler is not in a cluster", "pass --redis and --cluster")
@@ -56,7 +57,8 @@ def list_nodes(connection: Connection, with_dead: bool = False) -> list[NodeView
 def _last_beats(connection: Connection) -> dict[str, float]:
     """Ask this machine's node when it last heard from each node, and return that by token.
 
-    Its answer is newer than its journal. The result is empty if there is no node to ask.
+    The node's answer is more recent than the times in its journal. The result is empty if there is
+    no node to ask.
     """
     if not connection.mirror:
         with contextlib.suppress(PycronError):

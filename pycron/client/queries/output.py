@@ -97,8 +97,8 @@ def run_output(
 
 def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
     """Read a run's chunks from the offset `start` on, with a marker for each gap."""
-    # Save the query if the run is known to have written nothing. That takes an exit code: without
-    # one, its bytes may never have been counted.
+    # Skip the query if the run is known to have written nothing. A count of 0 bytes is trusted only
+    # if the run has an exit code. Otherwise its output may never have been counted.
     was_silent = run.ended_at and not run.exit.output_bytes and run.exit.code is not None
     if run.started_at is None or was_silent:
         return []
@@ -113,7 +113,7 @@ def read_output(journal: Journal, run: Run, start: int = 0) -> list[Chunk]:
 
 
 def is_gap_marker(chunk: Chunk) -> bool:
-    """Say whether a chunk stands in for output that was not kept. Such a chunk has no run."""
+    """Say whether a chunk stands in for output that was not kept. Its `run` is not set."""
     return not chunk.run
 
 
@@ -130,7 +130,8 @@ def last_line(journal: Journal, run: Run) -> str:
     """Return the line of a run's output that best says why it failed, or "" if it has none.
 
     That is the last line that reads as an error, or else the very last. Only the end of the output
-    is read, and its stdout is used only if the other streams have nothing there.
+    is read. Errors usually go to stderr, so stdout is used only if the other streams have nothing
+    in that part.
     """
     tail = _without_markers(read_output(journal, run, journal.start_of_last(_TAIL, run.id, 0)))
     data = b"".join(chunk.data for chunk in tail if chunk.stream != STDOUT).strip()

@@ -2,9 +2,9 @@
 
 A slot is one time at which a job was due. It is owed while its work is undone, and the job's ledger
 lists it. A settlement is the order that clears it: a rerun, a backfill or a let-go. A concern is a
-problem that `pycron status` shows. A job that only owes because another held it up has no concern
-of its own, and its ledger's `listed_under` names that other job. A step is a job in a pipeline. A
-job may also need another: it has its own schedule, but waits for that one's work.
+problem that `pycron status` shows. If job A owes slots only because job B held it up, A has no
+concern of its own, and `listed_under` in A's ledger names B. A step is a job in a pipeline. Job A
+may also need job B: A has its own schedule, but waits for B's work.
 """
 
 import time
@@ -44,7 +44,7 @@ class OwedWork(NamedTuple):
     slots: int = 0
     settlement: Settlement | None = None
     repeats: Sequence[str] = ()  # steps that are done, and that the settlement runs again
-    is_being_rerun: bool = False  # then there is no settlement, since a second would be refused
+    is_being_rerun: bool = False  # if so, `settlement` is None: a rerun is already under way
 
     @property
     def is_unknown(self) -> bool:
@@ -127,14 +127,14 @@ class Ledgers:
         return OwedWork(ledger.owed_count, plan, self._repeats(to_settle, plan))
 
     def settling_order(self, name: str | None) -> int:
-        """Return a key that sorts a job after those that it needs, which must be settled first."""
+        """Return a key that sorts a job after the jobs that it needs, as they are settled first."""
         return self._graph.rank(name) if name and self._graph.needs(name) else 0
 
     def followers_of(self, name: str) -> Sequence[str]:
         return self._graph.followers(name)
 
     def held_up_by(self, name: str) -> Sequence[HeldUp]:
-        """Return the jobs that owe slots because of this one, and are listed under it."""
+        """Return the jobs that owe slots because the job `name` held them up."""
         if not self._graph.has_dependants(name):  # which saves the query behind `_held_up`
             return ()
         return self._held_up.get(name, ())
@@ -152,10 +152,11 @@ class Ledgers:
         return [self._job_states[name] for name in names]
 
     def _needed_job(self, job_state: JobState) -> JobState | None:
-        """If this job owes a slot because a job that it needs did not do its work, return that one.
+        """Return the state of the needed job whose undone work made this job owe a slot, if any.
 
-        That is the job to rerun: this one's rerun would be refused, and it goes on by itself once
-        the need is met. Return None if there is no such job, or if it has no slot to rerun.
+        Say that job A needs job B, and A owes a slot because B did not do its work. Then B is the
+        job to rerun. A rerun of A would be refused, and A goes on by itself once B is done. Return
+        None if there is no such B, or if B has no slot to rerun.
         """
         ledger = job_state.ledger_or_empty
         owed = slots_to_rerun(self._graph, job_state.job, ledger)  # oldest first
@@ -170,8 +171,8 @@ class Ledgers:
     def _is_under_way(self, plan: Settlement, job_state: JobState) -> bool:
         """Say whether a replay (a rerun or a backfill) makes it pointless to advise this plan.
 
-        It does if it covers the job's last owed slot. So does one of the same kind that still has
-        slots to start, since the scheduler would refuse a second.
+        There are two cases. A replay already covers the job's last owed slot. Or a replay of the
+        same kind as the plan still has slots to start, so the scheduler would refuse the plan.
         """
         [first_step] = self._states_of([plan.job])  # a replay is kept with the job it starts at
         last_owed = max((each.last for each in job_state.ledger_or_empty.owed), default=0)
@@ -185,8 +186,10 @@ class Ledgers:
     def _repeats(self, job_state: JobState, plan: Settlement) -> list[str]:
         """Return the jobs that this plan would run a second time, so that the user can be warned.
 
-        The candidates are the step at which it starts, if that is not the job itself, and the
-        clean-up steps (after-on=any) below that, which run whatever the result above them.
+        Two kinds of step can be repeated. One is the step at which the plan starts, unless that is
+        the owing job itself. The other is each clean-up step (after-on=any) below the start, since
+        a clean-up runs after success and failure alike. Such a step is returned if it has done the
+        plan's first slot or a later slot.
         """
         if plan.order == "let-go":  # which runs nothing
             return []
@@ -216,8 +219,8 @@ def _holder_of(name: str, listed: dict[str, JobState]) -> str:
     """Return the root cause of a job's hold-up: if A holds up B and B holds up C, A for C.
 
     `listed` has the states of all held-up jobs, and each one's `listed_under` names the job that
-    holds it up. Stop early at a job with an open concern, since `status` gives that one its own
-    row.
+    holds it up. Follow those names upwards. Stop early at a job with an open concern, since
+    `status` gives such a job its own row.
     """
     for _ in range(len(listed)):  # a bound, in case the links form a cycle
         name = listed[name].ledger_or_empty.listed_under or name

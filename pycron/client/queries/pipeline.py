@@ -40,7 +40,7 @@ class Tree(NamedTuple):
     """Holds the lines of a drawn pipeline, and how many steps were left out."""
 
     steps: Sequence[Step] = ()
-    unlisted: int = 0  # how many were left out: those farthest from the job that was asked about
+    unlisted: int = 0  # how many steps were left out, being farthest from the job asked about
 
 
 class SlotView(NamedTuple):
@@ -65,7 +65,7 @@ def dependants_of(connection: Connection, name: str) -> list[str]:
 
 
 def tree_around(connection: Connection, name: str) -> Tree:
-    """Draw a job's pipeline, with each step's latest run. A job on its own has none."""
+    """Draw a job's pipeline, with each step's latest run. A lone job gets an empty tree."""
     journal = connection.journal
     graph = graph_of(journal)
     if len(graph.connected(name)) == 1:
@@ -100,7 +100,10 @@ def slot_view(connection: Connection, name: str, at: float | None) -> SlotView |
 
 
 def _verdict_at(journal: Journal, name: str, at: float, outcome: str | None) -> str | None:
-    """Return a slot's outcome, or the more exact verdict of a run that ended with that outcome."""
+    """Return the word to show for a slot that has this outcome.
+
+    If the slot's run ended with that outcome, use the run's verdict, which may be more exact.
+    """
     run = _last_run(journal, name, at)
     return verdict_of(run) if run and run.state == outcome else outcome
 
@@ -129,13 +132,14 @@ def _outcomes(journal: Journal, name: str) -> dict[float, str | None]:
 def _last_run(journal: Journal, name: str, at: float | None) -> Run | None:
     """Pick the one run to show for a job's slot, which may have several shards and retries.
 
-    Prefer one that is still going, then one that ended as the slot did, then a suspect one, and
-    then the newest.
+    The aim is the run that best explains the slot. Prefer a run that is still going, then a run
+    whose state is the slot's outcome, then a suspect run, and then the newest.
     """
     slot = None if at is None else slot_at(journal, name, at)
     if slot is None:
         return None
-    # A skipped or missed slot has no runs, but the journal presents it as one with the slot's id.
+    # A skipped or missed slot has no runs, but the journal presents the slot itself as a run that
+    # has the slot's id.
     runs = journal.runs_by_id(journal.slots.runs_of([slot.id]) or [slot.id])
 
     def preference(run: Run) -> tuple[bool, bool, bool, int]:
@@ -157,7 +161,7 @@ def _tree(
     children: dict[str | None, list[str]] = defaultdict(list)  # the top jobs are under None
     for each in shown:
         parents = [job for job in graph.needs(each) + graph.parents(each) if job in shown]
-        drawn_under = parents[-1] if parents else None  # a tree has room for only one
+        drawn_under = parents[-1] if parents else None  # a tree allows only one parent
         children[drawn_under].append(each)
     steps = []
     for each, branch in _branches(children, None, ""):

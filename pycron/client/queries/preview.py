@@ -59,7 +59,9 @@ def preview(
     _refuse_too_many_times([(schedule, after)], end, count)
     until_end = takewhile(lambda slot: slot <= end, schedule.times_after(after))
     times = list(islice(until_end, count))
-    is_by_clock = isinstance(schedule, Cron | At)  # others, such as @reboot, run without any times
+    # Only these two kinds of schedule can be over. Others, such as @reboot, can run although they
+    # list no times.
+    is_by_clock = isinstance(schedule, Cron | At)
     is_over = is_by_clock and not times and schedule.next_after(after) is None
     return Preview(
         expression=expression,

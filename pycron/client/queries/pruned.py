@@ -11,8 +11,9 @@ RAN = (SUCCEEDED, KILLED, *FAILURES)  # the states of runs that started and have
 def pruned_since(journal: Journal, job: str, since: float, states: Sequence[RunState] = RAN) -> int:
     """Return an upper bound on how many of a job's runs from `since` on were pruned.
 
-    The journal keeps only a count of pruned runs, and the latest times at which one was due or
-    ended. So the answer is either the whole count or 0.
+    The journal keeps only the number of pruned runs, and the latest time at which any of them was
+    due or ended. If that time is before `since`, the answer is 0. Otherwise any of the pruned runs
+    may be from `since` on, so the answer is their whole number.
     """
     gone = journal.pruned(job, states)
     latest_pruned_time = max(gone.through, gone.ended_through)

@@ -27,7 +27,7 @@ _MOST_TASKS_LISTED = 100
 class Activity(NamedTuple):
     """Holds a running or waiting run, with the CPU time and memory of its whole process tree.
 
-    Those two are known only on the machine that runs it.
+    CPU time and memory are known only on the machine where the run is running.
     """
 
     run: RunView
@@ -44,7 +44,7 @@ class Queue(NamedTuple):
     """Holds all the work that is running or waiting."""
 
     entries: list[Activity]  # what runs, then what waits in its order
-    unlisted: int  # how many more wait; of those that match a search, at least that many
+    unlisted: int  # how many more are waiting; after a search, only a lower bound
     replays: Sequence[tuple[str, Replay]] = ()  # each with its job
 
     @property
@@ -76,7 +76,7 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
         tasks, more_tasks = _waiting_tasks(connection, now)
     open_runs = journal.open_runs()
     found = [*map(Entry, open_runs), *map(_entry_of_task, tasks)]
-    if search:  # which looks at a task's command too, so every task must be read
+    if search:  # a search looks at tasks' commands too, so every task must be read
         found = [_with_task(journal, each) for each in found]
         found = [each for each in found if mentions(each.run.job, each.task, search)]
     found.sort(key=lambda each: _place_in_list(each.run, now))
@@ -95,7 +95,7 @@ def read_queue(connection: Connection, limit: int | None = None, search: str = "
 
 
 def _with_task(journal: Journal, entry: Entry) -> Entry:
-    """Add its task to the entry of an open run that is a task's. That costs a query for each."""
+    """Return the entry with its task filled in, if the run is a task's. That costs a query."""
     return entry if entry.task else journal.entry(entry.run)
 
 
@@ -134,7 +134,7 @@ def _waiting_tasks(connection: Connection, now: float) -> tuple[list[Task], int]
         shared = connection.mirror.first_tasks(_MOST_TASKS_LISTED)
     elif connection.scheduler.cluster:
         shared = journal.first_shared_tasks(_MOST_TASKS_LISTED, now)
-    # The cluster's count dates from the last heartbeat, and so may be lower than the list is long.
+    # The cluster's count dates from the last heartbeat, and so may be less than `len(shared)`.
     more_shared = max(0, connection.cluster().waiting_tasks - len(shared))
     return own + shared, journal.queue.count() - len(own) + more_shared
 
@@ -148,8 +148,8 @@ def _matching_tasks(connection: Connection, search: str, now: float) -> tuple[li
         found += connection.mirror.search_tasks(search, limit)
     elif connection.scheduler.cluster:
         found += journal.first_shared_tasks(limit, now, search)
-    # The journal searched commands with their secrets in them. Search again with those masked, or
-    # the number of matches would tell whether a guess at a secret is right.
+    # The journal searched commands with their secrets in them. Search again with the secrets
+    # masked, or the number of matches would tell whether a guess at a secret is right.
     found = [task for task in found if mentions(task.name, task.spec, search)]
     return found[:_MOST_TASKS_LISTED], len(found[_MOST_TASKS_LISTED:])
 
@@ -170,10 +170,11 @@ def with_present_reasons(
 
 
 def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[Entry]:
-    """Yield the entries, giving each queued run that has no reason for waiting a general one.
+    """Yield the entries, with a general reason for each queued run that has no recorded reason.
 
-    That is: it is not due yet, no scheduler is running, or it just waits its turn. If no node of
-    the cluster accepts tasks, that replaces any reason that a due task had.
+    The general reasons are: the run is not due yet, no scheduler is running, or the run just waits
+    its turn. One more reason even replaces a recorded reason: a task is due, but no node of the
+    cluster accepts tasks.
     """
     is_in_cluster = journal.is_live and bool(journal.scheduler().cluster)
     nodes = journal.cluster().nodes if is_in_cluster else ()
@@ -203,8 +204,9 @@ def _with_general_reasons(journal: Journal, entries: list[Entry]) -> Iterator[En
 def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Iterator[Entry]:
     """Yield the entries, after checking each due run's reason for waiting against the open runs.
 
-    If its lock is held, name the job that holds it now. Otherwise clear a reason that has passed: a
-    lock that is free, or an earlier run that has ended.
+    If the run's lock is held, the reason names the job that holds the lock now. Otherwise clear the
+    reason if it is out of date: the run waited for a lock that is now free, or for an earlier run
+    that has now ended.
     """
     holders = {run.lock: run.job for run in open_runs if run.lock and run.state is not QUEUED}
     open_ids = {run.id for run in open_runs}
@@ -221,7 +223,7 @@ def _with_present_obstacles(entries: list[Entry], open_runs: list[Run]) -> Itera
 
 
 def _is_ready(run: Run, now: float) -> bool:
-    """Say whether a run is queued although its time has come."""
+    """Say whether a run is queued, and its time to start has come."""
     return run.state is QUEUED and (run.not_before or run.scheduled_at) <= now
 
 

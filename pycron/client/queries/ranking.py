@@ -41,7 +41,8 @@ def trouble_first(journal: Journal, names: Sequence[str]) -> list[str]:
     failing = failing_jobs(journal)
     for run in journal.open_runs():
         is_retry = run.attempt > 1
-        is_interrupted = run.state in FAILURES  # an open run reads so once its scheduler has died
+        # An open run is read as interrupted, which is a failure, once its scheduler has died.
+        is_interrupted = run.state in FAILURES
         if (is_retry or is_interrupted) and not run.is_trial:
             failing.add(run.job)
     concerned = {concern.job for concern in journal.concerns() if not concern.is_guard}

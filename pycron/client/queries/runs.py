@@ -40,7 +40,11 @@ GUARD_SAID_NO = "guard said no"
 
 
 def verdict_of(run: Run) -> str:
-    """Return a run's state, unless that would mislead: a success in doubt, or a guard's no."""
+    """Return a run's state, or a truer word where the state would mislead.
+
+    A success with a sign that it did not work is "suspect". A run that failed only because its
+    guard found that it should not run is "guard said no".
+    """
     if run.state is SUCCEEDED and run.warning:
         return SUSPECT
     if run.state is FAILED and run.failed_at_guard:
@@ -49,7 +53,7 @@ def verdict_of(run: Run) -> str:
 
 
 def latest_results(journal: Journal, job: str, limit: int) -> list[Run]:
-    """Return those of a job's latest `limit` runs that have ended, in the order of their ends.
+    """Read a job's latest `limit` runs, and return the ended runs in the order that they ended.
 
     Trials are left out, so this may return fewer than `limit`.
     """
@@ -85,12 +89,13 @@ class RunView:
         self.pid = run.pid
         self.scheduled_at = run.scheduled_at
         self.started_at = run.started_at
-        # FOREVER means that it waits for another job, and so has no time to show.
+        # The earliest time at which a queued run may start. A stored FOREVER means that the run
+        # waits for another job, and so has no time to show.
         self.not_before = run.not_before if (run.not_before or 0) < FOREVER else None
         self.retry_at = run.retry_at
         self.waited = str(run.waited) if run.waited else None  # why it waits, or had to
         self.count = entry.size
-        self.until = entry.until  # the last of those slots
+        self.until = entry.until  # the time of the last slot, if this stands for several
         self.exit = run.exit
         self.warning = run.warning  # a sign that it did not work, although it succeeded
         self.overlapped = run.overlapped
@@ -253,7 +258,7 @@ class SlotRuns(NamedTuple):
 def slot_of(connection: Connection, run: Run) -> SlotRuns:
     """Gather the runs of this run's slot, and the values that the slot was given and handed on.
 
-    Each replay has a slot record of its own, so the runs of those are gathered too.
+    A rerun or a backfill of the slot has a slot record of its own, and its runs are gathered too.
     """
     journal = connection.journal
     own = journal.slot(run.slot)

@@ -1,7 +1,7 @@
 """Searches runs and their output, for `pycron logs`.
 
 Output is stored in chunks. Where some was not kept, a marker chunk stands in the gap. Pruned runs
-have been deleted from the journal, and a search warns when it misses them.
+have been deleted from the journal, and a search warns if such runs might have matched.
 """
 
 import re
@@ -147,7 +147,7 @@ def gap_warning(runs: list[int]) -> str:
 
 
 def count_pruned_runs(connection: Connection, job: str | None, period: Period) -> int:
-    """Return how many runs from that period may be gone, at most. Only its start is looked at."""
+    """Return an upper bound on the pruned runs of that period. The period's end is ignored."""
     return _pruned_runs(connection.journal, Search(job, since=period.since))
 
 

@@ -4,8 +4,9 @@ A slot is one time at which a job was due, and a stretch is a series of slots th
 Lists of stretches are oldest first, and do not overlap. The core is the part of the scheduler that
 decides what runs. It reads no journal, so an order to run old slots brings their history along.
 
-One slot may have several records, for example after a rerun. The latest one that is open or has
-started counts, or else the latest of all. A trial never counts.
+One slot may have several records, for example after a rerun. The record that counts is the latest
+that is open or has started. If there is no such record, the latest of all counts. A trial never
+counts.
 """
 
 import math
@@ -42,11 +43,11 @@ def read_stretches(journal: Journal, name: str, schedule: Schedule, span: Span) 
 def read_history(journal: Journal, name: str, schedule: Schedule, slots: Sequence[Span]) -> History:
     """Return what a job did at these slots, for an order that reruns them.
 
-    Unlike a backfill's, they may include slots that were triggered by hand.
+    Unlike a backfill, a rerun may include slots that were triggered by hand.
     """
     stretches = read_stretches(journal, name, schedule, Span(slots[0].first, slots[-1].last))
-    # Those are only the scheduled slots, so add the triggered ones. Inside a span all slots are
-    # scheduled, so only its two ends need a look.
+    # `read_stretches` gives only the scheduled slots, so add the slots that were triggered by hand.
+    # Such a slot can only be the first or the last of a span, so only the ends are checked.
     ends = {end for span in slots for end in span}
     triggered = [at for at in ends if not _is_slot_of(schedule, at)]
     for at in triggered:
@@ -61,8 +62,8 @@ def as_history(
 ) -> History:
     """Cut a job's stretches down to what the core needs in order to run these slots again.
 
-    That is those which overlap the slots, and the latest success before each span of slots, since a
-    run is told when its job last succeeded.
+    Keep the stretches that overlap the slots. Also keep the latest success before each span of
+    slots, since a run is told when its job last succeeded.
     """
     kept: set[int] = set()  # indexes into `stretches`
     previous_stop = 0
@@ -106,7 +107,8 @@ def _trimmed(stretch: Stretch, schedule: Schedule, first: float, last: float) ->
     """
     start = math.ceil(max(first, stretch.first))
     end = math.floor(min(last, stretch.last))
-    # A schedule's methods exclude their lower bound, hence each `- 1` and the `or`.
+    # A schedule's methods exclude their lower bound. Hence each `- 1` below, and the fallback to
+    # `first_slot` when `latest` finds no later slot.
     first_slot = schedule.next_after(start - 1) if start <= end else None
     if first_slot is None or first_slot > end:
         return []

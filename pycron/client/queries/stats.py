@@ -101,8 +101,8 @@ def _stats(journal: Journal, job_state: JobState, sample: int, period: Period = 
 def job_stats(connection: Connection, job: JobView | str, period: Period = ALWAYS) -> Stats:
     """Return one job's totals and timings. A task's name gives those of all tasks together.
 
-    Pass the job's name to limit them to `period`. A `JobView` saves reading the job's state again,
-    but always gives its whole life.
+    `period` applies only if `job` is a name. If `job` is a `JobView`, its state need not be read
+    again, but the figures always cover the job's whole life.
     """
     journal = connection.journal
     if isinstance(job, JobView):
@@ -118,8 +118,8 @@ def _recounted_for_period(
 ) -> list[JobState]:
     """Return stand-ins for these job states, whose totals count only the runs of that period.
 
-    A state's own totals cover the job's whole life, so these are counted from the runs that the
-    journal still has. `family` limits that query to one job, or to the tasks.
+    A state's own totals cover the job's whole life, so the period's totals are counted from the
+    runs that the journal still has. `family` limits that query to one job, or to the tasks.
     """
     if period == ALWAYS:
         return job_states

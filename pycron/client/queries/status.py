@@ -103,7 +103,8 @@ class Status(NamedTuple):
     def other_setbacks(self) -> list[Setback]:
         """Return the recent setbacks, except missed slots that an outage's row already shows.
 
-        A setback stays if it counts more slots than the row does, as when some were settled since.
+        A setback is kept if it counts more slots than the row does. That happens when some of the
+        missed slots have been dealt with since, as the row counts only slots that are still undone.
         """
         shown = {}  # how many slots, by job and outage
         for concern in self.concerns:
@@ -134,8 +135,9 @@ def read_status(
 ) -> Status:
     """Gather the report, with the setbacks from `since` on.
 
-    `answer` is a recent one from the scheduler, which saves asking again. With `enough`, the list
-    of setbacks may be cut short once it is longer than that.
+    `answer` is the scheduler's recent reply about its health, which saves asking again. If there
+    are more than `enough` setbacks, some may be left out to save work, but more than `enough`
+    remain.
     """
     health = check_scheduler_and_jobs(connection, answer=answer)
     concerns = open_concerns(connection)
@@ -168,7 +170,8 @@ def _setbacks(
 ) -> list[Setback]:
     """Return what has gone wrong from `since` on, newest first, less what open concerns show.
 
-    With `enough`, the list may be cut short once it is longer than that.
+    If there are more than `enough` setbacks, some may be left out to save work, but more than
+    `enough` remain.
     """
     still_open = {(each.kind, each.job) for each in concerns}
     failing = [job for kind, job in still_open if job and kind == Trouble.FAILING]
@@ -183,7 +186,8 @@ def _setbacks(
             return setback.times <= streaks.get(setback.job, 0)
         return (setback.kind, setback.job) in still_open
 
-    # Each open concern may hide one setback, so read that many more, and one to exceed `enough`.
+    # Each open concern may remove one setback from the list below, so read one extra for each. Read
+    # one more still, so that the caller can see that there are more than `enough`.
     most = enough + len(still_open) + 1 if enough else enough
     found = list(_setbacks_in_runs(journal, since, most))
     jobs_with_misses = {each.job for each in found if each.kind is Mishap.MISSED}

@@ -21,7 +21,8 @@ from pycron.model.run import FAILURES, MISSED, QUEUED, RUNNING, SUCCEEDED, Run
 PLANNED = "planned"
 _PAST_BUCKETS = 60
 _COMING_BUCKETS = 20
-# With more, working out every job's coming slots would take seconds at each refresh.
+# With more jobs than this, only each job's next run is counted. Working out all their coming slots
+# would take seconds at each refresh.
 _MAX_JOBS_PLANNED = 100
 _SOONEST = 8
 _RUNS_SEARCHED_FOR_SUSPECTS = 100  # of each job
@@ -47,7 +48,7 @@ class Load(NamedTuple):
     runs: list[int]
     failures: list[int]
     planned: list[int]
-    plans_only_next: bool  # each job's next run, and not those after it
+    plans_only_next: bool  # `planned` counts only each job's next run, as there are many jobs
 
 
 class Timeline(NamedTuple):
@@ -85,7 +86,8 @@ def read_timeline(
     now = time.time()
     buckets = buckets_around(now, hours)
     open_runs = journal.open_runs()
-    # Two stable sorts put the jobs in trouble now first, then those that had some in these hours.
+    # Two stable sorts put the jobs in trouble now first, and then the jobs that had trouble during
+    # these hours.
     by_past_trouble = journal.timeline.troubled_first(buckets.start, (), search, offset=0, limit=-1)
     names = trouble_first(journal, with_renamed(journal, by_past_trouble, search))
     jobs = view_named_jobs(connection, names[offset : offset + limit])
@@ -103,7 +105,8 @@ def read_timeline(
 def planned_in(connection: Connection, timeline: Timeline, start: int) -> list[Planned]:
     """List the jobs with runs planned in the bucket that begins at `start`, soonest first.
 
-    It must agree with the chart's count, which with many jobs has only each one's next run.
+    The list must agree with the chart. With many jobs the chart counts only each job's next run, so
+    the list then does the same.
     """
     journal = connection.journal
     buckets = timeline.buckets
@@ -131,7 +134,8 @@ def _load(connection: Connection, buckets: Buckets, open_runs: Sequence[Run], no
     A run counts in every bucket in which it was under way, and a failure only where it ended.
     """
     history = connection.journal.timeline
-    # Count each ended run where it ended, and then add the earlier buckets of those that were long.
+    # Count each ended run in the bucket where it ended. If a run spanned several buckets, then
+    # count it in the earlier buckets too.
     runs = history.count_ends(buckets)
     failures = history.count_ends(buckets, only_failures=True)
     for first_bucket, last_bucket, count in history.count_long_runs(buckets):
@@ -191,7 +195,10 @@ def _suspect_stretches(journal: Journal, name: str, buckets: Buckets) -> Iterato
 
 
 def _stretch_so_far(run: Run, now: float) -> Stretch:
-    """Return an open run's stretch. One whose scheduler died has no length: nobody saw its end."""
+    """Return an open run's stretch, from its start until now.
+
+    If the run's scheduler died, nobody saw the run end, so the stretch has no length.
+    """
     begin = run.started_at or now
     end = now if run.state is RUNNING else begin
     return Stretch(run.state, begin, end, run=run.id)
@@ -200,8 +207,8 @@ def _stretch_so_far(run: Run, now: float) -> Stretch:
 def _planned(job: JobView, buckets: Buckets) -> Iterator[Stretch]:
     """Yield one stretch for each bucket in which the job has coming runs.
 
-    It reaches from the first run's start to the last one's end, supposing that each takes as long
-    as the job's latest run did.
+    The stretch reaches from the first run's start to the last run's end, supposing that a run takes
+    as long as the job's latest run did.
     """
     duration = (job.last and job.last.duration) or 0
     schedule = job.run_times

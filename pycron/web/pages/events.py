@@ -36,7 +36,7 @@ def _events(request: Request, connection: Connection) -> dict[str, Any]:
         )
     except (UsageError, NotFoundError) as error:  # shown beside the form, to be put right
         return values | {"error": error}
-    # One more than a page shows whether there is an older page.
+    # Read one event more than fits on a page, to learn whether there is an older page.
     found = latest_events(connection, wanted, offset, _PAGE_SIZE + 1)
     # The page warns if old events of a kind that it lists may have been deleted (pruned).
     pruned = pruned_event_kinds(connection, wanted.period)

@@ -119,7 +119,7 @@ def _calendar(request: Request, history: JobHistory) -> dict[str, Any]:
 
 
 def _history(request: Request, connection: Connection, history: JobHistory) -> dict[str, Any]:
-    """Gather one page of the job's runs. It reads one more, to learn whether there are older."""
+    """Gather one page of the job's runs. One extra run is read, to see if older runs exist."""
     day = _date_parameter(request, "day")
     before = number(request, "before", NO_RUN)  # a run's id; the default is above them all
     failed = flag(request, "failed")
@@ -156,8 +156,8 @@ def _backfill_preview(
     spans = plan.backfill.spans
     if not spans:  # there is nothing to run
         return BackfillPreview(plan)
-    # The button that starts it gets absolute times. A relative one such as "7d" would by then
-    # cover other slots than those in the preview.
+    # The button that starts the backfill gets absolute times. By the time that it is clicked, a
+    # relative time such as "7d" would cover other slots than the preview shows.
     shown = {"from": job.zone.iso(spans[0].first), "until": job.zone.iso(spans[-1].last)}
     return BackfillPreview(plan, urlencode({**shown, "redo": redo, "parallel": parallel}))
 

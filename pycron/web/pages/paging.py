@@ -23,7 +23,8 @@ def paged(
 ) -> tuple[_Found, dict[str, Any]]:
     """Return the page that the URL asks for, and the values for the search box and the pager.
 
-    `find` takes the search's text, an offset and a limit. A page past the last gives the last.
+    `find` takes the search's text, an offset and a limit. If the page number is too high, return
+    the last page.
     """
     search = request.query_params.get("q", "").strip()
     wanted = max(1, number(request, "page", 1, 10**6))

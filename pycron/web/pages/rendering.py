@@ -128,7 +128,7 @@ def page(
 
 
 def _helpers(connection: Connection) -> dict[str, Any]:
-    """Return what templates write times and names with. A page may replace any of it."""
+    """Return the helpers that templates use to write times and names. A page may override them."""
     zone = connection.zone
     now = time.time()
     return {
@@ -143,7 +143,8 @@ def _scheduler_state(connection: Connection, health: Health) -> dict[str, Any]:
     """Return the scheduler's state, for the header and the banners at the top of every page."""
     # The journal lags when the scheduler cannot write to it, so that pages are out of date.
     journal_lag = lag_notice(connection)
-    # The scheduler's own warnings say the same, but the notice may appear before they do.
+    # The scheduler's own warnings report the lag too, so prefer them. The notice is the fallback,
+    # since it may appear before the warnings do.
     lag_alarms = health.warnings or ([journal_lag] if journal_lag else [])
     return {
         "scheduler": connection.scheduler,

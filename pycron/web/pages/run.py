@@ -29,8 +29,8 @@ def _run(request: Request, connection: Connection) -> dict[str, Any]:
     """Gather the values for the run's template."""
     run = get_run(connection, request.path_params["id"])
     zone = connection.zone_of(run.job)
-    # The page's script sends this header when it refreshes the page. It needs no output then,
-    # since it reads that from `_feed`.
+    # The page's script sends this header when it refreshes the page. The output is left out then,
+    # since the script reads it from `_feed`.
     is_refresh = "x-live" in request.headers
     return {
         **times_in(zone),
@@ -58,7 +58,7 @@ def _standing(connection: Connection, run: RunView) -> dict[str, Any]:
     job = view_job(connection, run.job) if has_slot else None
     if job is None:
         return {"standing": None, "is_rerun_advised": False}
-    at = run.until or run.scheduled_at  # the last, of several slots that did not run
+    at = run.until or run.scheduled_at  # for a series of slots that did not run, the last
     standing = standing_of(connection, job, at)
     return {
         "standing": standing and standing.sentence(job.zone),

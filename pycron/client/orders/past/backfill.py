@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     zone: Zone
     backfill: Replay
     slots: list[int]  # the times of its first slots, to show to the user
-    notice: str | None = None  # says that the steps above keep a follower from some of its slots
+    notice: str | None = None  # warns that the steps above rule out some of a follower's slots
 
     def to_json(self) -> dict[str, Any]:
         slots = list(map(self.zone.iso, self.slots))
@@ -68,8 +68,9 @@ def plan(
     job = target.job
     schedule = target.schedule
     _require_slots(target)
-    # A job's backfills are numbered. If another begins while this is planned, the number is stale
-    # and the scheduler refuses the plan. So the job's state must be read before its slots are.
+    # A job's backfills are numbered. If another backfill begins during the planning, this number is
+    # out of date and the scheduler refuses the plan. That check works only if the number is read
+    # before the history of the slots is.
     previous = job.stored.backfill
     serial = previous.serial + 1 if previous else 1
 
@@ -131,7 +132,7 @@ def watch(connection: Connection, plan: Plan) -> Iterator[Replay]:
 def _timing(head: JobView) -> Timing:
     """Return a head's schedule as it is now, so that a later edit cannot change the backfill."""
     listed = head.listing
-    delay_end = head.stored.hold  # of its `initial-delay`
+    delay_end = head.stored.hold  # when the head's `initial-delay` ends
     return Timing(head.name, listed.trigger, listed.zone, listed.dialect, delay_end)
 
 
@@ -148,7 +149,7 @@ def _require_slots(target: Target) -> None:
 def _span_asked_for(target: Target, since: float, until: float | None) -> Interval:
     """Check the requested start and end, and return them as an interval of whole seconds.
 
-    It ends before any slot that the scheduler is still going to run by itself.
+    The interval ends before any slot that the scheduler is still going to run by itself.
     """
     now = target.job.now
     iso = target.job.zone.iso
@@ -169,7 +170,8 @@ def _slots_to_run(
 ) -> list[Interval]:
     """Return the spans within `whole` at which the job or an enabled step below it must run.
 
-    For each step those are its undone slots, less any that its calendar or the job's leaves out.
+    A step must run at each of its undone slots, unless the step's calendar or the job's calendar
+    leaves that slot out.
     """
     graph = target.graph
     name = target.name
@@ -191,8 +193,9 @@ def _slots_to_run(
             _refuse_unknown(journal, target, job, stretches[step], slots)
         joins_another_head = graph.roots(step) != graph.roots(name)
         if joins_another_head:
-            # It is due at only some of the job's slots: those that all its heads share. List them
-            # one by one, since a span would take in the job's other slots between them.
+            # This step is due only when all its heads are, which may be at just some of the job's
+            # slots. List the step's slots one by one, since a span would take in the job's other
+            # slots between them.
             slots = [(at, at) for at in spans.times(schedule, slots)]
         todo += slots
     return as_spans(target.schedule, todo)
@@ -224,8 +227,9 @@ def _unreachable_slots_notice(
 ) -> str | None:
     """Return a warning if the backfill of a follower will leave some of its slots undone.
 
-    A follower runs only where its parents' results allow, so the user must backfill its heads for
-    the rest. `own` is the follower's own history, and `todo` is what the backfill will run.
+    A follower runs at a slot only if the results of the jobs that it follows (its parents) allow
+    that. For the other slots, the user must backfill the heads of the pipeline. `own` is the
+    follower's own history, and `todo` is what the backfill will run.
     """
     graph = target.graph
     name = target.name
@@ -251,10 +255,12 @@ def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
 def _refuse_unknown(
     journal: Journal, target: Target, job: JobView, own: Sequence[Stretch], todo: Sequence[Interval]
 ) -> None:
-    """Raise if a slot in `todo` only looks undone, because the journal's history has a gap there.
+    """Raise if the journal cannot tell whether the job has already done a slot in `todo`.
 
-    The job may have done it, and a backfill must not repeat work on a guess. `own` is what the
-    journal does have of the job's history.
+    `todo` holds the slots that the backfill would run, because the journal does not show them as
+    done. But the journal's history can have gaps. The job may have done a slot that lies in a gap,
+    and a backfill must not repeat work on a guess. `own` is the job's history, as far as the
+    journal has it.
     """
     if not todo:
         return
@@ -262,9 +268,10 @@ def _refuse_unknown(
     iso = job.zone.iso
     todo_first = todo[0][0]
     todo_last = todo[-1][1]
-    # Even inside a gap, two kinds of slot need no guess: those that will not be run anyway, and
-    # those with a run so recent that no later rerun of it can have been pruned.
+    # Two kinds of slot are no problem even in a gap. First, the slots that are not in `todo`.
     not_planned = spans.cut(schedule, (todo_first, todo_last), holes=todo)
+    # Second, the slots with a run whose record has a higher id than every pruned record. A rerun of
+    # such a slot would have a higher id still, so the journal would still have that rerun too.
     last_pruned_id = journal.pruned(job.name, (*RAN, SKIPPED)).through_id
     runs = [each for each in own if each.reason is None]  # a reason says why a slot did not run
     recent_runs = [each for each in runs if each.record > last_pruned_id]
@@ -284,15 +291,18 @@ def _refuse_unknown(
 def _gaps_in_history(journal: Journal, job: JobView) -> Iterator[tuple[Interval, str]]:
     """Yield each interval in which the journal cannot show what the job did, with the reason.
 
-    There are three: the job had another schedule, its runs were pruned, or the journal was lost.
+    There are three reasons: the job had another schedule, its runs were pruned, or the journal was
+    lost.
     """
     is_follower = isinstance(job.schedule, After)
     if not is_follower:
-        # Runs under an earlier schedule are recorded at other times than today's slots.
+        # Runs under an earlier schedule are recorded at that schedule's times, so today's slots
+        # look undone even where the work was done.
         trigger = job.listing.trigger
         first_old_run = journal.slots.first_by_another_schedule(job.name, trigger, job.listing.zone)
         if first_old_run:
-            # That run may have done the work of the slot that today's schedule has before it.
+            # The gap begins at today's last slot up to that run, as the run may have done that
+            # slot's work.
             slot_before = job.schedule.latest(0, int(first_old_run)) or 0
             schedule_loaded_at = job.stored.since
             yield (slot_before, schedule_loaded_at), "it had another schedule then"

@@ -56,14 +56,15 @@ def rerun(connection: Connection, run: Run, is_alone: bool, is_awaited: bool) ->
         hint = "`pycron backfill` runs a span of slots, and `pycron rerun JOB --at TIME` runs one"
         raise PycronError(f"{run.id} stands for {slot.size:,} slots that did not run", hint)
     order = _order(connection.journal, Target(connection, slot.job), slot.scheduled_at, is_alone)
-    # The order has the inputs of the slot's latest record. Prefer those that this very run had.
+    # The order has the inputs of the slot's latest record. Prefer the inputs that `run` had.
     return connection.ask(order.replace(inputs=slot.inputs or order.inputs))
 
 
 def rerun_job(connection: Connection, name: str, when: str | None, is_alone: bool) -> Reran:
     """Rerun the job's slot at the typed time `when`.
 
-    With no time, rerun what it owes. If it owes nothing, rerun the slot of its suspect run.
+    With no time, rerun the slots that the job owes. If it owes none, rerun the slot of its suspect
+    run, which is a run that succeeded but seems not to have worked.
     """
     journal = connection.journal
     target = Target(connection, name)
@@ -74,7 +75,8 @@ def rerun_job(connection: Connection, name: str, when: str | None, is_alone: boo
 def _suspect_slot(target: Target) -> float | None:
     """Return the slot of the job's suspect run: one that succeeded, but seems not to have worked.
 
-    Return None if there is no such run, or if the job has owed slots, which come first.
+    Return None if there is no such run. Also return None if the job owes slots, so that the caller
+    reruns the owed slots instead.
     """
     job_state = target.job.stored
     if job_state.ledger_or_empty.owed:
@@ -88,8 +90,9 @@ def _suspect_slot(target: Target) -> float | None:
 def wait_for_rerun(connection: Connection, reply: Reran, *, whole: bool) -> Iterator[Output]:
     """Follow a rerun that the scheduler has accepted, and yield its runs' output until it is over.
 
-    It may cover several slots, which run one after another. With `whole`, each run comes once, when
-    it has ended. Otherwise its output comes as updates.
+    The rerun may cover several slots, which run one after another. With `whole`, each run is
+    yielded once, with all its output, when it has ended. Otherwise output is yielded piece by
+    piece, as it is written.
     """
     run_ids = reply.runs  # the reply names only the first slot's runs
     for finished in range(reply.slots):
@@ -109,7 +112,8 @@ def _next_runs(connection: Connection, name: str, after: int) -> list[int]:
     while True:
         with connection:  # opens the journal afresh for each poll
             journal = connection.journal
-            # Read this first: in the other order, the last slot could start and end in between.
+            # Check for the rerun before looking for its runs. In the other order, the last slot
+            # could start and end between the two reads, and its runs would be missed.
             replays = journal.job_state(name).replays  # its backfill, and its reruns (`others`)
             is_rerun_going_on = replays and replays.others
             run_ids = journal.slots.first_reruns(name, after)
@@ -149,10 +153,12 @@ def _order(journal: Journal, target: Target, at: float | None, is_alone: bool) -
 def _require_inputs(journal: Journal, target: Target, at: float) -> None:
     """Raise if the job's inputs for the slot `at` may have been pruned, as a rerun needs them.
 
-    If the job ran at that slot, its own record has them. Otherwise only its parents' records do.
+    If the job ran at that slot, its own record has the inputs. Otherwise they must be taken from
+    its parents' records.
     """
     own_record = slot_at(journal, target.name, at)
-    has_run = own_record is not None and not own_record.reason  # which says why it did not run
+    # A record has a `reason` only if its slot did not run.
+    has_run = own_record is not None and not own_record.reason
     if has_run:
         return
     hint = "`pycron backfill --redo` runs the pipeline from its start"
@@ -163,8 +169,9 @@ def _require_inputs(journal: Journal, target: Target, at: float) -> None:
 def _require_follower_records(journal: Journal, target: Target, at: float) -> None:
     """Raise if records that a rerun needs to go on down the pipeline may have been pruned.
 
-    After the job, it runs each follower that has not done the slot `at`. Without a follower's
-    record, its work might be done twice. Without those of its parents, it would lack inputs.
+    After the job itself, a rerun runs each follower that has not done the slot `at`. If a
+    follower's record is gone, its work might be done twice. If the record of one of the follower's
+    parents is gone, the follower would lack inputs.
     """
     graph = target.graph
     _itself, *followers = graph.downstream(target.name)
@@ -231,7 +238,8 @@ def _slot_meant(journal: Journal, target: Target, when: str) -> float:
 def _prefer_owed(target: Target, slots: Sequence[float]) -> float:
     """Choose among slots in one second, such as a scheduled one and one triggered by hand.
 
-    Return the first that the job or a step below it still owes, or else simply the first.
+    Return the first slot that the job or a step below it still owes. If none is owed, return the
+    first of all.
     """
     steps = target.graph.downstream(target.name)  # with the job itself
     ledgers = [target.jobs[step].stored.ledger_or_empty for step in steps]
@@ -244,8 +252,9 @@ def _prefer_owed(target: Target, slots: Sequence[float]) -> float:
 def _slots_from(journal: Journal, target: Target, start: int, seconds: int) -> Sequence[float]:
     """List the times of the job's past slots in the `seconds` from `start`, oldest first.
 
-    The schedule has slots that left no record, and the journal and the ledger have those that were
-    triggered by hand. The list may be incomplete: the caller only asks if there is more than one.
+    Three sources are combined. Only the schedule knows of slots that left no record. Only the
+    journal and the ledger know of slots that were triggered by hand. At most two slots are taken
+    from the schedule, which is enough for the caller to see that the time is ambiguous.
     """
     end = start + seconds
     last_past_second = min(end - 1, target.past_through)

@@ -19,7 +19,10 @@ _MOST_BYTES = 400_000  # of history, which must fit in one request
 
 
 class Target:
-    """Holds the job to run again, and in `jobs` every job whose slots affect that."""
+    """Holds the job to run again, and the other jobs that are involved.
+
+    `jobs` has the job itself, the steps below it, and every step that any of them follows.
+    """
 
     def __init__(self, connection: Connection, name: str) -> None:
         journal = connection.journal
@@ -44,7 +47,8 @@ class Target:
     def past_through(self) -> int:
         """Return the last second that a rerun or a backfill may cover.
 
-        That is now, unless a due slot is still waiting for the scheduler, which will run it itself.
+        Normally that is now. But if a slot is due and the scheduler has yet to take it, return the
+        second before that slot, since the scheduler will deal with the slot by itself.
         """
         next_slot = min(head.stored.next_slot or FOREVER for head in self.heads_of(self.name))
         return int(min(self.job.now, next_slot - 1))

@@ -26,11 +26,12 @@ def undone(
 ) -> Iterator[Interval]:
     """Yield the intervals in which a step is due and still has to run.
 
-    Slots that are open (running or waiting) are left alone. So are done ones, unless `redo` is set.
-    A step that follows others is due only where their results satisfy its `after-on` option.
+    Slots that are open (running or waiting) are left alone. So are slots that are done, unless
+    `redo` is set. A step that follows other jobs is due only where the results of those jobs
+    satisfy the step's `after-on` option.
     """
     left_alone = (Standing.OPEN,) if redo else (Standing.OPEN, Standing.DONE)
-    histories = [stretches[job] for job in graph.upstream(step)]  # its own, and those above it
+    histories = [stretches[job] for job in graph.upstream(step)]  # of the step and all above it
     for first, last in _pieces(histories, whole):
         # No step's result changes within a piece, so its first second stands for all of it.
         stretch_of = partial(stretch_at, stretches, at=first)  # takes a job's name
