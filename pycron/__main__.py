@@ -1,7 +1,7 @@
 """Starts the `pycron` command.
 
 The user's application may set PYTHONPATH, and so shadow modules that pycron needs. This file
-imports as little as it can until that has been ruled out.
+imports as little as it can until it has made sure that PYTHONPATH does no harm.
 """
 
 import gc

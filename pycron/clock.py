@@ -61,5 +61,5 @@ def wait_until(condition: Callable[[], object], timeout: float | None) -> bool:
 
 
 def sleep_briefly(seconds: float) -> None:
-    """Sleep without `time.sleep`, which fails under faketime, a tool for trying crontabs."""
+    """Sleep without `time.sleep`, which fails under faketime, the tool that fakes the clock."""
     select.select([], [], [], seconds)

@@ -48,7 +48,7 @@ CREDENTIALS = (
     "PYCRON_NOTIFY_COMMAND",
     "PYCRON_HEARTBEAT",
     "PYCRON_OPTION",  # it may hold an alert's URL
-    "PYCRON_SHARD",  # no secret, but to a job it means something else
+    "PYCRON_SHARD",  # no secret, but in a job this name gives the run's shard, not the node's
 )
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHARED_WITH_ALL = ("PATH", "TZ", "LANG", "LANGUAGE")
@@ -76,8 +76,8 @@ class Prepared(NamedTuple):
     """Holds a process that is ready to start, with what the scheduler must know about it."""
 
     process: Process
-    job_variables: Mapping[bytes, bytes]  # without those of the run and its slot
-    secrets: Callable[[], frozenset[str]]  # looked for only if there is something to mask
+    job_variables: Mapping[bytes, bytes]  # its variables, less those that describe the run or slot
+    secrets: Callable[[], frozenset[str]]  # finds the values to mask; called only when needed
 
 
 def resolve_url(url: str, job: Job) -> str:
@@ -121,7 +121,7 @@ def _run_variables(run: Run, job: Job, in_cluster: bool) -> dict[bytes, bytes]:
         b"PYCRON_NODE": (run.node or "").encode(),
     }
     is_cluster_job = in_cluster and not run.is_task
-    if run.shard is not None or is_cluster_job:  # one that is not split is shard 0 of 1
+    if run.shard is not None or is_cluster_job:  # a job that is not split is shard 0 of 1
         variables[b"PYCRON_SHARD"] = b"%d" % (run.shard or 0)
         variables[b"PYCRON_SHARDS"] = b"%d" % job.options.shards
     return variables
@@ -180,8 +180,9 @@ class Environments:
     ) -> None:
         """Take the scheduler's settings.
 
-        With `keep_env`, other users' jobs inherit its variables too. `directory` is where it was
-        started, `credentials` are more of its own secrets, and `node` is its name.
+        With `keep_env`, other users' jobs inherit the scheduler's variables too. `directory` is
+        where the scheduler was started, and `node` is its name. `credentials` are secrets of the
+        scheduler's, such as its Redis password, to mask in the output of jobs.
         """
         self._node = node
         self._keep_env = keep_env
@@ -192,8 +193,10 @@ class Environments:
             for name, value in given_variables().items()
             if not name.startswith(_NEVER_INHERITED)
         }
-        self._withheld = set(CREDENTIALS)  # names of variables
-        self._credentials = _own_credentials(credentials)
+        self._withheld = set(CREDENTIALS)  # the names of the variables that no job may get
+        self._credentials = _own_credentials(credentials)  # the scheduler's secrets, to be masked
+        # Many jobs share an environment. The key is `(id of the job's variables, user, where the
+        # job starts, keep_env)`, and the value is `(those variables, the environment)`.
         self._cache: dict[tuple[int, str | None, str, bool], tuple[object, Environment]] = {}
 
     def reset(self, jobs: Iterable[Job]) -> None:
@@ -258,7 +261,8 @@ class Environments:
     ) -> frozenset[str]:
         """Return the values to mask in the job's output.
 
-        `variables` are all that its process gets. Without them, only the job's own are searched.
+        `variables` is the whole environment of the job's process, which is searched for secrets. If
+        it is not given, only the variables that the job itself defines are searched.
         """
         found = {*from_secrets_dir, *secret_values(variables or job.variables, job.options)}
         found |= job.inline_secrets
@@ -300,7 +304,8 @@ class Environments:
     def for_alert(self, job: Job, command: str | Sequence[str]) -> Process:
         """Build the process of a job's hook or mailer, which must start even if the job cannot.
 
-        So it does without the job's env files, secrets or directory if those are what is broken.
+        If the job's `env-file` or `secrets-dir` cannot be read, the process goes without both. If
+        the job's directory is unusable, the process starts in another.
         """
         try:
             process = self.for_command(job, command)
@@ -357,7 +362,7 @@ class Environments:
 
     def _withhold_url_variables(self, job: Job) -> None:
         """Hide NAME from all jobs for each `env:NAME` URL of this one, since URLs are secret."""
-        # One user must not be able to take a variable away from the others.
+        # An ordinary user's job hides nothing, or that user could take a variable away from others.
         urls = () if job.origin.private_to else job.options.urls
         if not urls:
             return
@@ -386,8 +391,9 @@ class Environments:
         """Build an environment from the scheduler's variables, the user's account and the job's.
 
         Another user gets only a few of the scheduler's variables, unless `keep_env` is set.
-        `starts_in` says where the job starts: "scheduler" in the scheduler's directory, "home" in
-        its user's home, and "named-home" in a home only if it names a user or sets HOME.
+        `starts_in` says where the job starts. With "scheduler", that is the scheduler's directory,
+        and with "home", its user's home. With "named-home", it is a home if the job names a user or
+        sets HOME, and otherwise the scheduler's directory.
         """
         account = _account_to_use(user, starts_in)
         variables = {"PATH": _DEFAULT_PATH, **self._given}
@@ -421,13 +427,13 @@ class Environments:
 def _account_to_use(user: str | None, starts_in: str) -> pwd.struct_passwd | None:
     """Return the account that gives a job its HOME and USER, or None if it keeps the scheduler's.
 
-    That is the account of the user that it names. A job that names none gets the scheduler's own
-    account only if it is to start in its home.
+    If the job names a `user`, that user's account is returned. If it names none, the scheduler's
+    own account is returned when `starts_in` is "home", and None otherwise.
     """
     if not user:
         return find_account(current_user()) if starts_in == "home" else None
     account = find_account(user)
-    is_own_uid = user == str(os.geteuid())  # in a container it may have no account
+    is_own_uid = user == str(os.geteuid())  # in a container, our own uid may have no account
     if not account and not is_own_uid:
         raise PycronError(f"unknown user '{user}'")
     return account

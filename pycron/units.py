@@ -27,7 +27,7 @@ def parse_duration(text: str) -> float:
     return round(float(seconds), 3)
 
 
-@lru_cache(maxsize=4096)  # a table has the same few again and again
+@lru_cache(maxsize=4096)  # a long listing formats the same few durations again and again
 def format_duration(seconds: float) -> str:
     """Format a duration exactly, such as "1h30m", in the form that `parse_duration` reads."""
     left = round(seconds * 1000)  # in milliseconds

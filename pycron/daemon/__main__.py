@@ -43,7 +43,8 @@ def _start(settings: Settings, handover: Handover | None) -> Loop | None:
     to_parent = detach.fork_away() if must_detach else None
     settings, ownership = _lock_state_directory(settings)
     if ownership and settings.title:
-        # Other commands read the state directory from our command line, which a title overwrites.
+        # Other commands would find the state directory in our command line, but the title for `ps`
+        # has overwritten that. So publish the directory in another way.
         ownership.announce()
     pid_file = PidFile(settings)
     log_class = _log_class(settings)
@@ -91,7 +92,7 @@ def _open_standard_descriptors() -> None:
     for descriptor in range(3):
         try:
             os.set_inheritable(descriptor, True)
-        except OSError:  # it is closed, so it is the lowest free number, which `open` takes
+        except OSError:  # it is closed; `open` takes the lowest free number, which is this one
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
 
 

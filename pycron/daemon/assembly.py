@@ -53,14 +53,14 @@ from pycron.runtime.watched import Watched
 _LOAD_TIMEOUT = 0.5
 _LARGE_LOAD_TIMEOUT = 5.0
 _LARGE_LOAD = 1000  # jobs
-_JOURNAL_FAULT_SECONDS = 60  # a shorter fault is no concern
+_JOURNAL_FAULT_SECONDS = 60  # a journal fault must last this long to become a concern
 _MOST_PROBLEMS_IN_REPLY = 50
 
 
 class Assembly:
     """Builds the parts of `pycron run`, and says in which order they hear of a start or a reload.
 
-    As with the engine, no part is ever given it.
+    No part is ever given the `Assembly` itself: each gets only what it uses.
     """
 
     def __init__(
@@ -119,7 +119,8 @@ class Assembly:
             environments=engine.environments,
             log=log,
         )
-        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]  # a fleet adds one
+        # What to call after each reload. `_fleet_parts` may add to the list.
+        self._after_reload: list[Callable[[], None]] = [self._monitor.renew]
         self._failures = Failures(engine.recorder, log)
         self._warnings = ReloadWarnings(engine.scheduler.state)
         self._programs = self._build_program_watch()
@@ -129,7 +130,8 @@ class Assembly:
             self._description,
             EverySecond(engine.directory.follow, lambda: engine.directory.fault or must_poll()),
             EverySecond(engine.recorder.note_log_loss, log.has_loss),
-            # So that after a crash, the bookmark says when the runs were last seen alive.
+            # While runs are live, keep saving the bookmark, a small file beside the journal. After
+            # a crash, it tells the next scheduler when those runs were last seen alive.
             EverySecond(engine.recorder.progress.save, lambda: engine.runner.live_count),
             self._watch,
             *self._dashboard_parts(),
@@ -141,7 +143,7 @@ class Assembly:
             MemoryTrimmer(),
             self._restarter,
             *self._state_directory_parts(ownership),
-            *self._fleet_parts(),  # after the control socket, which its first report asks
+            *self._fleet_parts(),  # last, since its first report queries the control socket
         ]
         self.loop = engine.loop(parts, self._failures.report)
         engine.signals.on(signals.RELOAD, self._reload_on_signal)
@@ -151,8 +153,8 @@ class Assembly:
     def begin(self, first: LoadResult, handover: Handover | None) -> None:
         """Start the scheduler with the `first` load of its jobs.
 
-        It takes over the runs and alerts that the last scheduler left, and has the core make its
-        first decision. `handover` is given only after `pycron restart`.
+        It takes over the runs and alerts that the last scheduler left, and then asks the core for
+        its first decision. `handover` is given only after `pycron restart`.
         """
         engine = self._engine
         recovered = engine.recorder.take_recovered()
@@ -169,7 +171,9 @@ class Assembly:
             engine.poller.post(reply_to_caller)  # once the loop runs
         leftovers = Leftovers(recovered, engine.jobs, engine.decisions, is_clustered=is_clustered)
         leftovers.take_over(engine.node, engine.live_runs, engine.survivors, engine.journal)
-        engine.supervisor.reap()  # or a run that has just ended would make the next one overlap
+        # Reap before deciding. A run that has just exited would otherwise count as still running,
+        # and its job's next run would be taken for an overlap.
+        engine.supervisor.reap()
         engine.decisions.send(Boot(is_restart))
         engine.alerts.resume(recovered.outbox, engine.jobs.formerly_named)
         self._programs.begin(recovered.programs, read_clocks())
@@ -183,7 +187,7 @@ class Assembly:
 
         Once the control socket answers, other commands expect to find the jobs there.
         """
-        if is_restart:  # the last scheduler's are there already
+        if is_restart:  # the journal already has the last scheduler's jobs
             timeout = 0.0
         elif len(self._engine.jobs.current()) > _LARGE_LOAD:
             timeout = _LARGE_LOAD_TIMEOUT
@@ -219,13 +223,13 @@ class Assembly:
             problems += self._warnings.take()
             respond(Reloaded(len(self._engine.jobs.current()), len(loaded.errors), problems))
 
-        self._engine.directory.follow()  # a deploy may have just swapped it
+        self._engine.directory.follow()  # a deploy may have just swapped the working directory
         self._watch.reload(then=reply)
 
     def _refill_journal(self) -> None:
-        """Have each part write its present state again, since the journal has been replaced.
+        """Write each part's present state to the journal again, since the journal is a new one.
 
-        That happens when it is damaged or deleted while the scheduler runs.
+        The journal is replaced if it is damaged or deleted while the scheduler runs.
         """
         self._engine.journal.batch.jobs = self._engine.jobs.current()
         self._description.describe(self._loading.errors)
@@ -333,7 +337,7 @@ class Assembly:
         )
         return [heartbeat]
 
-    # The endpoints are imported only when they are asked for, so that they cost others no memory.
+    # The endpoints are imported only when they are asked for, so that unused ones cost no memory.
 
     def _fleet_parts(self) -> list[Part]:
         """Return the part that reports to the other machines of `--fleet`, if that is set."""

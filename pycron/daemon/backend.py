@@ -43,7 +43,7 @@ class Backend(Protocol):
         """Tell the other nodes of one of this scheduler's events, if it concerns them."""
 
     def restate(self) -> None:
-        """Have the next decision carry the whole state, since the journal is new and empty."""
+        """Make the next decision carry the whole state, since the journal is new and empty."""
 
     def freeze(self, timeout: float) -> bool:
         """Decide all that has been sent, and then no more. Return whether that was done in time."""
@@ -67,13 +67,13 @@ class LocalBackend:
         scheduler.state.absorb(recovered.records)
         scheduler.state.next_id = recovered.next_id
         self._clock = ClockWatch(read_clocks(), read_time_asleep)
-        self._must_send_whole_state = False
+        self._must_send_whole_state = False  # true from `restate` until the next `exchange`
 
     def last_beats(self) -> dict[str, float]:
         return {}
 
     def exchange(self, events: list[Event]) -> list[Decision]:
-        """Have the core decide on these events and on whatever is due, and return the result.
+        """Ask the core to decide on these events and on whatever is due, and return the result.
 
         If the wall clock has jumped, the core is told that first. A decision holds the records that
         changed, for the journal, and the actions to carry out.

@@ -1,7 +1,7 @@
 """Events go to the core; its records go to the journal; then its actions go to their parts.
 
 The core holds the scheduling rules, and is reached through a backend. The gate holds a run's start
-back until the journal has it. An ending is the event that a run has ended.
+back until the journal has recorded it. An ending is the event that a run has ended.
 """
 
 import time
@@ -23,9 +23,10 @@ from pycron.recording.progress import Progress
 from pycron.runtime.part import Part
 
 A = TypeVar("A", bound=Action)
-# In a cluster, a slot may have been claimed for this node just as it was told to stop.
+# How long a stop waits for the core to confirm that it will start nothing more here. In a cluster,
+# a run may have been assigned to this node just as the node was told to stop.
 _DRAIN_TIMEOUT = 3.0
-# At a stop, Redis gets less time than there is: the journal is written after it.
+# At a stop, Redis is written to first. This share of the time that is left is kept for the journal.
 _SHARE_FOR_JOURNAL = 1 / 3
 
 
@@ -42,14 +43,16 @@ class Decisions(Part):
         self.backend = backend
         self._journal = journal
         self._gate = gate
-        self._progress = progress
-        self._events: list[Event] = []
+        self._progress = progress  # notes outside the journal how far the decisions have got
+        self._events: list[Event] = []  # for the core's next decision
         self._deferred: list[Event] = []  # endings that wait while a burst of runs is started
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
-        self._to_retry: deque[Event] = deque()  # those of a decision that raised an error
+        self._to_retry: deque[Event] = deque()  # the events of a decision that raised an error
         self._actions: deque[Action] = deque()  # decided, and still to be handed out
-        self._drain_by: float | None = None  # None until a stop, and 0 once the core has drained
-        self._is_quiescing = False
+        # Until when a stop waits for the core to confirm that it will start nothing more. It is
+        # None before a stop, and 0 once the core has confirmed.
+        self._drain_by: float | None = None
+        self._is_quiescing = False  # the core was told to start nothing, since a restart is near
         self.on(Drained, self._drained)
         self.on(Confirmed, self._forget_endings)
 
@@ -68,7 +71,8 @@ class Decisions(Part):
 
         It goes with the next decision that is made anyway, or at `send_deferred`.
         """
-        # In a cluster, another thread makes the decisions that are due, and would not see it.
+        # A cluster's node does not defer. Its decisions are made on another thread, which would
+        # start the next runs without knowing that this one has ended.
         if self._is_clustered:
             self.send(ended)
         else:
@@ -91,7 +95,8 @@ class Decisions(Part):
     def decide(self) -> None:
         """Hand the waiting events to the core, and carry out its decisions.
 
-        After an error, the events are tried again one by one, so that only its cause is lost.
+        If deciding raises an error, the next calls try those events again, one at a time. So only
+        the event that caused the error is lost.
         """
         self.send_deferred()
         is_second_try = bool(self._to_retry)
@@ -185,7 +190,7 @@ class Decisions(Part):
         decided = [action for decision in decisions for action in decision.actions]
         admitted = self._gate.admit(decided, self.send)  # holds starts back for the journal
         self._actions += admitted
-        # Also noted outside the journal, so that no run is repeated if that fails to store it.
+        # Note the starts outside the journal too, so that none is repeated if the journal fails.
         self._progress.note(decisions, admitted)
         while self._actions:  # if one fails, the rest wait here for the next turn
             action = self._actions.popleft()

@@ -31,7 +31,7 @@ class Description(Part):
         self._pid_file = pid_file
         self._started_at = time.time()
         self._load_errors: list[str] = []
-        self._stopping: StopInfo | None = None
+        self._stopping: StopInfo | None = None  # set once a stop has begun
 
     def note_start(self, previous: SchedulerInfo) -> None:
         """Record an event for this scheduler's start, and a warning if the last one crashed."""

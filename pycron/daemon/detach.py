@@ -37,9 +37,9 @@ def fork_away() -> int:
 def open_log_files(settings: Settings) -> tuple[LogFile, LogFile | None]:
     """Return the log for jobs' output, and one for the scheduler's own lines or else None.
 
-    None means that both go to the first. In the foreground, jobs' output stays on stdout, and only
-    the scheduler's lines go to a log file. In the background, that file becomes stdout, and gets
-    both.
+    None means that the scheduler's lines go to the first log too. If a log file is set, what it
+    gets depends on the mode. In the foreground, it gets only the scheduler's lines, and jobs'
+    output stays on stdout. In the background, the file becomes stdout, and gets both.
     """
     path = settings.log_file
     is_default_file = False  # pycron rotates only a log that it chose for itself

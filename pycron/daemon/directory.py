@@ -10,10 +10,10 @@ from pycron.runtime.file_timeout import Probes
 
 
 class WorkingDirectory:
-    """Enters the path again and again, so that all that is relative follows a deploy."""
+    """Changes into the same path again and again, so that relative paths follow a deploy."""
 
     def __init__(self, path: str | None, note: Callable[[str, str], None]) -> None:
-        self._path = path  # None if no path led to the directory, which then is never left
+        self._path = path  # None if the directory has no path; we then just stay in it
         self._note = note  # takes a level and a text
         self.fault: str | None = None  # why the path cannot be entered
         self._probes = Probes()  # makes calls with a timeout, since a mount may hang
@@ -21,8 +21,9 @@ class WorkingDirectory:
     def require(self, directory: str | None) -> None:
         """Raise an error if a process cannot safely be started in this directory.
 
-        That is so if it is on a mount that hangs, since a child that is stuck before its `exec`
-        would hold up the loop too. It is also so if it is relative to ours, and ours has gone.
+        A directory is unsafe if it is on a mount that hangs, since a child that is stuck before its
+        `exec` would hold up the loop too. It is also unsafe if it is None or relative, and the
+        scheduler's own directory has gone.
         """
         if self.fault and not os.path.isabs(directory or ""):
             raise PycronError(self.fault)  # or it would run in the folder that is gone
@@ -45,8 +46,8 @@ class WorkingDirectory:
     def anchor(self, process: Process) -> Process:
         """Make a process's directory absolute, so that it starts in the folder that is there now.
 
-        Ours may have been swapped since the last `follow`. Another user's process is left as it is,
-        since that user may lack the rights to walk the whole path.
+        A deploy may have swapped the scheduler's directory since the last `follow`. Another user's
+        process is left as it is, since that user may lack the rights to walk the whole path.
         """
         if not self._path or process.identity:
             return process

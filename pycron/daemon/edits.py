@@ -29,8 +29,9 @@ class Edits:
 
     def __init__(self, versions: Iterable[tuple[Job, Job]]) -> None:
         """Compare each `(old, new)` pair of versions of a job."""
-        self._edited: dict[str, tuple[Job, Job]] = {}  # by the new name
-        self._variables: dict[str, set[str]] = {}  # the changed ones' names, by how they changed
+        # The pairs that differ in more than their variables, by the job's new name.
+        self._edited: dict[str, tuple[Job, Job]] = {}
+        self._variables: dict[str, set[str]] = {}  # changed variables' names, by how they changed
         self._jobs_with_changed_variables: list[str] = []
         # Jobs share their sets of variables, so each pair of sets is compared only once.
         differs_by_ids: dict[tuple[int, int], bool] = {}
@@ -51,7 +52,7 @@ class Edits:
         return bool(groups)
 
     def is_unchanged(self, job: Job) -> bool:
-        """Return whether all but its variables are as they were."""
+        """Return whether the reload left a job as it was, apart from its variables."""
         return job.name not in self._edited
 
     def of_job(self, name: str) -> str:

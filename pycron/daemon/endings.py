@@ -48,9 +48,12 @@ class Endings:
         self._notifier = notifier
         self._log = log
         self._is_in_burst = is_in_burst
-        self._awaiting_verdict: dict[int, RunOutput] = {}  # by run, for its mail
-        self.count = 0  # of the runs that are being inspected
-        self.has_reported = False  # a run of ours got its verdict since `Runner` last cleared this
+        # The output of each ended run, by the run's id. It is mailed once the core has judged it.
+        self._awaiting_verdict: dict[int, RunOutput] = {}
+        self.count = 0  # how many runs are being inspected
+        # Set when one of this node's runs gets its verdict. `Runner` reads and clears it, to notice
+        # that the scheduler has just become idle.
+        self.has_reported = False
 
     def inspect(self, output: RunOutput, ended: Ended, values: ValuesFile | None) -> None:
         """Have a run's output and files inspected, and then tell the core how the run ended."""
@@ -72,7 +75,7 @@ class Endings:
         """Log the core's verdict on a run, and send the mail that was waiting for it."""
         self._log.finished(report.entry, report.job)
         output = self._awaiting_verdict.pop(report.entry.run.id, None)
-        if output:  # there is none for a run that never came through here
+        if output:  # there is none for a run that was skipped, for example
             self.has_reported = True
             self._notifier.ended(report.entry.run, output.job, output.take_for_mail())
 
@@ -99,8 +102,8 @@ class Endings:
         was_taken_over = ended.reason is not None and ended.reason.why is Why.TAKEN_OVER
         if not was_taken_over:
             self._awaiting_verdict[ended.run] = output
-        # In a burst, endings wait so that starts go first. Not those of a job with retries: if a
-        # crash lost the ending, its run would be retried.
+        # While other runs wait to start, endings are deferred so that the starts go first. A job
+        # with retries is the exception: if a crash lost its ending, the run would be retried.
         if self._is_in_burst() and not output.job.options.retries:
             self._decisions.defer(ended)
         else:

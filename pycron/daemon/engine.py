@@ -129,7 +129,7 @@ class Engine:
         self._subscribe(settings)
 
     def loop(self, more_parts: Iterable[Part], on_failure: Callable[[Exception], None]) -> Loop:
-        """Return the loop that turns these parts and the caller's own."""
+        """Return a loop that gives turns to the engine's parts and to `more_parts`."""
         parts = [
             self.signals,
             self.supervisor,

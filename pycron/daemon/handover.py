@@ -58,7 +58,8 @@ class Handovers:
             raise PycronError(message, "a pipe cannot be read again; keep the jobs in a file")
         layout = None  # of the cluster's keys in Redis
         if self._settings.redis:
-            # The module is loaded already, so this is our own format, whatever is installed now.
+            # The module is loaded already, so this import gives the running version's format, even
+            # if another version has been installed since.
             from pycron.cluster.records import FORMAT
 
             layout = FORMAT
@@ -102,7 +103,7 @@ class Handovers:
 
 
 def receive(text: str) -> Handover:
-    """Read a handover, and keep its descriptors from any process that is started from now on."""
+    """Read a handover, and make sure that no child process inherits its descriptors."""
     handover = named.loads(Handover, text)
     set_inheritable(handover, False)
     descriptor_store.inherit(handover.descriptors)

@@ -35,7 +35,8 @@ class JobTable:
         self._node = node
         self._task_defaults = task_defaults
         self._jobs: Mapping[str, Job] = {}
-        self.new_names: Mapping[str, str] = {}  # by old name, for edits made before this start
+        # Maps old names to new ones, for the jobs that were renamed before this scheduler started.
+        self.new_names: Mapping[str, str] = {}
 
     def current(self) -> Mapping[str, Job]:
         """Return the jobs by name. A load makes a new mapping, so any thread may keep this one."""
@@ -78,8 +79,8 @@ class JobTable:
     def load(self, load: Load, others: Iterable[Job]) -> None:
         """Replace the jobs with those of `load`.
 
-        `others` may add jobs that do not run here. The variables that hold their alerts' URLs are
-        withheld from every run too.
+        `others` are further jobs that need not run here, such as another node's. They are given
+        only so that the variables which hold their alerts' URLs are kept from every run as well.
         """
         self._jobs = load.jobs
         self._journal.batch.jobs = load.jobs

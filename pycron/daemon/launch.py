@@ -43,8 +43,8 @@ def become_scheduler(settings: Settings, before_exec: Callable[[Settings], None]
     settings = settings._replace(title=settings.title or _default_title(settings))
     settings = settings._replace(command=own_command(directory))  # for `pycron restart` to run
     before_exec(settings)
-    # Hold TERM back until the scheduler has its handlers. Not if it reads a crontab from stdin,
-    # which may block for ever, and must then be possible to stop.
+    # Hold TERM back until the scheduler has set up its handlers. The exception is a crontab on
+    # stdin: reading that may block for ever, and TERM must be able to end the wait.
     reads_stdin = "-" in settings.paths
     if not reads_stdin:
         early_signals.block_stops()
@@ -73,8 +73,8 @@ def _default_title(settings: Settings) -> list[str]:
     """Return the command line for `ps` to show. It has no flags, since they may hold secrets.
 
     A title overwrites the real command line, where other commands look for the state directory. The
-    scheduler then publishes that in a socket's name instead. If it is too long for one, the result
-    is empty, and the real command line stays.
+    scheduler then publishes the directory in a socket's name instead. If the directory's path is
+    too long for a socket's name, this returns an empty title, and the real command line stays.
     """
     if len(os.fsencode(settings.state_dir or "")) > _LONGEST_ANNOUNCED:
         return []

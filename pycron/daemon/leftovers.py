@@ -35,8 +35,8 @@ class Leftovers:
     def take_over(self, node: Node, live: LiveRuns, survivors: Survivors, journal: Writer) -> None:
         """Settle each run that the journal still shows as open when this scheduler starts.
 
-        One whose ending was stored is reported as ended, and one whose process lives on is watched.
-        The rest are interrupted, by telling the core that their schedulers are gone.
+        A run whose ending was stored is reported as ended, and a run whose process lives on is
+        watched. The rest are interrupted, by telling the core that their schedulers are gone.
         """
         recovered = self._recovered
         seen_at = recovered.bookmark.seen_at  # when the last scheduler was last known to be alive
@@ -68,13 +68,14 @@ class Leftovers:
         owners = {run.owner for run in self._recovered.records.runs if run.owner}
         if not self._is_clustered:
             return owners
-        # The journal also mirrors other nodes' runs, so only its last scheduler counts. Not even
-        # that one does if it had another name: the journal was then copied from another node.
+        # In a cluster, the journal also mirrors other nodes' runs. So the only owner that counts is
+        # the last scheduler that used this journal. If that scheduler had another node's name, the
+        # journal was copied from that node, and none of its runs are ours.
         previous = self._recovered.scheduler
         return owners & {previous.token} if previous.node == node.name else set()
 
     def _running(self, owners: set[str], ended_ids: set[int]) -> Iterator[tuple[Run, Job]]:
-        """Yield each run that these schedulers left running, with its job, unless it has ended."""
+        """Yield `(run, job)` for each run that `owners` left running, except for `ended_ids`."""
         records = self._recovered.records
         # A one-off task is in no crontab, so its job is rebuilt from what its slot holds.
         task_by_slot = {slot.id: slot.task for slot in records.slots}
@@ -86,7 +87,8 @@ class Leftovers:
     def _report_endings(self, journal: Writer) -> set[int]:
         """Send the core the stored endings that were never confirmed. Return their runs' ids.
 
-        A cluster's node stores each ending until Redis has it, in case it dies or is cut off first.
+        A cluster's node keeps each run's ending in its own journal until Redis has confirmed it, in
+        case the node dies or is cut off first.
         """
         for run, slot, stored, output in self._recovered.unreported:
             printed = stored.printed_tail

@@ -28,7 +28,8 @@ from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile, remove_leftover
 from pycron.process.supervisor import Child, Supervisor
 
-# The core hears of a pid this much later. A shorter run then sends it with its ending, in one go.
+# The seconds to wait before telling the core a new run's pid. If the run ends sooner, its pid goes
+# along with its ending, which saves a decision.
 _PID_DELAY = 0.02
 
 
@@ -64,11 +65,13 @@ class LiveRuns:
         self._collector = collector
         self._endings = endings
         self._timeouts = Timeouts()
-        self._lease = LeaseGuard()
-        self._runs: dict[int, _LiveRun] = {}
-        self._lingering: list[_LiveRun] = []  # over, but a background child has a pipe open
-        self._new_pids: dict[int, Spawned] = {}  # by run, until the core hears of them
-        self._report_pids_at = NEVER
+        self._lease = LeaseGuard()  # says when to end the runs that must not outlive the lease
+        self._runs: dict[int, _LiveRun] = {}  # by the run's id
+        # Runs that have ended, but whose background children still hold a pipe open. They are kept
+        # only so that a restart can hand those pipes over.
+        self._lingering: list[_LiveRun] = []
+        self._new_pids: dict[int, Spawned] = {}  # the pids that the core has yet to hear, by run
+        self._report_pids_at = NEVER  # when to tell the core of `_new_pids`
 
     @property
     def count(self) -> int:
@@ -139,8 +142,8 @@ class LiveRuns:
     def end_before_lease_passes(self, now: float) -> None:
         """End the runs with `on-cut-off=stop` if this node's lease is about to run out.
 
-        The other nodes will then take it for dead, and may start those runs again. They get TERM
-        first, and KILL if they are still there at the last moment.
+        The other nodes will then take this node for dead, and may start those runs again. The runs
+        get TERM first, and KILL if they are still there at the last moment.
         """
         to_end, to_kill = self._lease.due(now, self._backend.lease_end)
         for run in to_end:
@@ -156,7 +159,7 @@ class LiveRuns:
         """Describe each run that has a process or a pipe, for a restart."""
         lingering = [each for each in self._lingering if each.child.pipes]
         runs = [*self._runs.values(), *lingering]
-        # The next scheduler finds the adopted ones afresh, as this one did.
+        # Leave out the runs that outlived a crash. The next scheduler finds them again by itself.
         return [self._save(each) for each in runs if not each.child.is_adopted]
 
     def resume(self, saved: SavedRun, job: Job, saved_child: SavedChild) -> None:
@@ -182,7 +185,7 @@ class LiveRuns:
             live.values = ValuesFile(*saved.values)
         if saved.verdict and saved.reason:  # it was being stopped
             live.stop = Stop(run.id, saved.verdict, saved.reason)
-        timeout_from = None  # a timeout that has struck already is not saved
+        timeout_from = None  # stays None if the run has no timeout, or has timed out already
         if saved.timeout_at and job.options.timeout:
             timeout_from = saved.timeout_at - job.options.timeout
         self._watch(live, timeout_from)

@@ -31,7 +31,7 @@ from pycron.text import plural, valid
 _MOST_PROBLEMS_LOGGED = 200
 _MOST_ERRORS_STORED = 5
 _MOST_JOBS_NAMED = 200
-_NO_JOBS = "jobs"  # the subject of the fault that a reload has left none
+_NO_JOBS = "jobs"  # the subject of the fault "a reload has left no job at all"
 
 Change = tuple[Topic, str]  # what became of a job, and its name
 
@@ -39,7 +39,8 @@ Change = tuple[Topic, str]  # what became of a job, and its name
 class Loading:
     """Takes each load of the files to the table of jobs, the log and the journal's events.
 
-    It keeps what is wrong with the latest: its first `errors`, and the `faults` of its files.
+    It also keeps what is wrong with the latest load: `errors` has the first few error messages, and
+    `faults` has the lasting problems that `status` and alerts report.
     """
 
     def __init__(self, loader: Loader, jobs: JobTable, recorder: Recorder, log: Log) -> None:
@@ -49,7 +50,7 @@ class Loading:
         self._log = log
         self._zone = loader.zone
         self._skipped: set[Skipped] = set()  # the files that were warned of at the last load
-        self._had_jobs = False  # having none is a fault only after having had some
+        self._had_jobs = False  # having no jobs is a fault only if there were some before
         self.errors: list[str] = []
         self.faults: dict[str, Fault] = {}
 
@@ -62,7 +63,8 @@ class Loading:
         self._report_problems(result)
         self._note_errors(result.loaded)
         jobs = result.jobs or {}
-        # What the last scheduler may have run without recording it. In a cluster, Redis knows.
+        # What the last scheduler may have run without recording it in the journal. A cluster does
+        # not need this, since Redis has its own record of every run.
         unrecorded = None if is_clustered else recovered.unrecorded
         load = Load(
             jobs,
@@ -140,8 +142,8 @@ class Loading:
         loaded = result.loaded
         self._had_jobs |= bool(loaded.jobs)
         is_emptied = self._had_jobs and result.jobs is not None and not loaded.jobs
-        if is_emptied and not self.faults:  # a file's fault would say more
-            # It must last a moment, since a deploy may only be swapping the folder.
+        if is_emptied and not self.faults:  # if a file has a fault, that is the better explanation
+            # It counts only after `SWAP_SECONDS`, since a deploy may just be swapping the folder.
             self.faults[_NO_JOBS] = Fault("a reload has left no job at all", SWAP_SECONDS)
 
     def _is_refused(self, loaded: Loaded) -> bool:
@@ -150,7 +152,8 @@ class Loading:
         Some dialects skip a bad line and load the rest. In the others, any error refuses the file.
         """
         if self._loader.dialect.survives_bad_lines:
-            return any(not error.line for error in loaded.errors)  # with no line, it is the file's
+            # An error with no line number is about the whole file.
+            return any(not error.line for error in loaded.errors)
         return bool(loaded.errors)
 
     def _note_refusal(self, loaded: Loaded) -> None:
@@ -177,8 +180,9 @@ class Loading:
     ) -> None:
         """Record an event for the load, and one for each job that it added, changed or removed.
 
-        The first reads like "reloaded 12 jobs: 1 removed, 2 added". A job's reads like "removed by
-        a reload", in which `when` is "by a reload". `before` has the old jobs, if they are known.
+        The load's event reads like "reloaded 12 jobs: 1 removed, 2 added". A job's event reads like
+        "removed by a reload", in which `when` is "by a reload". `before` has the old jobs, if they
+        are known.
         """
         jobs = self._jobs.current()
         text = f"{topic} {plural(len(jobs), 'job')}"
@@ -203,7 +207,7 @@ class Loading:
 
 
 def _was_emptied(recovered: Recovered) -> bool:
-    """Return whether the last scheduler still had the fault that a reload left it no job."""
+    """Return whether a reload left the last scheduler with no jobs, and it still had none."""
     # The scheduler's own concerns are stored under `TASKS`, a name that no job can have.
     states = (state for state in recovered.records.job_states if state.job == TASKS)
     concerns = (concern for state in states for concern in state.concerns)

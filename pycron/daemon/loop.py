@@ -7,21 +7,23 @@ from pycron.clock import NEVER, Now, read_clocks, sleep_briefly
 from pycron.runtime.part import Part
 from pycron.runtime.poller import Poller
 
-# epoll rounds up to milliseconds and may add a thousandth of the wait, so the end is slept exactly.
+# epoll rounds up to milliseconds and may add a thousandth of the wait. So this last stretch before
+# an exact deadline is spent in a precise sleep instead.
 _FINE_WAIT = 0.003
-# How late epoll may be, as a share of the wait and at most. It is later for a nice process.
+# How late epoll may wake: this share of the wait, but never more than this many seconds. Both allow
+# for a process that runs under `nice`, which is woken later than others.
 _SLACK_SHARE, _MOST_SLACK = 0.006, 0.11
-_SHORTEST_SLEEP = 0.25  # a shorter wait is no sleep: the loop is still busy
+_SHORTEST_SLEEP = 0.25  # before a shorter wait, the parts' `before_sleep` is not called
 _LONGEST_SLEEP = 86400
 # With the default grace and kill-after, everything is over within Docker's ten seconds.
 _LATEST_CLOSE = 9.2  # seconds after the stop began
 _LONGEST_CLOSE, _SHORTEST_CLOSE = 3.0, 0.2  # seconds that the closing itself gets
-# What has just failed is probably still due, and must not spin.
+# A part that has just failed is probably still due, so without a rest the loop would spin.
 _REST_AFTER_FAILURE = 0.02
 
 
 class Loop:
-    """Has the parts work and close in the order given. One that fails stops none of the others."""
+    """Runs the parts, and closes them, in the order given. A part that fails stops no other."""
 
     def __init__(
         self, poller: Poller, parts: Sequence[Part], on_failure: Callable[[Exception], None]
@@ -29,7 +31,8 @@ class Loop:
         self.parts = parts
         self._poller = poller
         self._on_failure = on_failure
-        self._stopping_since = NEVER
+        self._stopping_since = NEVER  # the monotonic time of the first `stop`
+        # True if the last `_wait` only called the parts' `before_sleep`, so the next one may sleep.
         self._has_called_before_sleep = False
 
     def run(self) -> None:

@@ -16,19 +16,22 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the settings of glibc's `mallop
 
 
 class MemoryTrimmer(Part):
-    """Looks at the process's size now and then. It wakes the loop for that only after real work."""
+    """Looks at the process's size now and then, and gives memory back if it has grown.
+
+    An idle scheduler is never woken just for a look.
+    """
 
     def __init__(self) -> None:
-        self._due = 0.0
-        self._first_size = 0
-        self._cpu_at_last_look = 0.0
+        self._due = 0.0  # the monotonic time of the next look
+        self._first_size = 0  # bytes in use at the first look, from which growth is measured
+        self._cpu_at_last_look = 0.0  # CPU time beyond this shows that there has been work since
         self._is_worth_waking = True  # there has been work since the last look
 
     def deadline(self, now: Now) -> float:
         """Return when to look at the process's size next.
 
-        An idle scheduler is not woken for that. But if the loop is awake anyway and a look is
-        overdue, it is taken.
+        If there has been no work since the last look, the loop is not woken for another. But if the
+        loop is awake anyway, an overdue look is taken.
         """
         return self._due if self._is_worth_waking or now.monotonic >= self._due else NEVER
 
@@ -38,7 +41,8 @@ class MemoryTrimmer(Part):
     def work(self, now: Now) -> None:
         """Give memory back if there has been a burst of work, and plan the next look.
 
-        The longer that took, the later the next look is, so trimming never takes much of the time.
+        The longer the trimming took, the later the next look is, so that trimming stays within
+        `_SHARE_OF_TIME`.
         """
         began = time.thread_time()
         self._is_worth_waking = self._has_worked()
@@ -75,7 +79,8 @@ def _give_back() -> None:
     libc = ctypes.CDLL(None)
     # By itself glibc returns only the top of a heap, which one small allocation can pin.
     libc.malloc_trim(0)
-    # That leaves the top of each thread's heap. glibc raises how much may stay there to 64 MiB
-    # after a flood, so set its thresholds to small values, which also stops it raising them.
+    # `malloc_trim` leaves the unused top of each thread's heap. After a flood, glibc raises its own
+    # thresholds so that up to 64 MiB may stay there. Setting the thresholds to small values undoes
+    # that, and also stops glibc from raising them again.
     libc.mallopt(_M_TRIM_THRESHOLD, _SLACK)
     libc.mallopt(_M_MMAP_THRESHOLD, _SLACK // 2)

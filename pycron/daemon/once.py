@@ -34,7 +34,7 @@ class _Relay(Log):
         super().__init__(_SETTINGS, job.zone, LogFile(2), None)
         self._on_output = on_output
         # `passthrough` in the settings makes output come as it is printed, and not line by line.
-        # It would also make it come unmasked, which this undoes.
+        # That setting would also leave secrets unmasked, so turn that half of it off again.
         self.passes_through = False
 
     def output(self, run: Run, job: Job, stream: int, data: bytes) -> None:
@@ -89,9 +89,9 @@ def run_once(
 def _jobs_to_load(job: Job, jobs: Mapping[str, Job]) -> dict[str, Job]:
     """Return what to load in order to run one job as it would run among the others.
 
-    The job gets the schedule at the head of its `@after` chain, for PYCRON_PREVIOUS_AT. One job
-    that follows it is loaded too, so that it gets PYCRON_OUTPUT. Both are disabled, so that nothing
-    starts by itself.
+    The job gets the schedule at the head of its `@after` chain, for PYCRON_PREVIOUS_AT. A job gets
+    PYCRON_OUTPUT only if another job follows it, so one of its followers is loaded too. Both jobs
+    are disabled, so that nothing starts by itself.
     """
     graph = Graph.of_jobs(jobs)
     heads_of_chain = [jobs.get(name, job) for name in graph.roots(job.name)]

@@ -46,8 +46,8 @@ class PidFile:
         if self._descriptor is not None:
             descriptor_store.keep("pid file", self._descriptor)
             return
-        # The lock could not be had. A second cron would run the same jobs again, unless it has
-        # crontabs of its own or divides the work with the first.
+        # The lock could not be had, so another cron may be running the same jobs. Refuse to start
+        # beside it, unless this one has crontabs of its own or is set up to share the work.
         may_share = settings.spool or settings.redis or settings.shard
         rival = None if may_share else holder(path())
         if rival:
@@ -64,7 +64,10 @@ class PidFile:
 
 
 def _lock_and_write() -> int | None:
-    """Lock the file and write our pid in it. Return its descriptor, or None if it is locked."""
+    """Lock the file, write our pid in it, and return its descriptor.
+
+    Return None if another process holds the lock.
+    """
     os.makedirs(os.path.realpath(os.path.dirname(path())), exist_ok=True)
     descriptor = os.open(path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
     if not take_lock(descriptor):

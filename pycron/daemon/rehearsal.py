@@ -30,8 +30,8 @@ _LAYOUT_STEPS = (
 def main() -> None:
     """Tell a running scheduler whether this version of pycron could replace it, and exit.
 
-    `pycron restart` has the scheduler start this process. The question comes on stdin as JSON, and
-    the answer goes to stdout.
+    The running scheduler starts this process when it is asked to restart. The question comes on
+    stdin as JSON, and the answer goes to stdout.
     """
     gc.disable()  # loading makes many objects, and this process soon ends
     try:
@@ -60,7 +60,8 @@ def _rehearse(asked: Rehearsal) -> None:
         Store(settings.fleet)  # checks the URL and its files
     _check_journal(os.path.join(settings.state_dir or "", location.JOURNAL))
     for error in Reloader(settings).first_load().loaded.errors:
-        if error.place not in asked.known_errors:  # which the running scheduler lives with already
+        # Only a new error counts. The running scheduler already passes over the known ones.
+        if error.place not in asked.known_errors:
             raise PycronError(str(error).partition("\n")[0], "`pycron check` shows each problem")
 
 
@@ -79,7 +80,10 @@ def _load_optional_parts(settings: Settings) -> None:
 
 
 def _check_cluster(settings: Settings, layout: int | None) -> None:
-    """Raise an error if the Redis URL is unusable, or our keys' layout is not the running one's."""
+    """Raise an error if the Redis URL is unusable, or this version lays out its keys differently.
+
+    `layout` is the number of the layout that the running scheduler uses in Redis.
+    """
     from pycron.cluster.connection import Connection
     from pycron.cluster.records import FORMAT
 

@@ -48,7 +48,9 @@ class Reloader:
         self._settings = settings
         self._urls = UrlChecker(running=True)  # checks alerts' URLs; each load closes it when done
         self.loader = Loader(settings, running=True, check_alerts=self._urls)
-        self._seen: list[Found] = []  # at the last look; `loader.last_seen` is of the last load
+        # The files' status at the last look. `loader.last_seen` is their status at the last load,
+        # so a difference between the two means that a file has changed since it was loaded.
+        self._seen: list[Found] = []
         self._errors: list[Problem] = []  # of the last load
 
     def first_load(self) -> LoadResult:
@@ -60,7 +62,8 @@ class Reloader:
     def load_after_restart(self, last_good: Mapping[Source, str]) -> LoadResult:
         """Load the files after a restart, falling back on `last_good` for any that is broken.
 
-        A first load could refuse to start, but by now the old scheduler has gone.
+        A broken file must not prevent this start, as it would a first one: the old scheduler has
+        already gone, so no jobs would run at all.
         """
         self.loader.files.remember(last_good)
         with contextlib.closing(self._urls):
@@ -75,9 +78,10 @@ class Reloader:
         return [error.place for error in self._errors if not self.prevents_start(error)]
 
     def prevents_start(self, error: Problem) -> bool:
-        """Return whether an error is fatal. All are, unless the dialect passes over bad lines.
+        """Return whether an error in the crontabs keeps the scheduler from starting.
 
-        Even then, one is fatal if it is about the whole of a file that was named as an argument.
+        Every error does, unless the dialect skips bad lines. In such a dialect, only an error about
+        a whole file does, and only if that file was named on the command line.
         """
         is_named_file = error.file in self._settings.paths and not error.line
         return is_named_file or not self.loader.dialect.survives_bad_lines
@@ -128,7 +132,8 @@ class Reloader:
     @property
     def needs_another_look(self) -> bool:
         """Return whether to look again soon, even if no file is reported to change."""
-        # A crontab is skipped while its user does not exist, and no file of ours says when they do.
+        # A crontab is skipped while its user does not exist. Creating the user changes no file that
+        # is watched, so the only way to notice is to keep looking.
         awaits_a_user = any(isinstance(each, Skipped) and each.is_temporary for each in self._seen)
         return awaits_a_user or self._is_out_of_date
 
@@ -143,7 +148,8 @@ class Reloader:
     def _needs_reading(self) -> bool:
         """Look at the files' status, and return whether they should be loaded again.
 
-        They must look the same twice in a row, so that none is read while it is being written.
+        The files must look the same at two looks in a row, so that no file is read while it is
+        still being written.
         """
         previous = self._seen
         self._seen = self.loader.files.look()
@@ -164,8 +170,9 @@ class FileWatch(EverySecond):
         self._reloader = reloader
         self._poller = poller
         self._on_reload = on_reload
-        self._next_look_at = 0.0
-        self._askers: list[OnReload] = []  # who asked for a reload; only the worker touches it
+        self._next_look_at = 0.0  # the earliest time for the next look, unless somebody asks
+        # The callbacks of those who have asked for a reload. Only the thread touches this list.
+        self._askers: list[OnReload] = []
         self._worker = Worker("reload", self._look)
 
     def reload(self, then: OnReload = lambda _: None) -> None:

@@ -1,4 +1,4 @@
-"""What `pycron reload` says of jobs that inherit a pause, or that go while they still matter."""
+"""Warnings for `pycron reload`, such as that a job inherits a pause or was removed while in use."""
 
 import time
 from collections.abc import Mapping
@@ -9,7 +9,8 @@ from pycron.model.history import Note
 from pycron.model.job import Job
 from pycron.model.run import RUNNING
 
-# The files are watched, so an edit may have been loaded a moment before its author asks for that.
+# The files are watched, so an edit may be loaded a moment before its author runs `pycron reload`.
+# Its warnings are kept for this long, so that the author still sees them.
 _SECONDS_KEPT = 60
 _MOST_KEPT = 50
 
@@ -17,7 +18,7 @@ _MOST_KEPT = 50
 class ReloadWarnings:
     """Works out the warnings that a load will cause, in time for the reply to `pycron reload`.
 
-    The core gives them too, but in a cluster it does so after that reply.
+    The core gives the same warnings, but in a cluster they would come too late for the reply.
     """
 
     def __init__(self, state: State) -> None:

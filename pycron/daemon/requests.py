@@ -130,8 +130,8 @@ class Requests:
     def _flag_if_unrecorded(self, body: NamedTuple) -> NamedTuple:
         """Set a reply's `unrecorded` field, if it has one, while the journal is behind.
 
-        The user is then warned that a crash would undo their order. In a cluster, Redis has the
-        order.
+        The user is then warned that a crash would undo their order. A cluster needs no warning,
+        since Redis has recorded the order.
         """
         is_at_risk = self._journal.is_behind and not self._is_clustered
         can_say_so = "unrecorded" in body._fields

@@ -34,8 +34,8 @@ from pycron.runtime.part import Part
 from pycron.runtime.signals import Signals
 
 _REHEARSAL_TIMEOUT = 60
-_LONGEST_QUIESCE = 2.0  # slots that fall due meanwhile start late
-_TIME_FOR_ANSWERS = 0.3  # to those who had asked something before the quiescing
+_LONGEST_QUIESCE = 2.0  # seconds that the parts get to settle; jobs due meanwhile start late
+_TIME_FOR_ANSWERS = 0.3  # seconds to wait for replies to requests that were already under way
 _LOG_TIMEOUT = 0.5
 _LOOK_AGAIN_SECONDS = 0.005
 _GOES_ON = "the old scheduler goes on running"
@@ -47,9 +47,9 @@ class _Attempt:
     def __init__(self, request: Restart, caller: Caller) -> None:
         self.asked_by = request.by
         self.caller = caller
-        self.successor: Successor | None = None  # once the rehearsal has passed
-        self.quiesced_at = NEVER
-        self.next_step_at = NEVER  # stays so until the rehearsal has passed
+        self.successor: Successor | None = None  # the installed pycron's answer, once it says yes
+        self.quiesced_at = NEVER  # when the parts were told to start nothing new
+        self.next_step_at = NEVER  # when `Restarter.work` is due; NEVER until the rehearsal passes
 
 
 class Restarter(Part):
@@ -173,7 +173,7 @@ class Restarter(Part):
     def _exec_once_settled(self, attempt: _Attempt, successor: Successor, now: float) -> None:
         """Become the new scheduler if no part has work half done, and otherwise return.
 
-        Raise an error if that takes too long, since no job can start meanwhile.
+        Raise an error if the parts take too long to settle, since no job can start meanwhile.
         """
         parts = self._parts()
         waited = now - attempt.quiesced_at

@@ -21,8 +21,8 @@ _SLICE_SECONDS = 0.1
 class Runner(Part):
     """Gives the three stages of a run their turns on the loop, and winds them down at a stop.
 
-    `grace` is how long runs may go on after a stop. `on_idle` is called whenever the last run
-    has been reported.
+    `grace` is how long runs may go on after a stop. `on_idle` is called whenever a run has been
+    reported and no other run is left.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Runner(Part):
         self._endings = endings
         self._grace = grace
         self._on_idle = on_idle
-        self._grace_ends_at = NEVER
+        self._grace_ends_at = NEVER  # during a stop, when to end the runs that are still going
         self._is_stopping = False
         decisions.on(Start, starter.add)
         decisions.on(Stop, self._end)
@@ -55,8 +55,8 @@ class Runner(Part):
     def is_settled(self) -> bool:
         """Return whether a restart could hand over all the runs now.
 
-        It cannot while one is being started or inspected, or has a pid that the core has not heard
-        of.
+        It could not while a run is being started or inspected, or while the core has yet to hear of
+        a run's pid.
         """
         is_starting_or_ending = self._starter.count or self._endings.count
         return not is_starting_or_ending and not self._live.has_unreported_pids

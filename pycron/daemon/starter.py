@@ -73,9 +73,11 @@ class Starter:
         self._notifier = notifier
         self._changes = changes
         self._log = log
-        self._ready: deque[Start] = deque()
+        self._ready: deque[Start] = deque()  # the runs to start, in order
+        # By id, the runs that have left `_ready` while a thread notes the state of their files.
         self._being_marked: dict[int, Start] = {}
-        self._marked: dict[int, _Launch] = {}  # for the ready runs that have been marked
+        # By id, what was prepared for each run that is back in `_ready` after being marked.
+        self._marked: dict[int, _Launch] = {}
 
     @property
     def count(self) -> int:
@@ -210,7 +212,8 @@ class Starter:
     def _not_started(self, output: RunOutput, error: Exception) -> None:
         """Report a run that could not start.
 
-        If descriptors, processes or memory ran short, it waits. Otherwise it has failed.
+        If descriptors, processes or memory ran short, the run goes back to the core's queue to
+        wait. Otherwise the run has failed.
         """
         if not isinstance(error, OSError):
             self._endings.fail_to_start(output, str(error))

@@ -46,7 +46,7 @@ class Stopping:
             self._stop(cause)
 
     def give_way(self) -> None:
-        """Stop because another scheduler has taken the state directory. The caller has said so."""
+        """Stop because another scheduler has taken the state directory. The caller logs that."""
         if not self.has_begun:
             self.has_begun = True
             self._stop_loop()

@@ -84,8 +84,9 @@ class Survivors:
 def _surviving_process(table: ProcessTable, run: Run, job: Job, seen_at: float) -> Process | None:
     """Return a process that keeps a run open, or None if the run is over.
 
-    That is normally the run's first process, since a run may leave a daemon behind. But one that
-    was being ended stays open until all its descendants are gone.
+    Normally only the run's first process counts, since a finished run may leave a daemon behind.
+    But a run that was being ended stays open until all its descendants are gone, so then any of
+    them counts.
     """
     first = table.first_process(run.marker, run.pid, run.started_at)
     if first:

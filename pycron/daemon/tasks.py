@@ -23,8 +23,9 @@ class TaskFeed(Part):
         self._send = decisions.send
         feeder = Feeder(max_tasks, shared=False)  # decides when to read, and how many tasks
         self._feeder = feeder
-        # The first read must wait until the core has booted, which it says with an `Admitted`. The
-        # feeder allows one read at a time, so pretend that one is under way, and ask for the next.
+        # The first read must wait until the core has booted, which the core signals by `Admitted`.
+        # The feeder allows only one read at a time, and `Admitted` also ends a read. So pretend
+        # that a read is under way, and ask for another, which will begin as soon as that one ends.
         feeder.begin_read()
         feeder.poke()
         self.poke = feeder.poke  # for whoever knows that the queue has changed

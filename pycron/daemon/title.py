@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-_ARGUMENTS = slice(45, 47)  # where they start and end, among the fields after the name in `stat`
+_ARGUMENTS = slice(45, 47)  # `arg_start` and `arg_end` in /proc/PID/stat, counted after the name
 
 
 def encode(words: Sequence[str]) -> bytes:
@@ -15,7 +15,8 @@ def encode(words: Sequence[str]) -> bytes:
 def show(name: str, words: Sequence[str]) -> None:
     """Rename this process and write the words over its command line, where the system allows.
 
-    Unlike setproctitle, this leaves /proc/PID/environ alone: jobs read PID 1's.
+    Unlike setproctitle, this leaves /proc/PID/environ intact. In a container the scheduler is
+    often PID 1, and jobs read their variables from /proc/1/environ.
     """
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
         comm.write(name)

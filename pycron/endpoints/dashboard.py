@@ -48,9 +48,9 @@ class Dashboard(Part):
         # The server starts in /, since the scheduler's directory may be gone by then. But a
         # relative PYTHONPATH works only from the scheduler's directory.
         self._directory = None if needs_pythonpath() else "/"
-        self._server: Helper | None = None
-        self._started_at = 0.0
-        self._no_start_before = 0.0
+        self._server: Helper | None = None  # None while no server is running
+        self._started_at = 0.0  # when the latest server was started, by the monotonic clock
+        self._no_start_before = 0.0  # after failures, requests are turned away until this time
         self._next_backoff = 0.0  # the seconds to rest after the next failure
 
     def deadline(self, now: Now) -> float:
@@ -73,7 +73,7 @@ class Dashboard(Part):
         self._port.quiesce(is_on)
 
     def close(self, deadline: float) -> None:
-        if self._server:  # it holds nothing that needs saving, and a successor needs the port
+        if self._server:  # it has nothing to save, and the next scheduler will need the port
             self._helpers.kill(self._server, wait=True)
 
     def _start_server(self, client: socket.socket) -> None:

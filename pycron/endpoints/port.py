@@ -60,8 +60,8 @@ def turn_away(client: socket.socket, why: str) -> None:
 class Port(EverySecond):
     """Accepts clients, and passes each to `on_request`, unread, once it has made a request.
 
-    One that sends no HTTP, such as a port scan, is closed. While the port cannot be opened, or
-    descriptors have run out, it tries again each second.
+    A client that sends no HTTP, such as a port scanner, is disconnected. If the port cannot be
+    opened, or descriptors have run out, listening is tried again each second.
     """
 
     def __init__(
@@ -78,8 +78,9 @@ class Port(EverySecond):
         self._on_request = on_request
         self._listener: Listener | None = None
         self._pending = PendingClients(poller, _MOST_PENDING)
-        self._is_paused = False
-        self._is_quiescing = False
+        # Two separate reasons to accept no connections. Both must be false for accepting to resume.
+        self._is_paused = False  # between `pause` and `resume`
+        self._is_quiescing = False  # the scheduler is about to restart
         self._listen()
 
     def quiesce(self, is_on: bool) -> None:
@@ -104,7 +105,7 @@ class Port(EverySecond):
         self._listen()
 
     def lend(self) -> tuple[socket.socket, list[socket.socket]]:
-        """Pause, and return the listening socket and the pending clients, for another to serve."""
+        """Pause, and return the listening socket and the pending clients, for a child to serve."""
         assert self._listener
         self.pause()
         return self._listener.socket, [self._release(client) for client in self._pending]
@@ -148,7 +149,7 @@ class Port(EverySecond):
         return self._pending.remove(client)
 
     def _peek(self, client: socket.socket) -> None:
-        """Pass a client on if its head has arrived, or close it if that never will."""
+        """Pass a client on if its whole head has arrived. Close it if the head can never arrive."""
         try:
             is_whole = _has_whole_head(client)
         except OSError:
@@ -171,7 +172,8 @@ def _has_whole_head(client: socket.socket) -> bool:
     if has_blank_line or len(head) == LONGEST_HEAD:
         return True
     # Unread bytes would keep the socket readable, and the loop spinning. So the low-water mark is
-    # set to one byte more than has arrived. If it wakes the loop with fewer, the client has gone.
+    # set to one byte more than has arrived. If the socket then turns readable with fewer bytes
+    # than that mark, the client has hung up.
     bytes_awaited = client.getsockopt(*_LOW_WATER_MARK)
     if len(head) < bytes_awaited:
         raise ConnectionAbortedError

@@ -15,7 +15,7 @@ from pycron.model.settings import parse_address
 
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 _TOKEN_FILE = "web-token"
-# Ends the saved location if the token came from this variable, and so is in no file.
+# Appended to the saved location if the token came from this variable, and so is in no file.
 _FROM_VARIABLE = " PYCRON_WEB_TOKEN"
 
 
@@ -38,7 +38,7 @@ def _given_token() -> str:
 def link_to_last_server(folder: str, address: str | None, root: str) -> str:
     """Return the sign-in link of the dashboard that was started last, for `pycron web --link`.
 
-    `address` and `root`, if given, replace those that it saved.
+    `address` and `root`, if given, replace the address and the path that were saved for it.
     """
     saved = _read(os.path.join(folder, WEB_ADDRESS))  # such as "127.0.0.1:8080/cron"
     has_unsaved_token = saved.endswith(_FROM_VARIABLE)
@@ -60,7 +60,7 @@ def _url(address: str) -> str:
 
 
 def _sign_in_link(folder: str, url: str) -> str:
-    from urllib.parse import quote  # the scheduler has no use for it
+    from urllib.parse import quote  # imported late, since the scheduler never needs it
 
     return f"{url}/signin?token={quote(find_token(folder), safe='')}"
 
@@ -87,7 +87,7 @@ def restore_files(folder: str, location: str, token: str) -> None:
     with contextlib.suppress(OSError, PycronError):
         if os.path.exists(os.path.join(folder, WEB_ADDRESS)):
             return
-        if not _given_token():  # one that the user has given is never saved
+        if not _given_token():  # a token that the user has given is never saved
             _write(os.path.join(folder, _TOKEN_FILE), token)
         _save_location(folder, location)
 
@@ -109,7 +109,7 @@ def _read(path: str) -> str:
 def _write(path: str, text: str) -> None:
     """Replace a file with a new one that holds this line, and that only its owner can read."""
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)  # never written through: it may be a link
+        os.unlink(path)  # it may be a link, and writing to it would change another file
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with open(os.open(path, flags, 0o600), "w") as file:
         if os.geteuid() == 0:  # root must leave nothing that the directory's owner cannot use

@@ -1,8 +1,9 @@
 """Follows each run to gather its evidence: from its pipes, its logs and the files it produces.
 
 Evidence is what can show that a run did not work although it exited 0. A log here is a file to
-which the job's own command redirects its errors. A run's `Plan` says which files to look at. They
-are marked before it starts, which notes how they are, and inspected after it has ended.
+which the job's own command redirects its errors. A run's `Plan` says which files to look at.
+Before the run starts, those files are marked: their present state is noted. After the run has
+ended, they are inspected for what has changed.
 """
 
 from collections.abc import Callable
@@ -32,9 +33,11 @@ class Collector:
     def __init__(self, inspector: Inspector, log_sharers: LogSharers) -> None:
         self._log_sharers = log_sharers
         self._inspector = inspector
-        self._watched: dict[RunOutput, WatchedRun] = {}
-        self._files = SharedFiles()
-        self._tracks_writers = False  # true from the first run whose log will be read
+        self._watched: dict[RunOutput, WatchedRun] = {}  # the runs between `started` and `ended`
+        self._files = SharedFiles()  # which runs write to each file, and with which secrets
+        # Whether runs are entered in `_files`. That is of no use until a log is to be read, so this
+        # turns true when the first run with a log starts.
+        self._tracks_writers = False
 
     def mark(self, job: Job, process: Process, plan: Plan, then: Callable[[Plan], None]) -> None:
         """Note how the plan's files are before the run, and call `then` with the marked plan."""
@@ -54,10 +57,11 @@ class Collector:
     def started(self, output: RunOutput, process: Process, directory: str, plan: Plan) -> None:
         """Remember a run until `ended`, and note which files it writes to.
 
-        Writers are tracked so that a log's errors are blamed on the right run. That costs time, so
-        it only begins, for all live runs at once, when the first run with a log starts.
+        Writers are tracked so that a log's errors are blamed on the right run. Tracking costs
+        time, so none is done until the first run with a log starts. The runs that are live at that
+        moment are then registered too.
         """
-        # Even with nothing to inspect, it may write to a file that is another run's log.
+        # Even with nothing to inspect, this run may write to a file that is another run's log.
         may_write_to_a_file = ">" in output.job.command
         if plan is NO_PLAN and not may_write_to_a_file:
             return
@@ -130,7 +134,8 @@ class Collector:
     def _note_secrets_of_log_sharers(self, job: Job) -> None:
         """Note the secrets of the other jobs that name this job's files, so that they are masked.
 
-        Such a job may write there with no live run here: from another node, or by a daemon.
+        Tracking live runs is not enough. One of those jobs may write to the file from another node,
+        or through a daemon that an earlier run left behind.
         """
         for other, prepared, directory in self._log_sharers.take_new(job):
             for path in routes_of(other, prepared.process, directory).files:
@@ -159,8 +164,9 @@ class Collector:
 def with_guard_report(process: Process, output: RunOutput) -> Process:
     """Rewrite a command that starts with a guard, so that it reports when the guard says no.
 
-    A guard is a test such as `test -e FILE &&`. Its no would otherwise look like a failure of the
-    job. `output` is told to expect the report.
+    A guard is a test such as `test -e FILE &&`. If the test is false, the command exits with an
+    error status, which would otherwise look like a failure of the job. `output` is told to expect
+    the report.
     """
     shell, command = shell_of(output.job)
     reporting = with_refusal_reported(command) if is_bourne_shell(shell) else None

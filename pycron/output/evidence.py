@@ -33,8 +33,8 @@ class WatchedRun:
         self.process = process
         self.directory = directory
         self.plan = plan
-        # By each path as the command has it. A path through a symbolic link has two writers: one
-        # for that spelling, and one for the real path.
+        # This run's entries as a writer to files, by each path as the command spells it. A path
+        # through a symbolic link has two entries: one for that spelling, and one for the real path.
         self.writers: dict[str, list[Writer]] = {}
 
     def all_writers(self) -> Iterator[Writer]:
@@ -81,7 +81,7 @@ class FileEvidence:
             caveat = "" if self._is_own(log) else " (other runs may have written some of this)"
             heading = f"==> {_safe_to_show(self._run.output, log.path)}{caveat} <==\n"
             text = self._masked(log, log.kept.encode("latin-1"))  # back to the log's own bytes
-            if not text:  # of a file that may be data, such as a dump, only error lines are kept
+            if not text:  # the file may be data, such as a dump, so only its error lines were kept
                 text = "\n".join(self._error_lines(log)).encode()
             parts.append(heading.encode() + text.removesuffix(b"\n") + b"\n")
         return b"".join(parts)
@@ -118,13 +118,16 @@ class FileEvidence:
                 yield ErrorLine(line, path, is_own=self._is_own(log))
 
     def _error_lines(self, log: LogFindings) -> list[str]:
-        """Return a log's error lines, masked before they are cut, or half a secret could stay."""
+        """Return a log's error lines, masked and shortened.
+
+        Masking comes first, since a secret that had been cut in half would not be recognised.
+        """
         return [_shortened(decode(self._masked(log, line.encode()))) for line in log.errors]
 
     def _places_of_lost_errors(self) -> Iterator[str]:
         """Yield each place where the run's errors may have gone without pycron seeing them.
 
-        The reason for a failed run names them, so that the user knows where to look.
+        If the run has failed, its report names these places, so that the user knows where to look.
         """
         routes = self._run.plan.routes or NO_ROUTES
         yield from routes.out_of_reach  # such as /dev/null
@@ -143,7 +146,7 @@ class FileEvidence:
 def from_pipes(output: RunOutput, ending: Exit, findings: Findings) -> Evidence:
     """Return the evidence in a run's own stdout and stderr.
 
-    That is its error lines, and whether it only declined to work because of a guard or a lock.
+    The evidence is its error lines, and whether a guard or a held lock kept it from doing its work.
     `findings` has the lines that match the job's own `error-pattern`, if it has one.
     """
     if not ending.output_bytes and not ending.code:

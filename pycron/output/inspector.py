@@ -3,8 +3,9 @@
 An inspection looks at an ended run's log files and at what it was to produce, and tries the job's
 own `error-pattern`. Its files are marked before the run, which notes how they are then.
 
-A thread does the usual ones. A process does those that need another user's rights, and those that
-could keep Python's global lock for long: a large log, and any pattern of the user's.
+Most inspections run on a thread. A helper process does those that need another user's rights, and
+those that could hold Python's global lock for long: reading a large log, or trying a user's
+pattern.
 """
 
 import json
@@ -25,10 +26,12 @@ from pycron.process.interpreter import own_python
 from pycron.runtime.file_timeout import BackgroundCalls
 from pycron.runtime.part import Part
 
-_MARK_TIMEOUT = 1.0  # the run waits for this
+_MARK_TIMEOUT = 1.0  # short, since a run cannot start until its files are marked
 _MOST_BYTES_ON_A_THREAD = 256 << 10
 _PROCESS_TIMEOUT = 5.0
-# A burst of endings must not start a burst of Pythons, but a slow one must not hold up the rest.
+# Only a few helper processes may be starting at once, so that many runs that end together do not
+# start as many Pythons. After `_STARTING_SECONDS` a helper no longer counts, even if it is still
+# running, so that a slow helper does not hold up the rest.
 _MOST_STARTING = 4
 _STARTING_SECONDS = 0.5
 
@@ -50,8 +53,9 @@ class Inspector(Part):
         self._calls = calls
         self._helpers = helpers
         self._environments = environments
-        self._waiting: deque[_Request] = deque()  # for a process
-        # Until when each new process counts against `_MOST_STARTING`, by its request's `id`.
+        self._waiting: deque[_Request] = deque()  # the inspections that await a helper process
+        # For each helper that has just been started, the monotonic time at which it stops counting
+        # against `_MOST_STARTING`. The key is the `id()` of its request.
         self._starting: dict[int, float] = {}
 
     def mark(
@@ -63,7 +67,8 @@ class Inspector(Part):
     ) -> None:
         """Note how the files are now, on a thread, and pass the marked inspection to `on_marked`.
 
-        For a job with another user's `identity` no file is opened, since root would do the opening.
+        If the job runs as another user, `identity`, its files are not opened. The thread has root's
+        rights, and so could read what that user may not.
         """
         self._calls.start(
             _key_of(job),
@@ -78,7 +83,8 @@ class Inspector(Part):
     ) -> None:
         """Inspect the files of a run that has ended. `on_findings` is always called.
 
-        A thread tries first. What it may not do is queued for a helper process.
+        A thread tries first. If the inspection is too heavy for a thread, or needs another user's
+        rights, it is queued for a helper process.
         """
         request = _Request(inspection, identity, on_findings)
 
@@ -132,15 +138,20 @@ class Inspector(Part):
 
 
 def _key_of(job: str) -> str:
-    """Return the key of a job's calls, so that one that hangs fails only that job's later ones."""
+    """Return the key under which `BackgroundCalls` runs the calls on a job's files.
+
+    While a call hangs, later calls with its key fail at once. Each job has its own key, so that
+    other jobs are not affected.
+    """
     return f"the files of {job}"
 
 
 def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings | None:
     """Do an inspection on this thread, or return None if it needs a helper process.
 
-    It does if the user's pattern has text to search or a log is large, since either could keep
-    Python's global lock, and if files must be opened with another user's rights.
+    A helper is needed if the user's pattern has text to search or a log is large, since either
+    could hold Python's global lock for long. It is also needed to open files with another user's
+    rights.
     """
     size = bytes_to_read(inspection)  # None if no log has changed
     has_changed_log = size is not None
@@ -151,15 +162,15 @@ def _inspect_if_light(inspection: Inspection, *, is_own_user: bool) -> Findings 
     if has_text_for_pattern or needs_other_rights or is_large:
         return None
     if not has_changed_log:
-        # Leave the logs out, or one that changed just now would be read without the checks above.
-        # Those with a fault stay: they are not read, and the fault must be reported.
+        # Leave the logs out. If a log changed at this very moment, `inspect` would read it without
+        # the checks above. Logs with a fault stay: they are not read, and the fault must be told.
         faulty_logs = tuple(log for log in inspection.logs if log.fault)
         inspection = inspection._replace(logs=faulty_logs)
     return inspect(inspection)
 
 
 def _give_up(request: _Request, cause: str) -> None:
-    """Answer a request that could not be carried out, with findings that give `cause` instead."""
+    """Answer a request that could not be carried out, with findings that only report `cause`."""
     inspection = request.inspection
     # With its files given up and no pattern, an inspection does no work, so the loop can run it.
     findings = inspect(inspection.given_up(cause)._replace(pattern=None))

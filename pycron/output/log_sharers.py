@@ -18,7 +18,10 @@ _MOST_AT_ONCE = 50  # each takes a fraction of a millisecond on the loop
 
 
 class LogSharers:
-    """Hands out, once after each load, the jobs whose redirects end in the same file name."""
+    """Finds the jobs that redirect output to a file with the same name as another job's file.
+
+    Only the last part of each path is compared, which is cheap but may find too many jobs.
+    """
 
     def __init__(
         self,
@@ -28,15 +31,18 @@ class LogSharers:
     ) -> None:
         self._jobs = jobs
         self._environments = environments
-        self._path_of = path_of
-        self._indexed_jobs: Mapping[str, Job] | None = None
-        self._by_file_name: dict[str, list[Job]] = {}  # those that have not been handed out yet
+        self._path_of = path_of  # gives the directory that a process starts in
+        self._indexed_jobs: Mapping[str, Job] | None = None  # what `_by_file_name` was built from
+        # The jobs that write to a file of each name, less those that `take_new` has dealt with.
+        self._by_file_name: dict[str, list[Job]] = {}
 
     def take_new(self, job: Job) -> Iterator[tuple[Job, Prepared, str]]:
-        """Yield `(job, process, directory)` for other jobs that may write to a file of this one.
+        """Yield `(other job, its process, its directory)` for jobs that may share `job`'s files.
 
-        The caller remembers their secrets, so each is yielded only once after a load, and only if
-        it masks its output. Past `_MOST_AT_ONCE` for a file name, the rest wait for the next call.
+        The caller wants their secrets, so jobs that have turned masking off are left out. The
+        caller remembers the secrets, so for each file name a job is yielded only once until the
+        next reload. One call takes at most `_MOST_AT_ONCE` jobs for a file name, so as not to hold
+        up the loop, and leaves the rest for later calls.
         """
         has_reloaded = self._indexed_jobs is not self._jobs()  # each load makes a new mapping
         if has_reloaded:

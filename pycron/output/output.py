@@ -1,7 +1,8 @@
 """The one way that a run's output goes: masked, cut to its limit and stored, and logged.
 
-To mask is to hide secrets. To log is to write to the scheduler's own log, which gets the masked
-text, unless it `passes_through` what was printed. A round is one call of `Output.work`.
+To mask is to hide secrets. To store is to write to the journal, and to log is to write to the
+scheduler's own log. That log gets the masked text too, unless `log.passes_through` is set: then it
+gets the text just as it was printed. A round is one call of `Output.work`.
 """
 
 import codecs
@@ -17,7 +18,8 @@ from pycron.runtime.part import Part
 from pycron.shell.guards import REFUSAL
 
 _ROUND_SECONDS = 0.4
-# A write of this size is part of a flood, which can wait for a slow log.
+# A piece of output of at least this many bytes counts as a flood. Only a run that floods may be
+# made to wait for a slow log.
 _FLOOD = 1024
 
 _Stream = tuple[RunOutput, int]  # one run's stdout or stderr
@@ -28,10 +30,11 @@ class Output(Part):
 
     def __init__(self, log: Log, save: Callable[[Sequence[Chunk | Trim]], None]) -> None:
         self._log = log
-        self._save = save
-        self._unsaved: set[RunOutput] = set()
-        # The streams that have text held back, each with whether that has waited since the last
-        # round. If it has, the next round lets it go.
+        self._save = save  # stores output in the journal
+        self._unsaved: set[RunOutput] = set()  # the runs that have output still to be stored
+        # The streams whose last text is being held back, for one of two reasons. A stream's value
+        # starts as False. The next round sets it to True, and the round after releases the text,
+        # unless the masker finds that unsafe.
         self._unfinished_lines: dict[_Stream, bool] = {}  # a line with no newline yet
         self._held_by_maskers: dict[_Stream, bool] = {}  # text that may be the start of a secret
         self._next_round_at = NEVER
@@ -46,7 +49,8 @@ class Output(Part):
             output.guard_said_no = True
             data = data.removesuffix(REFUSAL)
         output.add_for_pattern(stream, data)
-        # A masker holds back text that may be the start of a secret, until more comes or none can.
+        # A masker holds back text that may be the start of a secret. So even empty data must go to
+        # the masker, which then knows that the stream has ended, and releases that text.
         has_held_text = stream in output.maskers and output.maskers[stream].is_holding
         if data or has_held_text:
             masked = self._mask(output, stream, data) if output.job.options.mask else data
@@ -59,7 +63,7 @@ class Output(Part):
         return is_flood and self._log.holds_up(output.holdup, stream)
 
     def _mask(self, output: RunOutput, stream: int, data: bytes) -> bytes:
-        """Return the data with secrets masked, less any end that may be the start of one."""
+        """Return the data with secrets masked. Last bytes that may begin a secret are held back."""
         masker = output.maskers.get(stream)
         if not masker:
             masker = output.maskers[stream] = Masker(output.secrets)
@@ -165,7 +169,8 @@ class Output(Part):
     def _log_unfinished(self, output: RunOutput, stream: int, is_last: bool = False) -> None:
         """Log a stream's unfinished line as if it were whole.
 
-        Half of a character at its end is kept for later, unless this `is_last` in the stream.
+        If the line stops in the middle of a UTF-8 character, those last bytes are kept until the
+        rest arrives. With `is_last`, the stream has ended, so nothing is kept.
         """
         self._unfinished_lines.pop((output, stream), None)
         line = output.unfinished_lines.pop(stream, b"")

@@ -20,7 +20,7 @@ NO_ROUTES = Routes()
 class Plan(NamedTuple):
     """Where a run's output goes, and what is to be inspected after it."""
 
-    routes: Routes | None = None  # of its redirects; None if they have not been worked out
+    routes: Routes | None = None  # where its redirects lead; None if that was not worked out
     inspection: Inspection = Inspection()
 
     @property
@@ -85,7 +85,7 @@ def _with_produces(
 
 
 class _Variables(Mapping[str, str]):
-    """A process's variables as text. Few are ever asked for, so none is decoded ahead."""
+    """A process's variables as text. Each is decoded only when asked for, since few ever are."""
 
     def __init__(self, encoded: Mapping[bytes, bytes]) -> None:
         self._encoded = encoded

@@ -25,20 +25,22 @@ class RunOutput:
     def __init__(self, run: Run, job: Job, wants_mail: bool) -> None:
         self.run = run
         self.job = job
-        self.stored = Capture(run.id, job.options.max_output)
+        self.stored = Capture(run.id, job.options.max_output)  # for the journal
         self.mailed = Capture(run.id, _MAX_MAIL) if wants_mail else None
         self.has_errors_on_stdout = False  # as after `2>&1`
         self.has_guard = False  # its command starts with a test, such as `test -e FILE &&`
         self.guard_said_no = False  # that test failed, so the rest of the command did not run
-        self._scanners: dict[int, ErrorScanner] = {}  # by stream
+        self._scanners: dict[int, ErrorScanner] = {}  # by stream; they look for error lines
         self._for_pattern: dict[int, Capture] = {}  # by stream, for the job's `error-pattern`
-        self.unfinished_lines: dict[int, bytes] = {}  # by stream
-        # The starter replaces this. It is called only when needed, since many runs print nothing.
+        self.unfinished_lines: dict[int, bytes] = {}  # by stream; not logged until a newline comes
+        # Returns the values to mask: none, until whoever starts the run sets the real function. It
+        # is a function so that a run that prints nothing does not pay for finding its secrets.
         self.find_secrets: Callable[[], frozenset[str]] = frozenset
         self.maskers: dict[int, Masker] = {}  # by stream
-        self._secrets: Secrets | None = None
-        self.holdup = Holdup()  # how long a slow log has made it wait
-        self.is_over = False  # it has exited, so what a background child prints is only logged
+        self._secrets: Secrets | None = None  # the cache behind `secrets`
+        self.holdup = Holdup()  # how long a slow log has made the run wait
+        # The run has exited. What its background children print after that is logged, not stored.
+        self.is_over = False
 
     @property
     def secrets(self) -> Secrets:
@@ -75,7 +77,10 @@ class RunOutput:
         return [line for scanner in self._scanners.values() for line in scanner.lines()]
 
     def save(self) -> SavedOutput:
-        """Describe this output for a restart. The stored text must be in the journal already."""
+        """Describe this output for a restart.
+
+        The text in `stored` is left out, so the caller must have written it to the journal.
+        """
         return SavedOutput(
             total=self.stored.total,
             tail=self.stored.tail,

@@ -14,7 +14,8 @@ _MOST_SECRETS = 1000  # of one file; a job's secret may be new at every run
 class Writer:
     """One run, as a writer to one log file.
 
-    An error in the file is known to be this run's only if no other job was writing to it.
+    An error in the file can be blamed on this run for certain only if no other job was writing to
+    the file at the same time.
     """
 
     def __init__(self, path: str, job: str, owner: str | None) -> None:
@@ -28,7 +29,7 @@ class _OwnersUse:
     """How one owner's jobs use one file: their secrets, and which of them are writing now."""
 
     def __init__(self) -> None:
-        # They are kept after a run, since it may have left a process that goes on writing.
+        # Secrets are kept after their run has ended, since it may have left a process that writes.
         self.secrets: dict[str, None] = {}  # an ordered set, with the oldest first
         self.running: Counter[str] = Counter()  # live runs, by job
         self.alone: set[Writer] = set()  # the live writers that no other job has overlapped yet
@@ -37,12 +38,14 @@ class _OwnersUse:
 class SharedFiles:
     """Knows who writes to each file.
 
-    An error in a log is only blamed on a run for certain if it was alone there. So owners are kept
-    apart, or a user could hide another's errors just by naming their log.
+    An error in a log is blamed on a run for certain only if no other job wrote there meanwhile.
+    Only jobs with the same owner count for that. Otherwise a user could cast doubt on the errors of
+    another user's job, just by redirecting a job of their own to its log.
     """
 
     def __init__(self) -> None:
-        self._files: dict[str, dict[str | None, _OwnersUse]] = {}  # the least recently used first
+        # By path, and then by owner. The least recently used path comes first.
+        self._files: dict[str, dict[str | None, _OwnersUse]] = {}
 
     def add_secrets(self, path: str, owner: str | None, secrets: Iterable[str]) -> None:
         """Note that these secrets may be in a file. Past the limits, the oldest are forgotten."""
@@ -59,7 +62,8 @@ class SharedFiles:
     def enter(self, writer: Writer, secrets: Iterable[str]) -> None:
         """Note that a run has begun to write to a file, and which secrets it may put there.
 
-        If another job of its owner is writing there too, all their live runs lose `was_alone`.
+        If a different job with the same owner is writing there too, `was_alone` turns false for
+        each of that owner's live runs that write to the file.
         """
         self.add_secrets(writer.path, writer.owner, secrets)
         use = self._files[writer.path][writer.owner]
@@ -82,8 +86,8 @@ class SharedFiles:
     def may_read(self, writer: Writer) -> bool:
         """Return whether a run may be shown what is in its file.
 
-        An ordinary user's job may not if another owner's jobs write there too. That user could
-        write guesses at their secrets to the file, and see which get masked.
+        An ordinary user's job may not if another owner's jobs write there too. The user could
+        write guesses at the other owner's secrets to the file, and see which guesses get masked.
         """
         owners = self._files[writer.path]
         return writer.owner is None or len(owners) == 1

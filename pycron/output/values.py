@@ -31,7 +31,9 @@ _LINE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)")
 class ValuesFile:
     """The file that PYCRON_OUTPUT names, in which a run leaves values for its followers.
 
-    It has a name where that can be had, since not every program passes descriptors on.
+    Normally it is a real file in a temporary folder. If no folder can be written, it is kept in
+    memory, its `path` is None, and the job reaches it through an inherited descriptor. That is the
+    second choice, since not every program passes descriptors on to its children.
     """
 
     def __init__(self, descriptor: int, path: str | None) -> None:
@@ -69,7 +71,7 @@ class ValuesFile:
             is_unlinked = self._path and os.fstat(self._descriptor).st_nlink == 0
             if is_unlinked:
                 raise PycronError("it was removed or replaced; write to it in place, as with >>")
-            return os.pread(self._descriptor, _MOST_BYTES + 1, 0)  # one more shows if it is too big
+            return os.pread(self._descriptor, _MOST_BYTES + 1, 0)  # a byte over shows it is too big
         except OSError as error:
             raise PycronError(f"it cannot be read: {error.strerror}") from None
 
@@ -88,8 +90,8 @@ def remove_leftover(marker: str) -> None:
 def parse_values(data: bytes, secrets: frozenset[str], options: Options) -> dict[str, str]:
     """Parse the NAME=value lines that a run wrote for its followers. The last for a name wins.
 
-    Values are stored unmasked, so one that holds any of the run's `secrets`, or looks like a
-    secret, is an error. An error never quotes a line, for the same reason.
+    Values are stored unmasked, so it is an error for a value to hold any of the run's `secrets`, or
+    to look like a secret. Errors are stored too, so they never quote a line.
     """
     if len(data) > _MOST_BYTES:
         raise PycronError(f"it holds more than {_MOST_BYTES >> 10} KiB; hand on a path instead")
@@ -134,7 +136,7 @@ def _paths(marker: str) -> list[str]:
 
 def _create(path: str, identity: Identity | None) -> int:
     """Create a new file that only the job's user can open, and return its descriptor."""
-    # Root can create it anywhere, but another user could not reach it in a private folder.
+    # Refuse a private folder if the job runs as another user, who could not reach the file there.
     if identity and not _is_open_to_all(os.path.realpath(os.path.dirname(path))):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -159,7 +161,7 @@ def _is_open_to_all(folder: str) -> bool:
 def _create_nameless() -> int:
     """Create the file in memory, for a system with no writable folder. Return its descriptor.
 
-    The job inherits that, and reaches the file as /proc/self/fd/N.
+    The job inherits the descriptor, and reaches the file as /proc/self/fd/N.
     """
     if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")

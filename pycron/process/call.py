@@ -66,7 +66,7 @@ def main() -> None:
 
             result = asyncio.run(result)
     except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None  # without this one
+        frames = error.__traceback__.tb_next if error.__traceback__ else None  # skip `main`
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
     if result is not None:

@@ -8,27 +8,32 @@ _TAIL = 2000
 
 
 class Capture:
-    """Keeps the first and the last half of `limit` bytes, and lets the middle go.
+    """Keeps the start and the end of a run's output, each up to half of `limit` bytes.
 
-    `drain` hands over what has been kept, so that it can be stored piece by piece. The short
-    `tail` is always there, even with a limit of 0. An offset counts all the bytes before it,
-    whether they were kept or not.
+    The middle is dropped. The caller calls `drain` now and then, to take the kept output out of
+    memory and store it. An offset is a position in the whole output, dropped bytes included.
     """
 
     def __init__(self, run: int = 0, limit: int = 0) -> None:
-        self._run = run
-        self._start_size = limit // 2
-        self._end_size = limit - self._start_size
-        self._trimmed_to = self._start_size  # the offset at which the stored end begins
+        self._run = run  # the run's id, which each `Chunk` and `Trim` carries
+        self._start_size = limit // 2  # how many of the first bytes to keep
+        self._end_size = limit - self._start_size  # how many of the latest bytes to keep
+        # As more output comes, bytes that the caller has already stored slip from the end into the
+        # middle. `drain` has told the caller to delete the middle up to this offset.
+        self._trimmed_to = self._start_size
+        # The chunks of the start and of the end that have not been drained yet. `_end` is made only
+        # once the start is full, since few runs print that much.
         self._start: list[Chunk] = []
-        self._end: deque[Chunk] | None = None  # made when first needed, since few runs print much
-        self.total = 0
-        self.tail = b""  # for alerts; it stays whatever is drained
+        self._end: deque[Chunk] | None = None
+        self.total = 0  # how many bytes have been added, kept or not
+        # A copy of the last `_TAIL` bytes, for alerts. It is kept even with a limit of 0, and
+        # `drain` does not clear it.
+        self.tail = b""
 
     def add(self, stream: int, data: bytes) -> None:
-        """Keep more output: in the first half until that is full, and then in the last half.
+        """Keep more output: in the start until that is full, and from then on in the end.
 
-        The last half is a sliding window, so its oldest chunks are dropped as new ones come.
+        The end is a sliding window, so its oldest chunks are dropped as new ones come.
         """
         offset = self.total
         self.total += len(data)
@@ -43,19 +48,20 @@ class Capture:
                 self._end = deque()
             self._end.append(Chunk(self._run, offset, stream, data))
             end_begins_at = self.total - self._end_size
-            # The oldest chunk is wholly outside the end if the next one begins no later than that.
+            # Drop the oldest chunk if the newer ones are enough to fill the end without it.
             while len(self._end) > 1 and self._end[1].offset <= end_begins_at:
                 self._end.popleft()
 
     def undrained(self) -> list[Chunk]:
-        """Return what has come since the last drain, and keep it."""
+        """Return the chunks that have been kept since the last `drain`, without removing them."""
         return [*self._start, *(self._end or ())]
 
     def drain(self) -> list[Chunk | Trim]:
         """Return the output since the last call, for the caller to store, and forget it.
 
-        The last half slides, so output that an earlier call returned may by now be in the middle. A
-        `Trim` then comes first, which tells the caller to delete that range of offsets.
+        The end is a sliding window, so output that an earlier call returned may by now belong to
+        the dropped middle. The list then begins with a `Trim`, which tells the caller to delete
+        that range of offsets from what it has stored.
         """
         chunks = self._start
         self._start = []
@@ -77,7 +83,8 @@ class Capture:
 def _joined(chunks: list[Chunk], boundary: int) -> list[Chunk]:
     """Merge the neighbouring chunks of each stream, so that they take fewer rows in the journal.
 
-    None is merged across the offset `boundary`, since what follows that may later be trimmed.
+    `boundary` is the offset at which the output's start stops. A merge never crosses it, since the
+    start is kept for good, while the bytes after it may later be trimmed.
     """
     if len(chunks) == 1 and chunks[0].data:  # the usual case, with nothing to merge
         return chunks

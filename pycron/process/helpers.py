@@ -19,7 +19,7 @@ from pycron.text import decode
 
 _TAIL_BYTES = 2000
 _KILL_AFTER = 1.0
-_GIVE_UP_AFTER = 4.0  # one that is stuck on a hung mount may never exit
+_GIVE_UP_AFTER = 4.0  # a helper that is stuck on a hung mount may never exit
 
 
 class HelperEnding(NamedTuple):
@@ -38,10 +38,13 @@ class Helper:
         self._find_secrets = process.secrets
         self.on_end = on_end
         self.timeout = timeout
+        # When to end the process. Once it has timed out, when to stop waiting for it to exit.
         self.deadline = time.monotonic() + timeout
         self.has_timed_out = False
-        self.has_exited = False  # this can still be false after `on_end`, if it was given up
-        self._tail = b""  # the end of what it printed, masked, where it says why it failed
+        # This may still be false after `on_end`, which is also called for a process that outlasts
+        # KILL.
+        self.has_exited = False
+        self._tail = b""  # its last output, masked, which should say why it failed
         self._masker: Masker | None = None
 
     def add_output(self, data: bytes) -> None:
@@ -70,11 +73,12 @@ class Helpers(Part):
         on_stdout: OnData | None = None,
         on_stderr: OnData | None = None,
     ) -> Helper:
-        """Start a helper process, or raise OSError. `on_end` is called once, unless it is killed.
+        """Start a helper process, or raise OSError.
 
-        The end of its output is kept, to say why it failed. `on_stdout` takes stdout away from
-        that, for a helper that prints an answer. `on_stderr` gets a copy of all the other output.
-        Both are given empty data at the end of a stream.
+        `on_end` is called once, unless the helper is ended with `kill`. The helper's last output is
+        kept, to say why it failed. If `on_stdout` is given, for a helper that prints an answer,
+        stdout goes only there and is not kept. `on_stderr` gets a copy of all the other output.
+        Both callbacks are given empty data at the end of a stream.
         """
         helper = Helper(process, on_end, timeout)
 
@@ -96,7 +100,7 @@ class Helpers(Part):
     def kill(self, helper: Helper, *, wait: bool = False) -> None:
         """Kill a helper whose work is no longer wanted. Its `on_end` is never called.
 
-        `wait` blocks until it has gone, so it is only for a scheduler that is shutting down.
+        `wait` blocks until the helper has gone, so use it only while the scheduler shuts down.
         """
         child = self._running.pop(helper, None)
         if child:

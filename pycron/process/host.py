@@ -37,7 +37,7 @@ def given_directory() -> str | None:
     pwd = os.environ.get("PWD", "")
     try:
         candidates = [pwd, os.getcwd()]
-    except OSError:  # it was removed, and perhaps made again, under the user's shell
+    except OSError:  # the directory was removed, and perhaps made again, under the user's shell
         return pwd if os.path.isabs(pwd) and os.path.isdir(pwd) else None
     for path in filter(os.path.isabs, candidates):
         with contextlib.suppress(OSError):

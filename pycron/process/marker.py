@@ -1,9 +1,10 @@
 """How a run's descendants are known, once they have left its session and lost their parent.
 
-They inherit a marker, which is a text unique to the run, in two forms. A variable works on every
-system, but is lost to `env -i` or a new title, and is hidden from other users. The soft value of a
-resource limit that Linux does not enforce survives all of that, and anyone can read it. That value
-is called the tag.
+They inherit a marker, which is a text unique to the run, in two forms. The first is an environment
+variable. That works on every system, but other users cannot read it, and it is lost to `env -i` or
+when a process rewrites its title for `ps`. The second is the tag: a number made from the marker,
+and set as the soft value of a resource limit that Linux does not enforce. The tag survives both of
+those, and anyone can read it.
 """
 
 import contextlib
@@ -38,11 +39,15 @@ def tags_on(pid: int) -> list[int]:
 
 
 class Tagger:
-    """Sets a run's tag on this process while the child is forked, so that it never lacks it."""
+    """Sets a run's tag on the scheduler's own process, just while the run's process is forked.
+
+    The child inherits the tag, and so has it from its very first moment.
+    """
 
     def __init__(self) -> None:
-        # Use the first limit that is free. If this scheduler is itself a job, one holds that run's
-        # tag, which its own jobs must keep too.
+        # Choose the resource limit that will carry tags: the first that is still unlimited, if any.
+        # If this scheduler is itself a run of another scheduler, one limit already carries that
+        # run's tag. It must stay as it is, so that the other scheduler can find our jobs too.
         untouched = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
         self._limit = next((n for n in _LIMITS if resource.getrlimit(n) == untouched), None)
 

@@ -26,7 +26,7 @@ class OomWatch:
         self._samples = deque([self._accounted_for], maxlen=3)  # the count in the last few seconds
 
     def start_afresh(self) -> None:
-        """Treat every kill so far as too old to be matched."""
+        """Treat every kill so far as too old to explain the death of a run."""
         self._samples.clear()
         self.sample()
 
@@ -36,8 +36,8 @@ class OomWatch:
     def has_killed(self, ending: Exit) -> bool:
         """Return whether a run that has just ended was killed by the kernel for lack of memory.
 
-        The kernel only counts its kills. So a run that died of KILL is matched with a recent kill
-        that no other run has been matched with.
+        The kernel gives only a count of its kills, and does not say which processes it killed. So
+        a run that died of KILL is matched with a recent kill that no other run was matched with.
         """
         if ending.fatal_signal != signal.SIGKILL:
             return False

@@ -22,7 +22,8 @@ def birth_and_parent(pid: int) -> tuple[float, int]:
     state, parent, *rest = after_name.split()
     threads, ticks = int(rest[15]), int(rest[17])  # `num_threads` and `starttime` in proc(5)
     is_zombie_or_dead = state in b"ZX"
-    # One whose main thread has exited reads as a zombie, though its other threads run on.
+    # A process whose main thread has exited also reads as a zombie, though its other threads may
+    # run on. So it counts as gone only if it has no other thread.
     if is_zombie_or_dead and threads <= 1:
         raise ProcessLookupError
     return ticks / os.sysconf("SC_CLK_TCK"), int(parent)

@@ -19,9 +19,9 @@ from pycron.process.marker import VARIABLE, Tagger
 # The streams besides STDOUT and STDERR. RESULT carries what a Python function returns.
 STDIN, RESULT = 0, 3
 _MARKER = VARIABLE.encode()
-# The errors that say that descriptors, processes or memory have run out, which may pass.
+# The errors that say that descriptors, processes or memory have run out, perhaps only briefly.
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-# For the journal, the control socket, reloads and Redis.
+# Descriptors that children may not use up: for the journal, the control socket, reloads and Redis.
 _SPARE_DESCRIPTORS = 48
 
 
@@ -86,7 +86,8 @@ class Launcher:
         """Raise the limit on descriptors if few are left, or fail if it can go no higher.
 
         A new descriptor gets the lowest free number, so `newest` tells how many are in use. The
-        limit is raised only when needed, since each child must then have it lowered again.
+        limit is raised only when needed, since from then on each child needs an extra shell to
+        lower it again.
         """
         if newest > self._limit - _SPARE_DESCRIPTORS // 2:
             if self._limit >= self._ceiling:
@@ -106,7 +107,8 @@ class Launcher:
             stderr=pipes[STDERR],
             pass_fds=[*result_pipe, *process.descriptors],
             env={**process.variables, _MARKER: marker.encode()},
-            cwd=None if identity else process.directory,  # another user's shell does a `cd`
+            # For another user, `_argv_with_limits` adds a `cd`, which runs with that user's rights.
+            cwd=None if identity else process.directory,
             start_new_session=True,
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
@@ -134,7 +136,8 @@ class Launcher:
         if process.max_cpu_time:
             seconds = math.ceil(process.max_cpu_time)  # XCPU comes then, and KILL a second later
             steps += [f"ulimit -S -t {seconds}", f"ulimit -H -t {seconds + 1}"]
-        if process.directory and process.identity:  # Popen would enter it while it is still root
+        # Popen would enter the directory with root's rights, before it changes to the job's user.
+        if process.directory and process.identity:
             steps.append(f"cd -- {shlex.quote(process.directory)}")
         if process.nice and _has_nice_program():
             argv = [_system_program("nice"), "-n", str(process.nice), *argv]

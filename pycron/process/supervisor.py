@@ -1,8 +1,9 @@
 """Starts, reads and reaps the scheduler's children. This is the only place that reaps.
 
-A child's tree is it and all its descendants. A child is over once its exit has been reported, and
-it lingers after that for as long as a descendant holds one of its pipes open. An adopted child was
-started by a scheduler that has died, so it has no pipes, and its exit status cannot be known.
+A child's tree is the child and all its descendants. A child is over once its exit has been
+reported. It lingers after that for as long as a descendant holds one of its pipes open. An adopted
+child was started by a scheduler that has died, so we have no pipes to it, and cannot learn its exit
+status.
 """
 
 import contextlib
@@ -50,9 +51,9 @@ class Child:
         self.output_bytes = 0
         self.result = b""  # what its Python function has returned, as JSON
         self.exit: Exit | None = None  # once it has been reaped
-        self.is_being_ended = False
-        self.is_over = False
-        self.is_adopted = False
+        self.is_being_ended = False  # from `Supervisor.end` until its whole tree has gone
+        self.is_over = False  # `on_exit` has been called
+        self.is_adopted = False  # an earlier scheduler started it, so it is not really our child
 
     def save(self) -> SavedChild:
         return SavedChild(
@@ -70,7 +71,8 @@ class Child:
 class Supervisor(EverySecond):
     """Takes descriptions of processes, and gives back their output and their exits.
 
-    Whoever gets the output may have a stream paused. It stays so for as long as `is_congested`.
+    An `on_output` callback may return True to pause the reading of its stream. Reading resumes as
+    soon as `is_congested` returns False.
     """
 
     def __init__(self, poller: Poller, is_congested: Callable[[], bool] = lambda: False) -> None:
@@ -79,14 +81,17 @@ class Supervisor(EverySecond):
         self._is_congested = is_congested
         self.launcher = Launcher()
         self._terminator = Terminator()
-        self.capacity = self.launcher.capacity
+        self.capacity = self.launcher.capacity  # how many children there can be at once
         self.oom = OomWatch()
+        # Called with the pid and the wait status of a reaped process that is no known `Child`.
         self.on_orphan: Callable[[int, int], None] = lambda pid, status: None
         self._unreaped: dict[int, Child] = {}  # by pid
         self._being_ended: set[Child] = set()
         self._adopted: dict[Child, Callable[[], bool]] = {}  # each with a test of whether it lives
         self._paused: set[tuple[Child, int]] = set()  # the streams that are not being read
-        self._lingering: dict[Child, None] = {}  # an ordered set, with the oldest first
+        # The children that are over, but whose pipes a descendant still holds open. The dict serves
+        # as an ordered set, with the oldest first.
+        self._lingering: dict[Child, None] = {}
 
     def start(
         self, process: Process, on_output: OnOutput, on_exit: OnExit, marker: str = ""
@@ -104,7 +109,7 @@ class Supervisor(EverySecond):
         return child
 
     def _forget_old_oom_kills(self) -> None:
-        """Forget the out-of-memory kills of an idle spell, so none is pinned on a new child.
+        """Forget any out-of-memory kills from while we were idle, so none is blamed on a new child.
 
         `work` samples the count of kills each second, but only while there are children. After an
         idle spell, the samples are therefore stale.
@@ -130,7 +135,7 @@ class Supervisor(EverySecond):
                 self._listen(child, stream)
 
     def save(self) -> list[SavedChild]:
-        """Describe every child for a restart, except adopted ones, which are found afresh."""
+        """Describe the children for a restart. The next scheduler finds adopted ones by itself."""
         children = {*self._unreaped.values(), *self._being_ended, *self._lingering}
         return [self._save(child) for child in children if not child.is_adopted]
 
@@ -236,7 +241,8 @@ class Supervisor(EverySecond):
     def _launch(self, process: Process, marker: str) -> Started:
         """Start a process, freeing descriptors for it if they have run out.
 
-        They are taken from the oldest children that have exited but whose pipes are still open.
+        Descriptors are freed by closing the pipes of children that have exited, oldest first. Those
+        pipes are still open only because a descendant holds the other end.
         """
         while True:
             try:
@@ -271,9 +277,10 @@ class Supervisor(EverySecond):
         self._report_exit_if_over(child)
 
     def _report_exit_if_over(self, child: Child) -> None:
-        """Read a child's last output and call its `on_exit`, if that is due.
+        """Read a child's last output and call its `on_exit`, unless it is too soon for that.
 
-        It is due once the child has been reaped and, if it was being ended, all its tree has gone.
+        The child must have been reaped. If it was being ended, all its descendants must have gone
+        too. An exit is reported only once.
         """
         if child.exit is None or child.is_being_ended or child.is_over:
             return

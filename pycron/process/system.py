@@ -2,7 +2,8 @@
 
 import sys
 
-# Not on first use: by the time that a run must be ended, an upgrade may have taken the files away.
+# Imported now, and not on first use: by the time that a run must be ended, an upgrade may have
+# taken the module's file away.
 if sys.platform == "linux":
     from pycron.process import procfs as processes
 else:

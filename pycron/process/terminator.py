@@ -27,10 +27,11 @@ class _Target:
         self.marker = marker
         self.kill_after = kill_after
         self.done = done
-        self._members: set[Process] = set()
-        # Each is set when its signal is really sent, so that a stall cannot use up the time.
-        self.kill_at = NEVER  # set at TERM
-        self._give_up_at = NEVER  # set at the first KILL
+        self._members: set[Process] = set()  # the tree's processes, as of the last scan
+        # Each of these deadlines counts from when the signal before it is really sent. So if this
+        # thread is delayed, the processes still get their full time.
+        self.kill_at = NEVER  # when to send KILL; set when TERM is sent
+        self._give_up_at = NEVER  # when to stop waiting for the tree; set at the first KILL
 
     def skip_term(self) -> None:
         """Begin the wait for KILL, since TERM was sent before a restart."""
@@ -43,17 +44,17 @@ class _Target:
     def needs_scan(self) -> bool:
         """Return whether this tree needs a new list of all processes, which is slow to make.
 
-        It is if KILL is due, or if no member is known to be alive: either none has been looked for
-        yet, or the tree may have gone.
+        It needs one if KILL is due. It also needs one if no member is known to be alive, which
+        means either that there has been no scan yet, or that the tree may have gone.
         """
         return time.monotonic() >= self.kill_at or not any(map(is_alive, self._members))
 
     def signal_next(self, table: ProcessTable | None) -> bool:
         """Send TERM the first time, and KILL once it is due. Return whether to keep at this tree.
 
-        That is false once the tree is gone, or has outlasted KILL for too long. `table` is None if
-        processes could not be listed, and then only the first process's group and the members that
-        were found earlier are reached.
+        The result is False once the tree is gone, or has outlasted KILL for too long. `table` is
+        None if processes could not be listed. The signal then reaches only the first process's
+        group, and the members that were found earlier.
         """
         groups = {self._pid}
         now = time.monotonic()
@@ -89,7 +90,8 @@ class _Target:
 class Terminator:
     """Ends trees of processes on a thread, since looking at every process would slow the loop.
 
-    The thread is started beforehand, while there is room for one.
+    The thread is started at once, and not when it is first needed: by then a runaway job may have
+    used up the system's limit on processes, which threads count against.
     """
 
     def __init__(self) -> None:
@@ -123,7 +125,7 @@ class Terminator:
     def progress(self, marker: str) -> tuple[float | None, float | None]:
         """Return how far the ending of a tree has got, for the scheduler after a restart.
 
-        That is `(kill_at, None)` once it has had its TERM, and `(None, kill_after)` before.
+        The result is `(kill_at, None)` if the tree has had its TERM, and else `(None, kill_after)`.
         """
         # A tree that was hurried with a second `end` has two targets, and the sooner one counts.
         targets = [target for target in self._targets[:] if target.marker == marker]

@@ -20,7 +20,7 @@ _birth = attrgetter("birth")
 
 class Process(NamedTuple):
     pid: int
-    birth: float  # tells it from a later one that is given the same pid
+    birth: float  # when it began, which tells it from a later process with the same pid
 
 
 def is_alive(process: Process) -> bool:
@@ -105,7 +105,8 @@ class ProcessTable:
         self._by_group[group].add(process)
         self._by_parent[parent].add(process)
         # The scheduler has a run's tag itself while it starts that run, so a child that another
-        # thread starts just then inherits it. Such a child is in our group, and no run is.
+        # thread starts just then inherits it. That child is in our process group, which a run's
+        # processes never are, so the tags and markers in our group are ignored.
         if group != self._own_group:
             for tag in tags_on(pid):
                 self._by_tag[tag].add(process)

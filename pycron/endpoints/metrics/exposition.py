@@ -53,7 +53,8 @@ _BUILD = Family("pycron_build_info", "gauge", "1, with the version that is runni
 class JobBatch(NamedTuple):
     """Holds the figures of a few jobs, in columns that have one value for each name.
 
-    The text is ordered by metric, so every batch is kept to the end. That is why they are packed.
+    The text is ordered by metric and not by job, so every batch is needed until the last metric has
+    been written. To save memory meanwhile, each column is packed with `marshal`.
     """
 
     names: list[str]
@@ -83,7 +84,9 @@ class Exposition:
         self._node = node
         self._state = state
         self._loaded_jobs = loaded_jobs
-        self._jobs = loaded_jobs()  # as of the last run that ended
+        # The jobs as `count` last saw them. It compares these with the loaded jobs, to notice which
+        # a reload has removed.
+        self._jobs = loaded_jobs()
         self._duration = Histogram("pycron_run_duration_seconds", "Runs' length.", _DURATION_BOUNDS)
         self._lateness = Histogram(
             "pycron_run_lateness_seconds", "From slot to start.", _LATENESS_BOUNDS
@@ -209,7 +212,7 @@ def _read_batches(journal: Journal, jobs: Mapping[str, Job]) -> Iterator[JobBatc
         pause_ends = list(map(end_of_pause, own_pauses))
         timing = zip(map(jobs.get, names), due_times, delay_ends, pause_ends, strict=True)
         columns: dict[str, Any] = {
-            "labels": job_labels(name or TASKS_LABEL for name in names),  # `TASKS` is empty
+            "labels": job_labels(name or TASKS_LABEL for name in names),  # `TASKS` is ""
             "totals": list(zip(*outcome_counts, strict=True)),  # a tuple for each job
             "running": [running.get(name, 0) for name in names],
             "queued": [queued.get(name, 0) for name in names],

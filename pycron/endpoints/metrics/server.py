@@ -45,8 +45,8 @@ class MetricsServer(Port):
         super().__init__(address, poller, warn, self._enqueue)
         self._exposition = exposition
         self._state_dir = state_dir
-        self._waiting: deque[socket.socket] = deque()
-        self._being_served = 0
+        self._waiting: deque[socket.socket] = deque()  # clients that have no thread yet
+        self._being_served = 0  # how many clients have a thread
 
     def is_answering(self) -> bool:
         return self._being_served > 0 or super().is_answering()
@@ -145,7 +145,8 @@ class MetricsServer(Port):
             if wait_began > no_wait_until:
                 if not loop_has_turned.acquire(timeout=_TIMEOUT):
                     raise PycronError(f"the scheduler is stalled: no answer in {_TIMEOUT:g}s")
-                # A busy loop must not starve the reply, so work for as long as that wait took.
+                # A busy loop must not starve the reply, so go on without waiting again for as long
+                # as this wait took, up to `_LONGEST_CREDIT`.
                 now = time.monotonic()
                 no_wait_until = now + min(now - wait_began, _LONGEST_CREDIT)
                 self._poller.post(loop_has_turned.release)
@@ -156,8 +157,8 @@ class MetricsServer(Port):
 def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Join small pieces into ones of `_PIECE_BYTES`, since each wakes the loop and the client.
 
-    An empty piece marks a point at which to let the loop run. It is passed on if the buffer is
-    empty too.
+    An empty piece marks a point at which to let the loop run. It is passed on only if no text is
+    waiting in the buffer.
     """
     buffer = b""
     for piece in pieces:

@@ -22,7 +22,8 @@ _NAMES = (
     "failed_executions",
     "deadline_exceeded",
 )
-# Its counters lack the _total suffix, so as counters they would fail Prometheus's checks.
+# These are "untyped" because supercronic's names lack the _total suffix, which Prometheus's checks
+# demand of a counter.
 _FAMILIES = [
     Family(f"supercronic_{name}", "untyped", name.replace("_", " ").capitalize() + ".")
     for name in _NAMES
@@ -70,7 +71,8 @@ class SupercronicExposition(Exposition):
     ) -> Iterator[bytes]:
         """Yield the text of supercronic's families, one after another, a batch of jobs at a time.
 
-        A row has a value for every family, in this same order, and each family takes its own.
+        A job's row has one value for each family, in the order of this loop, so `index` picks the
+        value of the family that is being written.
         """
         for index, family in enumerate([*_FAMILIES, self._execution_time]):
             yield family.head

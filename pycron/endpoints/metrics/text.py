@@ -80,7 +80,8 @@ class Histogram(Family):
         super().__init__(name, "histogram", meaning, lines)
         self._bounds = [*bounds, math.inf]
         # A key's values are an integer for each bucket, one for the count, and the sum. They are
-        # packed, since there may be many jobs, and replaced whole, since a thread reads them.
+        # packed into bytes to save memory, since there may be many jobs. An update replaces the
+        # bytes whole, so the thread that serves the metrics never sees half of an update.
         self._layout = struct.Struct(f"{len(buckets) + 1}Qd")
         self._packed: dict[object, bytes] = {}
 
@@ -94,7 +95,7 @@ class Histogram(Family):
         self._packed[key] = self._layout.pack(*counts, total + value)
 
     def values(self, keys: Iterable[object]) -> list[tuple[float, ...] | None]:
-        """Return each key's values as `samples` takes them, or None if it has observed nothing."""
+        """Return each key's values as `samples` takes them, or None for a key never observed."""
         unpack = self._layout.unpack
         return [unpack(each) if each else None for each in map(self._packed.get, keys)]
 
