@@ -6,7 +6,8 @@ chose that it should not run, and settled if it is undone but no longer matters.
 raised a concern (a problem that `status` shows) as `failing` or `late` become owed.
 
 A replay is a rerun or a backfill. In a pipeline, a follower runs after a job above it, and a join
-follows several. What was on its way down a pipeline is written where today's core looks for it.
+follows several. Slots that were on their way down a pipeline are recorded in the ledgers and
+replays, so that today's core carries on with them.
 """
 
 import math
@@ -42,11 +43,11 @@ Old = Mapping[str, Any]  # an old record's fields by name, as its JSON had them
 
 
 class OldState(NamedTuple):
-    """What a store holds that bears on its job states."""
+    """The records of an old journal, or of Redis, that are needed to convert its job states."""
 
     job_states: Sequence[Old]
     open_slots: Sequence[Old]
-    runs: Sequence[Run]  # the open ones, and of each job's others its first and its last failure
+    runs: Sequence[Run]  # all open runs, and each job's first run and latest failure
     done: Mapping[str, float]  # by job, the latest slot that succeeded or had nothing to do
     has_concerns: bool = True  # 0.1 had only a streak of failures
 
@@ -58,16 +59,16 @@ class _Ending(NamedTuple):
     first: float
     last: float
     state: RunState
-    # If the job did not run, the step that stopped it, and `state` is that step's.
-    # It is empty where the job had no such slot.
+    # None if the ending is the job's own. If a job above stopped it, this is that job's name, and
+    # `state` is how that job ended. It is "" if the job had no such slot.
     culprit: str | None = None
     values: Values | None = None
 
 
 class _Journey(NamedTuple):
-    """What 0.2 sent down a pipeline with a slot that was run again."""
+    """The details of a rerun, which 0.2 passed down a pipeline along with the slot."""
 
-    origin: str
+    origin: str  # the job at which the rerun began
     is_alone: bool = False
     already_ran: tuple[str, ...] = ()  # followers that were not to run again
     beside: tuple[_Ending, ...] = ()  # the endings of the other jobs that its joins wait for
@@ -85,7 +86,7 @@ class _Passage(NamedTuple):
 class _Pipeline(NamedTuple):
     """What 0.2 kept in a job's state about the slots that were passing through it."""
 
-    endings: tuple[_Ending, ...] = ()  # that a join had received
+    endings: tuple[_Ending, ...] = ()  # those that this job, as a join, had received
     backfill: Old | None = None
     parked: tuple[_Passage, ...] = ()
 
@@ -93,8 +94,8 @@ class _Pipeline(NamedTuple):
 def convert_job_states(old: OldState) -> list[JobState]:
     """Return every old job state in today's form.
 
-    They cannot be converted one by one. 0.2 kept a job's endings and reruns with the jobs that they
-    had reached, and today they are in the job's own state.
+    They cannot be converted one by one. 0.2 stored a job's endings and reruns in the states of the
+    followers that they had reached. Today they belong in the job's own state.
     """
     pipelines = {
         each["job"]: named.from_named(_Pipeline, each["pipeline"])
@@ -131,10 +132,10 @@ def convert_job_states(old: OldState) -> list[JobState]:
 
 
 def _with_concerns(job_state: JobState, has_concerns: bool) -> JobState:
-    """Return the state with its concerns in `watch`, which is None if it is empty.
+    """Return the state with its concerns in `watch`. An empty `watch` becomes None.
 
-    0.1 only counted failures in a row, so such a streak becomes a `failing` concern. It keeps the
-    time of 0.1's alert, so that it is not taken for news.
+    0.1 had no concerns, and only counted failures in a row. Such a streak becomes a `failing`
+    concern. The concern keeps the time of 0.1's alert, so that it is not treated as a new problem.
     """
     if job_state.streak and job_state.is_loaded and not has_concerns:
         since = job_state.alerted_at or job_state.mark  # or else as far as its schedule had got
@@ -147,9 +148,10 @@ def _with_concerns(job_state: JobState, has_concerns: bool) -> JobState:
 def _done_through(job_state: JobState, done: float, owed: Sequence[Stretch]) -> float:
     """Return the time up to which the job's work counts as done.
 
-    That is its latest success, or `done`, the latest slot that history shows to have succeeded or
-    had nothing to do. But owed slots up to that time would count as settled, and an upgrade must
-    not clear a warning about them. So `done` is ignored if any owed slot is that early.
+    This is normally the later of the job's latest success and `done`, which is the latest slot that
+    history shows to have succeeded or had nothing to do. But an owed slot at or before the result
+    counts as settled, and an upgrade must not clear the warning about such a slot. So `done` is
+    ignored if any owed slot is at or before it.
     """
     would_settle = any(each.first <= done for each in owed)
     return max(job_state.succeeded_through, 0 if would_settle else done)
@@ -158,8 +160,8 @@ def _done_through(job_state: JobState, done: float, owed: Sequence[Stretch]) -> 
 def _created(job_state: JobState, ledger: Ledger, runs: Sequence[Run]) -> int:
     """Estimate when the job was created, which old releases did not store.
 
-    Slots up to that time are never owed, so it must come before every slot that the job is known to
-    have had. It is no later than when the job's schedule was loaded.
+    Slots up to a job's creation are never owed, so the estimate must come before every slot that
+    the job is known to have had. It is also no later than when the job's schedule was loaded.
     """
     # Ended replays are left out, since a backfill may have gone back to before the job existed.
     slots = [run.scheduled_at for run in runs if run.state in OPEN or run.cause not in REPLAYS]
@@ -173,10 +175,12 @@ def _failed_slots(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]
     """Yield the failed slot that a job's ledger must show as owed, if the job is still failing.
 
     Old releases had no ledger, only an open `failing` concern. The slot is that of the concern's
-    own run, or else of the job's latest failure. With neither, the concern's start stands in.
+    own run, or else of the job's latest failure. If there is no such run, the time at which the
+    concern began is used as the slot's time.
     """
     for concern in job_state.concerns:
-        # A guard is the command's own check, which only said that there was nothing to do.
+        # Only an open `failing` concern makes a slot owed. A guard's concern does not: a guard is
+        # the command's own check, which only said that there was nothing to do.
         if concern.kind is not Trouble.FAILING or concern.cleared_at or concern.is_guard:
             continue
         failures = (run for run in runs if run.state in FAILURES)
@@ -197,8 +201,8 @@ def _failed_slots(job_state: JobState, runs: Sequence[Run]) -> Iterator[Stretch]
 def _missed_slots(fields: Old) -> Iterator[Stretch]:
     """Yield the missed slots that a job's ledger must show as owed, as one stretch or none.
 
-    `fields` is its old state. 0.2 kept there, in `watch`, the missed slots that had made the job
-    `late`, or were about to.
+    `fields` is the job's old state. Its `watch` is where 0.2 kept the missed slots that had made
+    the job `late`, or were about to.
     """
     watch = fields.get("watch") or {}
     missed = watch.get("missed")
@@ -215,16 +219,19 @@ def _missed_slots(fields: Old) -> Iterator[Stretch]:
 
 
 def _spanning(first: float, last: float, standing: Standing) -> Stretch:
-    """Make a stretch. 0.2 did not always count its slots, so its size counts only its ends."""
+    """Make a stretch from `first` to `last`.
+
+    0.2 did not always record how many slots lay between, so the size counts only those two ends.
+    """
     return Stretch(first, last, standing, size=1 if first == last else 2)
 
 
 def _ledger(owed: Sequence[Stretch], ended: Sequence[Stretch], pipeline: _Pipeline) -> Ledger:
     """Build a job's ledger from what 0.2 kept about its slots in three places.
 
-    `owed` comes from its concerns, and `ended` from the endings that it had sent to its followers.
-    `pipeline` has the endings that it holds itself. Where `owed` and `ended` disagree, owed wins,
-    except that a success may be added inside a longer owed stretch.
+    `owed` comes from the job's concerns, and `ended` from the endings that the job had sent to its
+    followers. `pipeline` has the endings that were stored in the job's own state. Where `owed` and
+    `ended` disagree, `owed` wins, except that a success may be added inside a longer owed stretch.
     """
     stretches = {(each.first, each.last): each for each in owed}
     for each in ended:
@@ -250,8 +257,9 @@ def _endings_in(pipeline: _Pipeline) -> list[_Ending]:
 def _stretches_by_job(endings: Iterable[_Ending]) -> dict[str, list[Stretch]]:
     """Turn 0.2's endings into ledger stretches, and return them by job, oldest first.
 
-    An ending with a `culprit` means that its job did not run, because that job above it stopped it.
-    Such an ending gives a stretch for each of the two.
+    An ending with a `culprit` means that the ending's job did not run, because the culprit (a job
+    above) stopped it. Such an ending gives two stretches: one for the stopped job, and one for the
+    culprit.
     """
     found: dict[str, dict[Span, Stretch]] = defaultdict(dict)
     for ending in endings:
@@ -286,8 +294,8 @@ def _as_stretch(ending: _Ending) -> Stretch:
 def _as_stopped(ending: _Ending) -> Stretch:
     """Return a ledger stretch for slots that were skipped because of a job above, the culprit.
 
-    `ending.state` is how the culprit ended. The slots are settled if it failed or was missed, and
-    otherwise excused.
+    `ending.state` is how the culprit ended. The slots are settled if the culprit failed or was
+    missed, and otherwise excused.
     """
     culprit = ending.culprit or ""
     if ending.state in MISHAPS:
@@ -329,7 +337,8 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
 
     0.2 had no record of a rerun, only a journey on each of its open slots and parked endings.
     """
-    # A rerun may have left several journeys. Its first job and its slot's time identify it.
+    # A rerun may have left several journeys. The rerun is identified by its first job and its
+    # slot's time.
     journeys: dict[tuple[str, float], _Journey] = {}
     for slot in open_slots:
         if slot.get("cause") == Cause.RERUN and slot.get("journey"):
@@ -347,8 +356,8 @@ def _reruns(open_slots: Sequence[Old], pipelines: Iterable[_Pipeline]) -> dict[s
 
 def _rerun(journey: _Journey, at: float) -> Replay:
     """Turn a rerun that 0.2 had under way into today's record of it: a replay of the slot `at`."""
-    # 0.2 did not keep how the followers that had already run ended. They are shown as having had
-    # nothing to do, so that they neither run again nor start others.
+    # Some followers had already run, and 0.2 did not record how they ended. They are shown as
+    # having had nothing to do, so that they neither run again nor start others.
     nothing_to_do = Stretch(at, at, Standing.DONE, SKIPPED, has_started=True)
     known = {name: [nothing_to_do] for name in journey.already_ran}
     known |= _stretches_by_job(journey.beside)

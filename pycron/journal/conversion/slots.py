@@ -1,9 +1,9 @@
 """Working out whether a slot that pycron 0.1 or 0.2 stored left any work undone.
 
 Those releases stored how a slot ended, but not what that meant. A slot is one time at which a job
-was due, and it has a share for each shard or node. A share that did not succeed is a shortfall.
-Unless it had nothing to do, it is excused if somebody chose that it should not run, as with a
-pause, and otherwise its work is owed.
+was due, and it has a share for each shard or node. A share that did not succeed is a shortfall. A
+shortfall is excused if somebody chose that it should not run, as with a pause. Any other
+shortfall's work is owed, unless the share ran and found nothing to do.
 """
 
 import re
@@ -19,7 +19,8 @@ from pycron.model.standing import is_excuse
 
 # 0.2's words for how an earlier job of a pipeline had left its work undone.
 MISHAPS = {**FAILURE_VERBS, RunState.MISSED: "missed this slot"}
-# The excuses that 0.1 gave. It stored their words, which have not changed, and had no codes.
+# The excuses that 0.1 gave. 0.1 had no codes for reasons, and stored only their words. Those words
+# are still the same today.
 _UNCODED_EXCUSES = (
     *(Why.PAUSED, Why.INITIAL_DELAY, Why.DOWN_AND_RESCHEDULED, Why.REMOVED, Why.DISABLED),
     *(Why.STILL_RUNNING, Why.STILL_WAITING, Why.ALREADY_QUEUED, Why.STILL_UNTAGGED),
@@ -37,8 +38,8 @@ class Shares(NamedTuple):
 def convert_slot(slot: Slot, runs: Iterable[Run]) -> Slot:
     """Return an old slot with the fields that it lacks filled in, from its outcome and its runs.
 
-    Those say whether it started, and how many of its shares succeeded, are owed or were excused.
-    `runs` may lack some of the slot's own, and include those of other slots.
+    The new fields say whether the slot started, and how many of its shares succeeded, are owed or
+    were excused. `runs` need not have all of this slot's runs, and may include runs of other slots.
     """
     if slot.reason:  # it was skipped or missed, and had no runs
         return slot._replace(reason=convert_reason(slot.reason))
@@ -65,7 +66,8 @@ def count_shares(
 ) -> Shares:
     """Count how many of a slot's shortfalls are owed, and how many are excused.
 
-    `shortfalls` has their number by state. `has_excuse` says that a run's reason was an excuse.
+    `shortfalls` has the number of shortfalls in each state. `has_excuse` says that a run's reason
+    was an excuse.
     """
     if not shortfalls and outcome and outcome != SUCCEEDED:
         shortfalls = {outcome: 1}  # 0.1 kept no count
@@ -88,8 +90,9 @@ def is_old_excuse(reason: Reason | None) -> bool:
 def convert_reason(reason: Reason) -> Reason:
     """Return an old reason under today's code, since the code decides whether it is an excuse.
 
-    0.2 had one code for all slots that an earlier job had stopped. Today that is an excuse, unless
-    the job's own work was left undone. 0.1 had no codes, so its excuses are known by their words.
+    0.2 used `STOPPED_BY` for every slot that an earlier job of a pipeline had stopped. Today that
+    code is an excuse. So if the earlier job had failed or was missed, the reason becomes `HELD_UP`.
+    0.1 had no codes, so its excuses are recognised by their words.
     """
     details = reason.details
     if reason.why is Why.STOPPED_BY and details["ending"] in MISHAPS.values():

@@ -36,7 +36,8 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
     """Back up a journal of an older `version`, and rewrite it in today's schema.
 
     The rewrite is one transaction, so a crash leaves the journal as it was. Return the backup's
-    path, or None if the disk had room only for the rewrite. Raise OSError if not even for that.
+    path, or None if the disk had room only for the rewrite. Raise OSError if the disk has no room
+    even for the rewrite.
     """
     old = _VERSIONS[version]
     backup = f"{path}.v{version}"
@@ -47,7 +48,7 @@ def migrate(db: sqlite3.Connection, path: str, version: int) -> str | None:
     free_bytes = disk.f_bavail * disk.f_frsize
     [(run_count,)] = db.execute("SELECT count(*) FROM runs")
     spare = free_bytes - run_count * old.ROOM_FOR_A_RUN
-    if spare < 0:  # trying would fill the disk for everyone, again and again
+    if spare < 0:  # each retry would only fill the disk, at other programs' expense
         raise OSError(errno.ENOSPC, "the disk is too full to upgrade it")
     is_kept = _back_up(db, backup, spare)
     common.add_functions(db)
@@ -75,7 +76,7 @@ def _mask_commands(db: sqlite3.Connection) -> None:
 def _add_traits(db: sqlite3.Connection) -> None:
     """Store the traits of the jobs that were last loaded.
 
-    Traits are hashes by which the next load knows a job again after an edit has changed its name.
+    Traits are hashes by which the next load recognises a job, even if an edit has changed its name.
     """
     listed = db.execute("SELECT name, trigger, command, file, options FROM jobs").fetchall()
     for name, trigger, command, file, options in listed:
@@ -91,7 +92,7 @@ def _add_traits(db: sqlite3.Connection) -> None:
 
 def _back_up(db: sqlite3.Connection, backup: str, spare: int) -> bool:
     """Copy the journal to the path `backup` if it fits in `spare` bytes. Return whether it did."""
-    unfinished = backup + ".part"  # renamed at the end, so that half a copy never passes for one
+    unfinished = backup + ".part"  # renamed last, so that a partial copy is never trusted
     [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     if size > spare:
         return False

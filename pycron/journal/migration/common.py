@@ -19,7 +19,8 @@ from pycron.model.reason import Reason
 from pycron.model.run import TASKS, Run
 from pycron.model.state import JobState
 
-# Matches the runs of the slot called `old`. The first has the slot's id, and the rest an index.
+# Matches the runs of the slot called `old`. A slot's first run has the slot's own id, and its later
+# runs are found through an index that holds only later runs.
 OF_OLD_SLOT = "(id = old.id OR slot = old.id AND slot != id)"
 _SUCCEEDED_OR_FAILED = "outcome IN ('succeeded', 'failed', 'timed_out', 'interrupted')"
 _CONVERTED = ("done_through", "watch", "replays", "created", "ledger")
@@ -30,7 +31,8 @@ def _of_oldest_run(value: str, otherwise: str) -> str:
     """Return SQL that evaluates `value` on a job's oldest stored run, or `otherwise` with no run.
 
     `PRUNED`, below, uses it to infer how far an old release had pruned. The job is `absent.job` in
-    that query. Failures are ignored: they were kept for longer, so they do not show that.
+    that query. Failures are ignored: they were kept for longer than other runs, so an old failure
+    does not show how far pruning had got.
     """
     oldest = f"ended_at NOT NULL AND NOT {IS_FAILURE} ORDER BY id LIMIT 1"
     return f"""coalesce(
@@ -40,8 +42,9 @@ def _of_oldest_run(value: str, otherwise: str) -> str:
         END, {otherwise})"""
 
 
-# The rows of the table `pruned`: the runs that a job's totals count, but that are absent.
-# The releases pruned by age, so all that is gone came before the oldest run that they kept.
+# The rows of the table `pruned`: the runs that a job's totals count, but that are absent. Old
+# releases pruned the oldest runs first, so all that is gone came before the oldest run that they
+# kept.
 _JUST_BEFORE = f"CASE WHEN {IS_LATE_ON_PURPOSE} THEN ended_at ELSE scheduled_at END - 0.000001"
 _THROUGH = _of_oldest_run(_JUST_BEFORE, otherwise="reached")
 _THROUGH_ID = _of_oldest_run("id - 1", otherwise="(SELECT coalesce(max(id), 0) FROM runs)")
@@ -55,8 +58,8 @@ def share_columns(has_started: str, has_excuse: str, has_success: str) -> dict[s
     """Return, by column name, SQL that computes each column that an old slot lacks.
 
     The arguments are SQL tests for whether any of the slot's runs started, was excused, or
-    succeeded. They may be slow, so they are used only where the slot's outcome does not already
-    tell, which it does for nearly every slot.
+    succeeded. These tests may be slow, so they are used only where the slot's outcome does not give
+    the answer. For nearly every slot, it does.
     """
     started = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 1 ELSE {has_started} END"
     excused = f"CASE WHEN {_SUCCEEDED_OR_FAILED} THEN 0 ELSE {has_excuse} END"
@@ -116,9 +119,9 @@ def _convert_reason(reason: str | None) -> str | None:
 def read_job_states(db: sqlite3.Connection, query: str, open_slots: list[Old]) -> list[JobState]:
     """Read the old job states that a query selects, and return them converted to today's.
 
-    Today's states hold facts that old ones left to history. So this also gathers the open runs, and
-    each job's first run, last failure and latest done slot. For that, the tables `runs` and `slots`
-    must already be readable with today's columns.
+    Today's states hold some facts that old releases kept only in the history of runs. So this also
+    gathers the open runs, and each job's first run, last failure and latest done slot. For that,
+    the tables `runs` and `slots` must already be readable with today's columns.
     """
     job_states = rows_as_dicts(db, query)
     runs = _runs(db, "ended_at IS NULL")

@@ -21,7 +21,8 @@ from pycron.model.state import JobState
 
 # What a run takes while it is migrated: its new rows and their indexes, in the file and the WAL.
 ROOM_FOR_A_RUN = 700
-# The name that is left out is no job: 0.2's nodes showed 0.1's by it that they were alive.
+# The row '(upgraded nodes)' is left out because it is not a job. Nodes of 0.2 used it to show nodes
+# of 0.1 that they were alive.
 JOB_STATES = "SELECT *, mark AS ended_through FROM main.standings WHERE job != '(upgraded nodes)'"
 OPEN_JOURNEYS = None  # it had no reruns
 
@@ -34,8 +35,10 @@ def _as_reason(column: str) -> str:
 
 _HAS_RUN = "(last_slot IS NULL OR shard NOT NULL)"
 _IS_PER_NODE = "(pinned AND digest AND cause != 'reboot')"
-# The id of the slot of `old`. The first runs of a slot had ids in a row, and its id is that of the
-# earliest that is still kept. The search goes back by the shard's number, or by 100 for nodes.
+# SQL for the id of the slot that the row `old` belongs to, which is the id of the slot's earliest
+# stored run. The first attempts of a slot's shares had consecutive ids. So the search starts below
+# the id of this share's first attempt: by the shard's number, or by 100 if there is a share for
+# each node.
 _SLOT = f"""
     CASE WHEN last_slot NOT NULL OR (attempt = 1 AND shard IS NULL AND NOT {_IS_PER_NODE}) THEN id
     ELSE (
@@ -114,7 +117,8 @@ _ENDINGS = """
             OR reason LIKE '%"replaced by run %') THEN 'failed'
         ELSE state END AS ending
     FROM runs WHERE (id = slots.id OR slot = slots.id AND slot != id) AND retry_at IS NULL"""
-# A slot's outcome is its worst ending. One whose last attempt has been pruned is over, with none.
+# A slot's outcome is its worst ending. If a slot's last attempt has been pruned, the slot is over
+# but has no outcome.
 _WORST_FIRST = "queued running failed timed_out interrupted missed killed skipped succeeded"
 _JUDGE_SLOTS_OF_SEVERAL_RUNS = f"""
     UPDATE slots SET
@@ -138,7 +142,7 @@ _COUNT_SHARES_OF_SEVERAL_RUNS = f"""
 def create_views(db: sqlite3.Connection) -> None:
     """Create temporary views and tables, so that today's queries work on a version 1 journal.
 
-    As a shortcut, a slot with several shares shows its first one's outcome. Only `rewrite` judges
+    As a shortcut, a slot with several shares shows its first share's outcome. Only `rewrite` judges
     such a slot by all of its runs.
     """
     for name, query in _VIEWS.items():

@@ -18,7 +18,8 @@ OPEN_JOURNEYS = """
     SELECT scheduled_at, cause, journey FROM main.slots
     WHERE id IN (SELECT slot FROM runs WHERE ended_at IS NULL)"""
 
-# Only reasons with these two codes can need a new one, so the rest save a call to Python.
+# Only reasons with these two codes may need converting. Testing for them in SQL saves a call to
+# Python for every other reason.
 _MAY_CHANGE = "(instr(reason, 'stopped_by') OR instr(reason, 'uncoded'))"
 _REASON = f"CASE WHEN {_MAY_CHANGE} THEN convert_reason(reason) ELSE reason END"
 _SHARES = ", ".join(f"{sql} AS {name}" for name, sql in common.SHARES_BY_RUNS.items())
@@ -27,7 +28,8 @@ _BEFORE_REASON = (
     "id, job, scheduled_at, cause, task, digest, is_pinged, shortfalls, outcome, ended_at"
 )
 _AFTER_REASON = "node, size, until, inputs, outputs"
-# It has two parts so that a search for slots with a reason still uses their indexes.
+# This query has two parts so that a search for the slots that have a reason can still use the
+# indexes of such slots.
 _SLOTS = f"""
     SELECT {_BEFORE_REASON}, NULL AS reason, {_AFTER_REASON}, {_SHARES}, NULL AS variables
     FROM main.{{slots}} AS old WHERE reason IS NULL
