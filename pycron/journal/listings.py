@@ -42,6 +42,10 @@ class Listings:
     def names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM jobs ORDER BY position")]
 
+    def names_with_commas(self) -> frozenset[str]:
+        rows = self._rows("SELECT name FROM jobs WHERE instr(name, ',')")
+        return frozenset(name for (name,) in rows)
+
     def find(self, search: str = "", offset: int = 0, limit: int = -1) -> list[Listing]:
         """Return the jobs that have this text in their name or command, ignoring case.
 

@@ -22,6 +22,7 @@ from pycron.config.dialects import get_dialect
 from pycron.errors import NotFoundError
 from pycron.model import pause
 from pycron.model.concern import Trouble
+from pycron.model.graph import followed_names
 from pycron.model.job import Listing, initial_delay_end
 from pycron.model.options import Options, restore_options
 from pycron.model.run import FOREVER, INTERRUPTED, NOT_RUN, QUEUED, RUNNING, Run
@@ -45,11 +46,13 @@ def _parse(trigger: str, zone: Zone, seed: str, dialect: str) -> Schedule:
 
 
 @lru_cache(maxsize=4096)  # every minute of the day fits
-def _in_words(trigger: str, zone: Zone, seed: str, dialect: str, after_on: str) -> str:
+def _in_words(
+    trigger: str, zone: Zone, seed: str, dialect: str, after_on: str, comma_names: frozenset[str]
+) -> str:
     """Describe a schedule expression in English. `seed` picks the values of H and ~."""
     schedule = _parse(trigger, zone, seed, dialect)
     if isinstance(schedule, After):  # the parser leaves its list of jobs as one string
-        schedule = After(*schedule.jobs[0].split(","))
+        schedule = After(*followed_names(schedule.jobs[0], prefix="", jobs=comma_names))
     return describe(schedule, zone, after_on)
 
 
@@ -64,6 +67,7 @@ class JobView(NamedTuple):
     last: RunView | None = None
     concerns: Sequence[ConcernView] = ()  # those that are open
     is_all_stopping: bool = False  # every scheduler is stopping, so the next slot will not start
+    comma_names: frozenset[str] = frozenset()  # of jobs, which `@after` does not read as lists
 
     @property
     def name(self) -> str:
@@ -111,7 +115,8 @@ class JobView(NamedTuple):
         # The name matters only if it picks values for H or ~. Otherwise leave it out, so that jobs
         # with the same schedule share one entry in the cache.
         seed = self.name if has_spread(trigger) else ""
-        return _in_words(trigger, self.zone, seed, self.listing.dialect, self.options.after_on)
+        dialect = self.listing.dialect
+        return _in_words(trigger, self.zone, seed, dialect, self.options.after_on, self.comma_names)
 
     @property
     def is_enabled(self) -> bool:
@@ -272,6 +277,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
     last_runs = {run.job: view_of(connection, run) for run in journal.runs_by_id(last_ids)}
     global_pause = journal.global_pause()
     is_all_stopping = connection.is_all_stopping()
+    comma_names = journal.jobs.names_with_commas()
     open_runs = defaultdict(list)
     for run in journal.open_runs():
         open_runs[run.job].append(run)
@@ -288,6 +294,7 @@ def view_jobs(connection: Connection, listings: Sequence[Listing]) -> list[JobVi
             global_pause=global_pause,
             now=now,
             is_all_stopping=is_all_stopping,
+            comma_names=comma_names,
         )
         for listing in listings
     ]
