@@ -17,7 +17,7 @@ from pycron.model.ledger import Values
 from pycron.model.reason import Reason, Why
 from pycron.model.replay import MAX_PARALLEL, History, Replay
 from pycron.model.requests import Local, R_co, Request
-from pycron.model.task import Task
+from pycron.model.task import Task, is_spec
 from pycron.model.trial import require_storable
 
 
@@ -30,6 +30,7 @@ def _is_parallel_in_range(backfill: Replay) -> bool:
 
 
 Name = Annotated[str, _is_name]
+Spec = Annotated[str, is_spec]
 
 
 class Order(Request[R_co]):
@@ -84,7 +85,7 @@ class Kill(Order[Killed], command="kill"):
     """End or cancel a run by its id, or by name all the runs of a job, a task or a batch."""
 
     target: Name | int
-    task: str | None = None  # the spec of that task, if it is still in this machine's queue
+    task: Spec | None = None  # the spec of that task, if it is still in this machine's queue
     dropped: int = 0  # how many tasks of that batch have just been taken out of a queue
     shared_task: Local[Task | None] = None  # that task, if it is still in the cluster's queue
     reason: Local[Reason] = Reason(Why.KILLED)

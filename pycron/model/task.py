@@ -122,6 +122,16 @@ def task_spec(
     return json.dumps(spec | {"awaited": True} if awaited else spec)
 
 
+def is_spec(text: str) -> bool:
+    """Return whether a text from outside has the form that `task_spec` writes."""
+    try:
+        parsed = json.loads(text)
+        words = [parsed["command"], *(parsed["program"] or ())]
+        return all(isinstance(word, str) for word in words) and isinstance(parsed["options"], dict)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return False
+
+
 def is_awaited(spec: str | None) -> bool:
     """Return whether a task came from `submit --wait`, and so runs even during a pause."""
     return bool(spec and json.loads(spec).get("awaited"))

@@ -51,7 +51,7 @@ def test_why_lists_what_changed_after_the_success_is_pruned(make_box):
     box.env["INHERITED"] = "second-value"
     box.start("ADDED=1\n" + entry("job", YEARLY, "sh job.sh -v", "timeout=1h"), "--keep", 1)
     trigger(box, "failed")
-    assert not box.runs("job", "succeeded")
+    until(lambda: not box.runs("job", "succeeded"))  # pruning follows the write
     assert until(lambda: changes(box)) == [
         "the command changed from `sh job.sh` to `sh job.sh -v`",
         "the option timeout changed from its default to `1h`",

@@ -21,6 +21,7 @@ from pycron.core.scheduler import Scheduler
 from pycron.errors import PycronError
 from pycron.model.job import listing_of
 from pycron.model.options import OPTIONS, read_options, write_options
+from pycron.model.task import task_spec
 from pycron.schedule.cron import Cron
 from pycron.schedule.describe import describe, mismatches
 from pycron.schedule.parse import NICKNAMES, TAKES_ARGUMENT, parse_schedule
@@ -174,9 +175,10 @@ def test_moments(text, future):
     st.sampled_from(["trigger", "kill", "pause", "ack"]) | JSON,
     st.dictionaries(st.sampled_from(["job", "target", "task", "until"]), JSON),
 )
-@example("kill", {"target": "t", "task": "\udc80"})
-@example("kill", {"target": "\ud800", "task": "x"})
-@example("kill", {"target": 1 << 70, "task": "x"})
+@example("kill", {"target": "t", "task": task_spec("\udc80")})
+@example("kill", {"target": "t", "task": "no spec"})
+@example("kill", {"target": "\ud800", "task": task_spec("x")})
+@example("kill", {"target": 1 << 70, "task": task_spec("x")})
 def test_control_messages(command, arguments):
     with contextlib.suppress(PycronError):
         request = protocol.decode_request(json.dumps({"command": command, **arguments}))

@@ -15,6 +15,7 @@ from pycron.model.reason import Why
 from pycron.model.replay import History, Replay, Timing
 from pycron.model.run import SUCCEEDED
 from pycron.model.standing import Standing
+from pycron.model.task import task_spec
 
 DONE = Stretch(60, 60, Standing.DONE, SUCCEEDED, values={"rows": "7", "clash": None})
 SKIPPED = Stretch(120, 180, Standing.EXCUSED, size=2, reason=Why.STILL_RUNNING(run=7))
@@ -42,7 +43,7 @@ def decode(message):
     [
         orders.Trigger("a", by="ann"),
         orders.Kill(7),
-        orders.Kill("task-0123456789", task="echo 'a\nb'", dropped=2),
+        orders.Kill("task-0123456789", task=task_spec("echo 'a\nb'"), dropped=2),
         orders.Pause(None, None),
         orders.Rerun("a", 60.0, HISTORY, {"day": "1"}),
         orders.Rerun("a"),
