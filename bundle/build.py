@@ -32,7 +32,7 @@ UNUSED = (
     *("curses", "dbm", "sitecustomize.py", "EXTERNALLY-MANAGED", "__pycache__", "_curses*"),
     *("_dbm.*", "readline.*", "nis.*", "_test*", "_xx*", "xx*", "_ctypes_test.*", "ossaudiodev.*"),
 )
-WITHOUT_SOURCE = ("icalendar", "dateutil")
+WITHOUT_SOURCE = ("icalendar", "dateutil", "redis", "rich")
 SSL_ADDITION = """
 # Added for pycron's bundle.
 from _pycron_certificates import set_default_verify_paths as _set_default_verify_paths
@@ -159,7 +159,8 @@ def add_licences(debian: Path, home: Path, pins: list[str]) -> None:
     lines = [
         "From Debian 12; `apt-get source NAME=VERSION` gives the source. Licences are here.",
         "Python's library is compiled and pruned, and its ssl.py has three lines added.",
-        "icalendar and dateutil are compiled, and the calendar libraries lack their tests.",
+        f"These are compiled, and lack their source: {', '.join(WITHOUT_SOURCE)}.",
+        "The calendar libraries lack their tests.",
         "Pygments lacks its lexers, Apprise its translations, and PyYAML its C module.",
         *pins,
         f"\nFrom PyPI. Licences are in {SITE}/*.dist-info.",
