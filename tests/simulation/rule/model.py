@@ -175,8 +175,9 @@ class Model:
             if last > first:
                 covered = [at for at in self.times[slot.job] if first <= at <= last]
             for at in covered:
-                is_new = slot.id not in self.records[slot.job, at]
-                self.records[slot.job, at][slot.id] = slot
+                before = self.records[slot.job, at].get(slot.id)
+                is_new = before is None
+                self.records[slot.job, at][slot.id] = _as_of_first_ending(slot, before)
                 # A replay takes up a slot that was settled only if it gets somewhere.
                 is_news = (
                     self._has_started(slot) or slot.reason if slot.cause in REPLAYS else is_new
@@ -485,6 +486,12 @@ class Model:
             elif verdict.standing in (OWED, UNSURE):
                 return True
         return False
+
+
+def _as_of_first_ending(slot, before):
+    """A record of skips grows with each new skip, but its earlier slots ended when they did."""
+    has_grown = before is not None and before.outcome and before.size < slot.size
+    return slot._replace(ended_at=before.ended_at) if has_grown else slot
 
 
 def _is_last_word(run, last_attempt):
