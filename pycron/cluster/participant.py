@@ -301,9 +301,11 @@ class Participant:
         return self._started_empty and any(each.is_loaded for each in job_states)
 
     def leave(self) -> None:
-        """Give up the lease, and tell the others."""
-        self._store.beat(self._node.token)  # with no report, this gives up the lease
+        """Take this node out of the cluster: give up its lease, and tell the other nodes."""
+        # A beat that describes no member ends the lease, instead of renewing it.
+        self._store.beat(self._node.token, member=None)
         self._send_notes()
+        # News makes the others beat at once, and so find that this node has gone.
         self._store.append("news", self._node.token)
 
     def _decide(self, now: Now) -> Verdict:

@@ -259,7 +259,7 @@ def shortfall_of(run: Run) -> RunState:
 def _rearm_delay(core: Core, name: str) -> None:
     """Set an `@delay` job's timer once it has no open run, as its delay counts from then."""
     job = core.jobs.get(name)
-    if not (job and isinstance(job.schedule, Delay) and job.options.enabled):
+    if job is None or not isinstance(job.schedule, Delay):
         return
-    if not core.index.has_runs(name):
+    if job.options.enabled and not core.index.has_runs(name):
         core.state.put_job(core.state.of(name)._replace(due=core.now + job.schedule.seconds))

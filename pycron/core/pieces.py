@@ -77,11 +77,12 @@ def is_own_slot(core: Core, job: Job, at: float) -> bool:
     It always is, except that a join has only the scheduled slots that all its heads share. A join
     of an hourly and a daily job has one a day.
     """
-    if not (core.graph.is_join(job.name) and is_scheduled(at) and core.is_timed(job)):
+    joins_schedules = core.graph.is_join(job.name) and core.is_timed(job)  # heads run by the clock
+    needs_every_head = joins_schedules and is_scheduled(at)
+    if not needs_every_head:
         return True
-    # A slot that the join has on record is the join's, even if the schedules have been edited
-    # since. But only the two ends of a stretch are sure to be its slots: a stretch of daily slots
-    # also spans the hourly slots between them.
+    # A slot in the join's record still counts after an edit of the schedules. Only a stretch's
+    # first and last times are trusted, since a daily join never had the hourly slots between them.
     stretch = standings.at(core, job.name, at)
     is_on_record = stretch is not None and at in (stretch.first, stretch.last)
     return is_on_record or core.has_slot(job, at)

@@ -247,7 +247,8 @@ class Scheduler:
     def _apply_process_event(self, event: events.Ended | events.Spawned | events.Refused) -> None:
         """Record that a process started, ended or was refused, if its run is ours."""
         run = self.state.runs.get(event.run)
-        if not (run and run.state is RUNNING and run.owner == self.core.node.token):
+        is_running_here = run and run.state is RUNNING and run.owner == self.core.node.token
+        if run is None or not is_running_here:
             return  # another node has taken it over
         match event:
             case events.Ended():

@@ -74,7 +74,10 @@ def _keep_count_of_old_schedule(
     ledger = core.state.of(name).ledger_or_empty
     old = find(ledger.stretches, new.first)
     is_one_run = new.size == 1 and new.has_started
-    if not (is_one_run and old and old.is_owed and old.size > 1):
+    if old is None or not is_one_run:
+        return
+    owes_several = old.is_owed and old.size > 1
+    if not owes_several:
         return
     is_rescheduled = any(core.state.of(head).since >= old.first for head in core.graph.roots(name))
     still_owed = old.size - 1

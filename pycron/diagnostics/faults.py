@@ -21,6 +21,7 @@ Source = Callable[[], Mapping[str, Fault]]  # returns the present faults, by sub
 # How long a path may be missing, since a deploy that swaps a folder takes it away for a moment.
 SWAP_SECONDS = scaled(3)
 _MOST_FILES = 20
+_BUSY_REPORT_SECONDS = 1  # how often a loop that is too busy to sleep still looks for faults
 
 
 class Failures:
@@ -50,7 +51,8 @@ def _where_raised(error: Exception) -> str:
 class FaultReport(Part):
     """Asks its sources what is wrong, and tells the core whenever the answer changes.
 
-    It never wakes the scheduler's loop itself. Whatever changes a source's answer wakes the loop.
+    It asks each time that the scheduler's loop is about to sleep, and once a second while the loop
+    is too busy to sleep. It never wakes the loop, since whatever changes a source's answer does so.
     """
 
     def __init__(self, send: Callable[[Event], None]) -> None:
@@ -83,7 +85,7 @@ class FaultReport(Part):
 
     def report(self) -> None:
         """Send the core all of the present faults, if they differ from those last sent."""
-        self._next_report_at = time.monotonic() + 1
+        self._next_report_at = time.monotonic() + _BUSY_REPORT_SECONDS
         faults = {key: fault for source in self.sources for key, fault in source().items()}
         if faults != self._reported:
             self._reported = faults

@@ -64,9 +64,10 @@ def _own_slots(scenario: Scenario, job: Job) -> int:
     if isinstance(job.schedule, Delay):  # each run comes a fixed time after the last one ended
         takes = min(scenario.durations[job.name].seconds, job.options.timeout or math.inf)
         return math.ceil((scenario.end - scenario.start) / (job.schedule.seconds + takes))
-    # `begins_after` is just before the start, or later if the job has an initial delay.
+    # `count` leaves out its first bound, so begin a second early to include the start itself.
     schedule, begins_after = job.as_if_started(scenario.start - 1)
-    scheduled = schedule.count(min(begins_after, scenario.last_second), scenario.last_second)
+    begins_after = min(begins_after, scenario.last_second)  # an initial delay may outlast it all
+    scheduled = schedule.count(begins_after, scenario.last_second)
     return scheduled + 1 if job.is_at_boot else scheduled
 
 

@@ -309,10 +309,14 @@ def _as_stopped(ending: _Ending) -> Stretch:
 
 
 def _history(
-    job: str, last_success: float | None, known: Mapping[str, Sequence[Stretch]]
+    job: str, last_success: float | None, stretches: Mapping[str, Sequence[Stretch]]
 ) -> tuple[History, ...]:
-    """Return what a replay must know of the past: its job's last success, and others' slots."""
-    others = (History(name, tuple(stretches)) for name, stretches in known.items() if name != job)
+    """Return what a replay of `job` must know of the past, with one entry for each job.
+
+    For the other jobs of its pipeline, that is what became of their slots: their `stretches`. The
+    job's own slots are about to run again, so only its last success is kept.
+    """
+    others = (History(name, tuple(each)) for name, each in stretches.items() if name != job)
     return History(job, last_success=last_success), *others
 
 
