@@ -27,7 +27,7 @@ from pycron.config.discover import (
     missing,
     mount_of,
 )
-from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_run_by
+from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_already_run
 from pycron.config.problems import Problem
 from pycron.config.trust import reason_to_distrust
 from pycron.config.variables import read_system_environment
@@ -311,7 +311,7 @@ def _drop_needless_supplied(reading: Reading) -> None:
     Otherwise the folder's scripts would run twice.
     """
     for found in reading.found:
-        if isinstance(found, Supplied) and is_run_by(reading.texts, found.source):
+        if isinstance(found, Supplied) and is_already_run(found.source, reading.texts):
             del reading.texts[found.source]
 
 

@@ -110,13 +110,15 @@ def _command_to_run(folder: str) -> str | None:
     return f'for each in {shlex.join(allowed)}; do "$each" || code=$?; done; exit $code'
 
 
-def is_run_by(texts: Mapping[Source, str], supplied: Source) -> bool:
-    """Tell whether a system crontab, or root's, already runs run-parts on the supplied folder.
+def is_already_run(supplied: Source, crontabs: Mapping[Source, str]) -> bool:
+    """Tell whether a system crontab, or root's, already runs a folder such as /etc/cron.daily.
 
-    If so, the line that pycron supplies would run the folder's scripts a second time.
+    `supplied` is the crontab that pycron makes up for that folder, and its path is the folder's.
+    If a real crontab calls run-parts on it, the made-up one would run its scripts a second time.
     """
+    # This matches /etc/cron.daily, with or without a last slash, but not /etc/cron.daily.old.
     whole_path = re.compile(rf"{re.escape(supplied.path)}/?(?![\w./-])")
-    for source, text in texts.items():
+    for source, text in crontabs.items():
         is_system_or_root = source.owner in (None, "root")
         if source == supplied or not is_system_or_root:
             continue

@@ -37,17 +37,17 @@ _FAILURES_TO_STOP = 5
 def begin(core: Core, job: Job, replay: Replay) -> Replay:
     """Store a new replay, and return it as stored. `advance` then opens its slots.
 
-    The replay gets its own copy of the schedules, and of what the ledgers know of its slots. Before
-    it is over, the schedules may be edited and the ledgers may drop those slots.
+    The replay gets its own copy of the schedules (`timings`), and of what the ledgers know of its
+    slots (`history`). Before it is over, schedules may be edited and ledgers may drop those slots.
     """
-    timings = replay.timings or _timings(core, job)
+    if not replay.spans:
+        raise PycronError("there is no slot to run")
+    timings = replay.timings or _timings(core, job)  # a backfill brings those it was planned by
     needs_schedule = any(span.first < span.last for span in replay.spans)  # to step through a span
     if needs_schedule:
         _parse_timings(timings)  # raises for a bad one now, rather than halfway through
-    if not replay.spans:
-        raise PycronError("there is no slot to run")
     involved = sorted(core.graph.involved_in_rerun(job.name))
-    history = tuple(_with_ledger(core, replay, name) for name in involved)
+    history = tuple(_history_with_ledger(core, replay, name) for name in involved)
     replay = replay._replace(timings=timings, history=history, started_at=core.now)
     _store(core, job.name, None, replay)
     return replay
@@ -319,7 +319,7 @@ def _history_after(
     return tuple(kept)
 
 
-def _with_ledger(core: Core, replay: Replay, name: str) -> History:
+def _history_with_ledger(core: Core, replay: Replay, name: str) -> History:
     """Return a replay's history of a job, plus what its ledger knows of the replay's slots."""
     history = replay.history_of(name)
     first = replay.spans[0].first

@@ -59,11 +59,11 @@ class Decisions(Part):
     def send(self, event: Event) -> None:
         """Queue an event for the core's next decision."""
         if type(event) in (Pause, Drain):
-            # Hand back the starts that wait for the journal, or they would begin despite the pause
-            # or the stop.
+            # Starts that wait for the journal would begin despite the pause or the stop (`Drain`).
+            # So the gate hands each back to the core, as an event that says it was refused.
             self._gate.give_back(self.send)
         elif type(event) is Ended and self._is_clustered:
-            self._store_unconfirmed(event)
+            self._store_unconfirmed(event)  # in case this node dies before Redis has the ending
         self._events.append(event)
 
     def defer(self, ended: Ended) -> None:

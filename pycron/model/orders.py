@@ -96,7 +96,7 @@ class Paused(NamedTuple):
 
     jobs: int  # how many were paused or resumed
     still_paused: tuple[str, ...] = ()  # jobs whose own pause outlasts the lifted global pause
-    unrecorded: bool = False
+    unrecorded: bool = False  # in force, but not yet in the journal, so a crash would undo it
 
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {"jobs": self.jobs}
@@ -119,7 +119,7 @@ class Acked(NamedTuple):
 
     job: str | None
     kinds: list[str]  # of the concerns that were quieted
-    unrecorded: bool = False
+    unrecorded: bool = False  # in force, but not yet in the journal, so a crash would undo it
 
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {"job": self.job, "kinds": self.kinds}
@@ -140,7 +140,7 @@ class Taught(NamedTuple):
 
     job: str
     lesson: Lesson
-    unrecorded: bool = False
+    unrecorded: bool = False  # in force, but not yet in the journal, so a crash would undo it
 
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {"job": self.job, "normal": self.lesson._asdict()}
@@ -166,7 +166,7 @@ class GivenUp(NamedTuple):
 
     job: str
     slots: int
-    unrecorded: bool = False
+    unrecorded: bool = False  # in force, but not yet in the journal, so a crash would undo it
 
     def to_json(self) -> dict[str, Any]:
         report: dict[str, Any] = {"job": self.job, "let_go": self.slots}

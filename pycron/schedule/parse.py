@@ -109,8 +109,8 @@ def _parse_fields(words: list[str], zone: Zone, seed: str, syntax: Syntax) -> Pa
     names_years = units[-1] is fields.YEAR and words[-1] not in ("*", "?")
     years = parsed[-1].mask if names_years else _EVERY_YEAR
     days = _days(day_word, weekday_word, day, month, weekday, years, syntax.day_rule)
-    has_empty_field = not (days and seconds and minute.mask and hour.mask)
-    if has_empty_field:  # the cron that is being imitated accepts such a line, and never runs it
+    has_a_time_of_day = seconds and minute.mask and hour.mask
+    if not days or not has_a_time_of_day:  # the cron that is being imitated reads a field as empty
         return Parsed(Never(), tuple(warnings))
     if syntax.program:
         warnings += _layout_warnings(words, units, days, syntax.program)

@@ -17,7 +17,7 @@ from pycron.config.dialects import DIALECTS
 from pycron.config.env_files import read_env_files
 from pycron.config.ical import read_ical
 from pycron.config.load import parse_texts
-from pycron.config.periodic import from_anacrontab, is_run_by
+from pycron.config.periodic import from_anacrontab, is_already_run
 from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
 from pycron.errors import PycronError
@@ -179,7 +179,7 @@ def dialects(text):
 def anacrontabs(text):
     source = Source("anacrontab", system=True)
     load(source, crontab := from_anacrontab(text))
-    assert is_run_by({source: crontab}, Source("/etc/cron.daily")) in (True, False)
+    assert is_already_run(Source("/etc/cron.daily"), {source: crontab}) in (True, False)
 
 
 _LINES = (

@@ -148,10 +148,12 @@ class ConcernView(NamedTuple):
 
 
 def open_concerns(connection: Connection) -> list[ConcernView]:
-    """List the open concerns by kind and then newest first, with the quiet ones last."""
-    concerns = _concerns_from_scheduler(connection)
-    # Get the journal after asking the scheduler, since asking closes the journal.
-    journal = connection.journal
+    """List the open concerns by kind and then newest first, with the quiet ones last.
+
+    They come from the journal, unless it is behind. Then the scheduler is asked for them.
+    """
+    concerns = _ask_if_journal_is_behind(connection)
+    journal = connection.journal  # only now, since asking closes the journal and this reopens it
     job_states = journal.watched()  # the job states that may hold concerns
     if concerns is None:  # the journal is up to date, or the scheduler did not answer
         concerns = journal.concerns(job_states)
@@ -191,7 +193,7 @@ def _urgency(concern: Concern, ledgers: Ledgers) -> tuple[bool, int, int, float]
     return concern.is_quiet, _RANK[concern.kind], order, -concern.since
 
 
-def _concerns_from_scheduler(connection: Connection) -> list[Concern] | None:
+def _ask_if_journal_is_behind(connection: Connection) -> list[Concern] | None:
     """Ask the scheduler for its concerns if the journal is behind. Otherwise return None."""
     folder = None if connection.mirror else connection.folder
     # The bookmark is a file in which the scheduler notes since when it cannot write the journal.
