@@ -7,8 +7,7 @@ from typing import NoReturn
 from pycron.daemon import title
 from pycron.model import named
 from pycron.model.settings import Settings
-
-CAN_KEEP_OFF_DISK = hasattr(os, "memfd_create")
+from pycron.process.memory_files import HAS_MEMORY_FILES, create_memory_file
 
 
 def exec_scheduler(
@@ -39,8 +38,8 @@ def read_given(descriptor: int) -> tuple[Settings, str]:
 
 def _nameless_file() -> int:
     """Return the descriptor of a new file with no path, in memory where the system allows."""
-    if CAN_KEEP_OFF_DISK:
-        return os.memfd_create("settings")
+    if HAS_MEMORY_FILES:
+        return create_memory_file("settings")
     import tempfile
 
     with tempfile.TemporaryFile() as nameless:

@@ -16,7 +16,7 @@ from pycron.control.server import Caller
 from pycron.daemon.backend import Backend
 from pycron.daemon.decisions import Decisions
 from pycron.daemon.handover import Handovers, set_inheritable
-from pycron.daemon.replacing import CAN_KEEP_OFF_DISK, exec_scheduler
+from pycron.daemon.replacing import exec_scheduler
 from pycron.errors import PycronError
 from pycron.log.log import Log
 from pycron.model import named
@@ -29,6 +29,7 @@ from pycron.output.output import Output
 from pycron.process.helpers import HelperEnding, Helpers
 from pycron.process.host import given_variables
 from pycron.process.interpreter import REHEARSAL_FLAG
+from pycron.process.memory_files import HAS_MEMORY_FILES
 from pycron.recording.recorder import Recorder
 from pycron.runtime.part import Part
 from pycron.runtime.signals import Signals
@@ -122,8 +123,8 @@ class Restarter(Part):
             return "the scheduler is stopping"
         if self._attempt:
             return "another restart is under way"
-        if not CAN_KEEP_OFF_DISK:  # what is handed over holds secrets
-            return "that works only on Linux; stop the scheduler, and start it again"
+        if not HAS_MEMORY_FILES:  # what is handed over holds secrets, and must not reach a disk
+            return "this system lacks Linux's memfd_create; stop the scheduler, and start it again"
         return self._recorder.journal.fault or self._backend.fault
 
     def _rehearse(self, attempt: _Attempt) -> None:

@@ -19,6 +19,7 @@ from pycron.masking.spans import has_url_password
 from pycron.model.handover import SavedValuesFile
 from pycron.model.options import Options
 from pycron.model.process import Identity, Process
+from pycron.process.memory_files import HAS_MEMORY_FILES, create_memory_file
 from pycron.process.spawn import SHORTAGES
 
 _MOST_BYTES = 64 << 10
@@ -163,9 +164,9 @@ def _create_nameless() -> int:
 
     The job inherits the descriptor, and reaches the file as /proc/self/fd/N.
     """
-    if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
+    if not (HAS_MEMORY_FILES and os.path.isdir("/proc/self/fd")):
         raise PycronError("no folder can hold PYCRON_OUTPUT; set TMPDIR to one that can be written")
-    original = os.memfd_create("pycron-output")
+    original = create_memory_file("pycron-output")
     try:  # move it to a number that the job's script will leave alone
         return fcntl.fcntl(original, fcntl.F_DUPFD_CLOEXEC, _FIRST_UNUSED)
     finally:

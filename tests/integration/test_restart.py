@@ -67,6 +67,15 @@ def test_a_run_keeps_its_output_its_exit_status_and_its_secrets(box):
     assert "restarted" in kinds and "crashed" not in kinds
 
 
+def test_a_python_that_was_built_for_an_old_system_can_restart(box):
+    """Conda's has no `os.memfd_create`, even where the system has the call."""
+    box.write("site/sitecustomize.py", "import os; vars(os).pop('memfd_create', None)")
+    box.env["PYTHONPATH"] = str(box.folder / "site")
+    box.start(entry("a", "@reboot", WAIT))
+    restart_under(box, "a")
+    until(lambda: [run["state"] for run in box.runs()] == ["succeeded"])
+
+
 def test_a_run_keeps_its_input_its_values_its_lock_and_its_followers(box):
     box.start(
         entry("a", "@reboot", f"{WAIT}; echo N=$(wc -c) >> $PYCRON_OUTPUT%{'x' * 60_000}", "lock=l")

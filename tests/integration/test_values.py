@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.harness import Link, entry, lacking, need_namespaces, need_root, until
+from tests.harness import Link, entry, need_namespaces, need_root, until
 
 SHOW = "env | grep -e ^PYCRON_IN_ -e ^PYCRON_OUTPUT | sort"
 BAD_FILES = {
@@ -86,8 +86,6 @@ def test_another_users_job_hands_values_on_with_or_without_a_folder_for_them(box
     prefix = []
     if is_read_only:
         need_namespaces()
-        if not hasattr(os, "memfd_create"):
-            lacking("a Python that was built with memfd_create")
         del box.env["TMPDIR"]
         own = shlex.quote(str(box.folder))
         steps = [f"mount --bind {own} {own}", f"cd {own}"]
