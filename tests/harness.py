@@ -43,6 +43,12 @@ def need_program(name):
     return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin") or lacking(f"{name} on PATH")
 
 
+def clean_up_after_faketime(pid):
+    """Remove what a killed faketime leaves, or the next one to get that process id would fail."""
+    for name in (f"faketime_shm_{pid}", f"sem.faketime_sem_{pid}"):
+        Path("/dev/shm", name).unlink(missing_ok=True)
+
+
 def need_root():
     if os.geteuid() != 0:
         lacking("root")

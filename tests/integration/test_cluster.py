@@ -25,6 +25,7 @@ from tests.harness import (
     EVERY_SECOND,
     SHORT_WAITS,
     Link,
+    clean_up_after_faketime,
     entry,
     free_port,
     is_gone,
@@ -60,10 +61,11 @@ def test_each_slot_runs_once_and_every_node_sees_it(cluster, redis):
         assert b"echo" not in b"".join(client.dump(key) or b"" for key in client.scan_iter())
 
 
-def test_nodes_two_seconds_apart_run_a_slot_once(cluster):
+def test_nodes_two_seconds_apart_run_a_slot_once(cluster, request):
     faketime = need_program("faketime")
     cluster.add("a", tick())
     ahead = cluster.add("b", tick(), prefix=[faketime, "--exclude-monotonic", "-m", "-f", "+2s"])
+    request.addfinalizer(lambda: clean_up_after_faketime(ahead.scheduler.pid))
     cluster.more(6)
     assert is_unbroken(cluster.slots()[:-3])
     assert len(set(cluster.slots())) == len(cluster.slots())

@@ -5,11 +5,19 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from tests.harness import EVERY_SECOND, entry, is_gone, is_unbroken, need_program, tick, until
+from tests.harness import (
+    EVERY_SECOND,
+    clean_up_after_faketime,
+    entry,
+    is_gone,
+    is_unbroken,
+    need_program,
+    tick,
+    until,
+)
 
 # A node is taken for dead after a lease, and later on a busy machine.
 UNTIL_DEAD = 60
@@ -42,10 +50,8 @@ class Clock:
         return node
 
     def close(self):
-        """libfaketime leaves these behind, and then fails in the next process with that id."""
         for pid in self._pids:
-            for name in (f"faketime_shm_{pid}", f"sem.faketime_sem_{pid}"):
-                Path("/dev/shm", name).unlink(missing_ok=True)
+            clean_up_after_faketime(pid)
 
 
 @pytest.fixture
