@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import sys
 import time
 from contextlib import closing
 from datetime import datetime
@@ -53,6 +54,14 @@ def with_clock(setting):
     return [need_program("faketime"), "-m", "--exclude-monotonic", "-f", setting, *PYCRON]
 
 
+def with_stopped_clock(utc):
+    """A clock that faketime has stopped would cut timed waits short, on some builds of Python."""
+    at = datetime.fromisoformat(f"{utc}Z").timestamp()
+    stop_the_clock = f"import time; time.time = lambda: {at}"
+    run_pycron = "import runpy; runpy.run_module('pycron', run_name='__main__')"
+    return [sys.executable, "-P", "-c", f"{stop_the_clock}; {run_pycron}"]
+
+
 def answer(box, question):
     command, *words = question.split()
     printed = box.run(command, "--json", *words, expect=None).stdout
@@ -63,7 +72,7 @@ def answer(box, question):
 
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_a_reading_command_gives_what_it_gave(depot, question):
-    depot.python = with_clock(depot.expected["printed_at"])
+    depot.python = with_stopped_clock(depot.expected["printed_at"])
     before = (depot.state / "journal.db").read_bytes()
     assert answer(depot, question) == depot.expected["printed"][question]
     assert (depot.state / "journal.db").read_bytes() == before

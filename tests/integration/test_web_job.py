@@ -1,6 +1,7 @@
 """A job's page, and the buttons that settle what it owes, in Chromium."""
 
 import re
+import shutil
 import time
 
 import pytest
@@ -159,11 +160,15 @@ def test_a_former_name_leads_to_the_job(box, page):
 
 def after_an_outage(box, options=""):
     """Start a scheduler whose job `rare` has missed two slots, and has no other for a while."""
-    first = (int(time.time()) + 6) // 2 * 2  # even, so that the next second is in its minute
-    trigger = f"{first % 60},{first % 60 + 1} {first // 60 % 60} * * * *"
-    crontab = "CRON_TZ=UTC\n" + entry("rare", trigger, "true", options)
-    box.start(crontab)
-    box.stop()
+    for lead in (6, 30):  # a busy machine may need longer to start and stop before the first slot
+        first = (int(time.time()) + lead) // 2 * 2  # even, so that the next second is in its minute
+        trigger = f"{first % 60},{first % 60 + 1} {first // 60 % 60} * * * *"
+        crontab = "CRON_TZ=UTC\n" + entry("rare", trigger, "true", options)
+        box.start(crontab)
+        box.stop()
+        if time.time() < first:
+            break
+        shutil.rmtree(box.state)
     until(lambda: time.time() > first + 3)
     site = Site(box, crontab=crontab)
     box.wait_for("rare", "missed")
