@@ -324,8 +324,9 @@ def test_a_restarted_node_does_not_carry_out_an_order_again(cluster, redis):
         for _ in range(3):
             assert Store(connection).ask(token.decode(), encode_request(Trigger("a")), timeout=10)
             node.run("restart")
-    node.run("trigger", "a", "--wait")
-    assert len(node.runs("a")) == 4
+            # This returns once the node has rejoined. Until then it ignores orders through Redis.
+            node.run("trigger", "a", "--wait")
+    assert len(node.runs("a")) == 6
 
 
 def test_health_beside_a_stopped_node_says_that_it_answers_for_the_cluster(cluster):

@@ -169,7 +169,7 @@ def after_an_outage(box, options=""):
         if time.time() < first:
             break
         shutil.rmtree(box.state)
-    until(lambda: time.time() > first + 3)
+    until(lambda: time.time() > first + 3, timeout=lead + 10)
     site = Site(box, crontab=crontab)
     box.wait_for("rare", "missed")
     return site
