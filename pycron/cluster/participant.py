@@ -13,13 +13,11 @@ The core is the part of a scheduler that decides, and the loop carries out the d
 emitted here. The journal is this machine's store of history, and a note is an event logged in it.
 """
 
-import itertools
-import json
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from pycron.clock import NEVER, Now, read_time_asleep, scaled
 from pycron.cluster.connection import LogEntry
@@ -27,32 +25,29 @@ from pycron.cluster.deaths import DeathWatch
 from pycron.cluster.displacement import displacement
 from pycron.cluster.members import LEASE, MAX_SKEW, Member, Members, Pulse
 from pycron.cluster.records import FORMAT, Verdict, encode_notes
+from pycron.cluster.remote_orders import RemoteOrders
 from pycron.cluster.replica import Replica
 from pycron.cluster.restoration import Memory, Restoration
 from pycron.cluster.store import Store
-from pycron.control import protocol
+from pycron.cluster.task_intake import TaskIntake
 from pycron.core import actions, events
 from pycron.core.actions import Decision
 from pycron.core.clock_watch import ClockWatch
 from pycron.core.core import View
 from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
-from pycron.core.tasks import Feeder
-from pycron.errors import PycronError
 from pycron.model.concern import Fault
 from pycron.model.history import Note, Topic
 from pycron.model.job import Job, listing_of
-from pycron.model.orders import Kill, Order
+from pycron.model.orders import Order
 from pycron.model.reason import Why
-from pycron.model.requests import Refusal, Request
 from pycron.model.run import RUNNING
 from pycron.model.scheduler import ClusterInfo
 from pycron.model.state import Records
-from pycron.model.task import Task, TaskQueue, is_batch_name
+from pycron.model.task import Task
 
 _BEAT_SECONDS = scaled(1)
 _BEATS_PER_RENEWAL = 60  # of the keys' lifetimes
-_REQUEST_LIFETIME = 10  # seconds, after which its sender has given up
 _YIELD_SECONDS = 0.05  # to the node whose turn a slot is
 _UNSETTLED_SECONDS = 0.05
 _MOST_NOTES_HELD = 200
@@ -113,7 +108,6 @@ class Participant:
         self.renewed_at = 0.0  # just before the last heartbeat that was confirmed
         self._beats = 0
         self._redis_time = 0.0  # Redis's clock at the last heartbeat
-        self._first_beat_at = NEVER  # by Redis's clock
         self._evictions: list[Event] = []  # of the dead nodes that still have runs
         self._deaths = DeathWatch(store, known)
         self._unshared_notes: deque[Note] = deque(maxlen=_MOST_NOTES_HELD)
@@ -127,13 +121,8 @@ class Participant:
         self._stopping_through = 0  # the last second of the previous scheduler's shutdown
         self._claimed_through = 0  # the last second for which this node has claimed slots
         self.displacement: Fault | None = None  # set while an unrelated crontab is in force
-        # The cluster's tasks.
-        self._queue: TaskQueue = store.queue
-        self._feeder = Feeder(self._node.max_tasks, shared=True)  # says when to read the queue
-        # Orders that come through Redis. Their tickets are negative, unlike the local socket's.
-        self._remote_tickets: dict[int, str] = {}  # the sender's ticket, by the one given here
-        self._tickets = itertools.count(-1, -1)
-        self._replies: list[tuple[str, NamedTuple]] = []
+        self._tasks = TaskIntake(store.queue, self._node.max_tasks)
+        self._remote_orders = RemoteOrders(store, self._node.token)
 
     def beat_soon(self) -> None:
         """Make the next step a heartbeat."""
@@ -148,11 +137,11 @@ class Participant:
             self._is_leaving = True
             self.beat_soon()
         elif isinstance(event, events.Survived):  # a run of the last scheduler is still going
-            self.replica.note_surviving_run(event.run)
+            self.replica.own_runs.note_surviving_run(event.run)
         elif isinstance(event, events.Reclaim) and event.ended:
             # A run of the last scheduler has ended. Only the ending is queued, since the replica
             # claims the run back by itself if other nodes have declared it interrupted.
-            self.replica.note_ended_run(event)
+            self.replica.own_runs.note_ended_run(event)
             event = event.ended
         self.pending.append(event)
 
@@ -234,7 +223,7 @@ class Participant:
         )
         if has_another_taken_over:
             self.beat_soon()  # to learn whether that node's crontab is newer than ours
-        self._send_replies()
+        self._remote_orders.send_replies()
         return _PAUSE_AFTER[verdict]
 
     def _note_clock_jumps(self, now: Now) -> None:
@@ -244,11 +233,6 @@ class Participant:
         if clock_jumps:
             self.pending += clock_jumps
             self.beat_soon()  # its clock may now be too far from Redis's for it to claim slots
-
-    def _send_replies(self) -> None:
-        while self._replies:
-            ticket, body = self._replies.pop()
-            self._store.reply(ticket, protocol.encode_reply(body))
 
     def deadline(self) -> float:
         """Return the wall time at which this node next has work.
@@ -325,12 +309,13 @@ class Participant:
             head_changes["crontab"] = self._crontab
         loads = [self._load_event(now)] if puts_crontab_in_force or not self._is_loaded else []
 
-        self.pending = list(map(self._drop_killed_batch, self.pending))
+        self.pending = list(map(self._tasks.drop_killed_batch, self.pending))
         # A copy, since more may be pending by the time that the commit is confirmed.
         batch = self.pending[:]
-        offered: dict[str, Task] = {}  # the next two lines add the tasks that they fetch
-        own_events = [self._attach_killed_task(event, offered) for event in batch]
-        offers = self._read_due_tasks(now, offered)
+        offered: dict[str, Task] = {}  # the calls below add the tasks that they fetch
+        own_events = [self._tasks.attach_killed_task(event, offered) for event in batch]
+        is_read_due = self._next_task_read() <= now.wall
+        offers = [self._tasks.read_due(self._redis_time, offered)] if is_read_due else []
 
         # A job's options say what follows an interrupted run, such as a retry. So only a node with
         # the crontab in force may evict.
@@ -345,7 +330,7 @@ class Participant:
             on_commit=partial(self._on_committed, batch, loads, claimed_through),
         )
         if offers and verdict is not Verdict.DONE:
-            self._feeder.poke()  # so that the queue is read again
+            self._tasks.feeder.poke()  # so that the queue is read again
         return verdict
 
     def _may_claim_slots(self) -> bool:
@@ -421,7 +406,7 @@ class Participant:
 
         pulse = self._store.beat(token, member, refresh=renews_keys)
         self.renewed_at = now.monotonic
-        self._first_beat_at = min(self._first_beat_at, pulse.time)
+        self._remote_orders.note_beat(pulse.time)
         if renews_keys or pulse.unsettled_at:
             self._renew_marks()
         self._restoration.hear(pulse)
@@ -511,11 +496,11 @@ class Participant:
         if was_state_restored:  # heartbeats may have been lost, and tasks put back
             self._epoch = self.replica.head.epoch
             self.members.renew_all(pulse.time)
-            self._feeder.poke()
+            self._tasks.feeder.poke()
         self.members.update(pulse)
         self._redis_time = pulse.time
         if pulse.next_task <= pulse.time:
-            self._feeder.poke()
+            self._tasks.feeder.poke()
 
     def _plan_evictions(self, owners: Mapping[str | None, str | None]) -> None:
         """Plan an eviction for each dead node among `owners`, which maps tokens to nodes' names.
@@ -542,66 +527,16 @@ class Participant:
     def _next_task_read(self) -> float:
         """Return when to read the shared queue of tasks."""
         takes_tasks = self._node.accepts_tasks and not self._is_leaving
-        return self._feeder.deadline() if takes_tasks else NEVER
-
-    def _read_due_tasks(self, now: Now, offered: dict[str, Task]) -> list[Event]:
-        """Return an event that offers the core the due tasks, and add them to `offered`.
-
-        The queue is read just before deciding. If another node then takes one of the tasks, its
-        commit comes first, and so this node's commit fails.
-        """
-        if self._next_task_read() > now.wall:
-            return []
-        # Tasks fall due by Redis's clock, or a node whose clock is fast would start them early.
-        first_due = self._queue.peek(limit=self._feeder.window, now=self._redis_time)
-        # For the same reason the feeder sets no timer: a heartbeat says when the next is due.
-        first_due = first_due._replace(next_due=None)
-        offered.update((task.name, task) for task in first_due.tasks)
-        # Tell the feeder that a read has been made, so that it stops asking for one.
-        self._feeder.begin_read()
-        self._feeder.end_read()
-        return [self._feeder.offer(first_due)]
-
-    def _drop_killed_batch(self, event: Event) -> Event:
-        """If the event is an order to kill a batch, delete the batch's tasks from Redis's queue.
-
-        A batch is the tasks that were submitted together. The core cannot reach those that wait in
-        Redis. Return the event, with the number deleted added to its `dropped`, for the reply.
-        """
-        if not (isinstance(event, Kill) and is_batch_name(event.target)):
-            return event
-        name = str(event.target)
-        is_single_task = self._queue.find(name)  # a lone task is named just as a batch is
-        if is_single_task:  # left for the core to cancel, so that it shows in the history
-            return event
-        count = self._queue.remove(name)
-        return event.replace(dropped=event.dropped + count) if count else event
-
-    def _attach_killed_task(self, event: Event, offered: dict[str, Task]) -> Event:
-        """If the event is an order to kill a task in Redis's queue, attach that task to the order.
-
-        The core can then record the task as cancelled. The task is also added to `offered`, so that
-        the same commit takes it out of the queue. Return the event, changed or not.
-        """
-        if not isinstance(event, Kill):
-            return event
-        # A number is a run's id, and `task` is set if the task waits in this machine's own queue.
-        if isinstance(event.target, int) or event.task:
-            return event
-        task = self._queue.find(event.target)
-        if task:
-            offered[task.name] = task
-            return event.replace(shared_task=task)
-        return event
+        return self._tasks.feeder.deadline() if takes_tasks else NEVER
 
     def _pass_to_loop(self, decision: Decision) -> None:
         """Handle a decision's actions that concern Redis, and emit the rest of it for the loop."""
         for_loop = []
         for action in decision.actions:
             if isinstance(action, actions.Reply) and action.ticket < 0:  # it came through Redis
-                self._replies.append((self._remote_tickets.pop(action.ticket), action.body))
+                self._remote_orders.queue_reply(action)
             elif isinstance(action, actions.WantTasks) and action.shared:
-                self._feeder.poke()  # so that the shared queue is read again
+                self._tasks.feeder.poke()  # so that the shared queue is read again
             elif isinstance(action, actions.Admitted) and action.shared:
                 pass  # the commit has already taken these tasks out of the queue
             else:
@@ -616,41 +551,10 @@ class Participant:
         if entry.kind == "news":
             self.beat_soon()
             return
-        message = json.loads(entry.body)
-        is_for_this_node = entry.kind == "request" and message["to"] == self._node.token
-        if is_for_this_node and self._should_answer(entry):
-            try:
-                self._take_order(message["ticket"], protocol.decode_request(message["request"]))
-            except PycronError as error:
-                self._replies.append((message["ticket"], Refusal.of(error)))
-
-    def _should_answer(self, request: LogEntry) -> bool:
-        """Return whether to act on a user's request that was found in Redis's log.
-
-        A request is ignored if it is so old that its sender has stopped waiting for a reply.
-
-        It is also ignored if it may have been carried out already. A restarted scheduler keeps the
-        token of the one before it, and rereads old entries of the log as it catches up. So a reread
-        request that was sent before this scheduler's first heartbeat may have been answered by the
-        scheduler before it.
-        """
-        milliseconds, _sequence = request.id  # an entry's id begins with the time it was added
-        sent_at = (milliseconds + 1) / 1000  # rounded up
-        is_fresh = self._redis_time - sent_at < _REQUEST_LIFETIME
         is_replayed = not self.replica.is_in_step  # the replica is rereading old entries
-        may_be_done = is_replayed and sent_at < self._first_beat_at
-        return is_fresh and not may_be_done
-
-    def _take_order(self, remote_ticket: str, request: Request[Any]) -> None:
-        """Queue an order that came through Redis, or raise an error for any other request.
-
-        The order gets a negative ticket, which shows that its reply must go back through Redis.
-        """
-        if not isinstance(request, Order):
-            raise PycronError(f"{request.command} works only on the scheduler's own machine")
-        ticket = next(self._tickets)
-        self._remote_tickets[ticket] = remote_ticket
-        self.pending.append(request.replace(ticket=ticket))
+        order = self._remote_orders.receive(entry, self._redis_time, is_replayed=is_replayed)
+        if order is not None:
+            self.pending.append(order)
 
 
 def describe(members: Members, pulse: Pulse, replica: Replica) -> ClusterInfo:

@@ -8,8 +8,7 @@ policies exist once, in the core, and Redis only settles who was first.
 - The head is the shared state's version and counters. Its rank says how recent the state is.
 - A slot is one time at which a job is due, and a job's mark is the last slot that was claimed.
 - A run is open while it is queued or running. Its owner is the token that identifies its node.
-- A run is given up when others end it in the shared state, having taken its node for dead. If it is
-  alive after all, its node asks for it back with a `Reclaim`.
+- A run is given up when others end it in the shared state, having taken its node for dead.
 - The journal is this machine's own store of history, which gets every `Decision` that is emitted.
 - Redis is unsettled when it may have lost writes, until a node restores it from its own copy.
 - A copy is in step while the log alone keeps it up to date. Otherwise it must `resync` with Redis.
@@ -24,20 +23,20 @@ from pycron.clock import Now
 from pycron.cluster import records
 from pycron.cluster.connection import PAGE, LogEntry, Position
 from pycron.cluster.members import Pulse
+from pycron.cluster.own_runs import OwnRuns
 from pycron.cluster.records import Change, Head, Verdict
+from pycron.cluster.repairs import Repairs
 from pycron.cluster.store import Store
 from pycron.core.actions import Decision
-from pycron.core.events import Ended, Event, Load, Reclaim, Refused
-from pycron.core.overlaps import with_rivals
+from pycron.core.events import Event
 from pycron.core.scheduler import Scheduler
 from pycron.journal.restart import time_based_id
 from pycron.model.history import Note, Topic
 from pycron.model.reason import Why
-from pycron.model.renaming import Renaming
-from pycron.model.run import INTERRUPTED, OPEN, QUEUED, RUNNING, SKIPPED, TASKS
+from pycron.model.run import INTERRUPTED, OPEN, QUEUED, SKIPPED
 from pycron.model.scheduler import Rank
 from pycron.model.slot import Slot
-from pycron.model.state import JobState, Records, Rename
+from pycron.model.state import Records
 from pycron.model.task import Task
 from pycron.text import listing, plural
 
@@ -90,16 +89,8 @@ class Replica:
         self._unconfirmed: dict[str, _Proposal] = {}  # commits with no answer, by version
         self._conflicts = 0  # commits lost in a row
         self._replayed_through: Rank = (0, 0)  # the latest commit seen in a resync, to spot gaps
-        # The runs that are alive here, and those of them that the shared state has given up.
-        # Both map a run's id to the event that would claim it back.
-        self._alive_here: dict[int, Reclaim] = {}
-        self._given_up: dict[int, Reclaim] = {}
-        # What the last resync found amiss, to be put right by the next decision: the jobs whose
-        # marks or pauses may be newer here than in Redis, and the ids of the runs that Redis has
-        # as running on this node, some of which may never have started.
-        self._marks_ahead: list[JobState] = []
-        self._pauses_ahead: list[JobState] = []
-        self._stored_as_running_here: list[int] = []
+        self.own_runs = OwnRuns(self._state, self._token)
+        self._repairs = Repairs(self._state)
 
     def decide(
         self,
@@ -142,23 +133,6 @@ class Replica:
         if has_unused_turn:
             self._store.give_up_turn(self._token)
 
-    def note_surviving_run(self, run_id: int) -> None:
-        """List a run that outlived this machine's last scheduler as alive here.
-
-        It can then be claimed back if the cluster has given it up. Call this before the first
-        resync, while this copy still has the run.
-        """
-        run = self._state.runs.get(run_id)
-        if run:
-            self._alive_here[run_id] = Reclaim(run, self._state.slots[run.slot])
-
-    def note_ended_run(self, claim: Reclaim) -> None:
-        """List a run that ended under this machine's last scheduler, so it can be claimed back.
-
-        Call this before the first resync. The ending must follow as an event of its own.
-        """
-        self._alive_here[claim.run.id] = claim._replace(ended=None)
-
     def _propose(
         self, events: Sequence[Event], now: Now, on_commit: Callable[[], None]
     ) -> _Proposal:
@@ -168,9 +142,8 @@ class Replica:
         the planned repairs, hands back runs that never started, and claims back those given up.
         """
         state = self._state
-        self._apply_repairs()
-        events = [*self._refusals_of_unstarted_runs(), *events]
-        events = _insert_reclaims(events, self._reclaims_needed(events))
+        self._repairs.apply()
+        events = self.own_runs.with_corrections(events)
         # The core must not run slots up to this time: they may have run in commits that Redis lost.
         self._scheduler.core.unknown_through = self.head.unknown_through
         actions = self._scheduler.handle(events, now)
@@ -178,53 +151,6 @@ class Replica:
         open_runs = (run for run in changes.runs if run.state in OPEN)
         slots = {run.slot: state.slots[run.slot] for run in open_runs}
         return _Proposal(events, Decision(records=changes, actions=actions), slots, on_commit)
-
-    def _refusals_of_unstarted_runs(self) -> list[Refused]:
-        """Return events that requeue the runs that Redis has as running here, but never started.
-
-        That happens when this node never learns that its commit of the start got through.
-        """
-        return [
-            Refused(run_id, Why.UNCONFIRMED())
-            for run_id in self._stored_as_running_here
-            if run_id not in self._alive_here
-        ]
-
-    def _reclaims_needed(self, events: Sequence[Event]) -> list[Reclaim]:
-        """Return a claim for each of this node's runs that the shared state no longer gives it.
-
-        The core would ignore an `Ended` event for a run that has been given up. So if `events` has
-        the run's ending, that ending is attached to the run's claim.
-        """
-        reclaims = dict(self._given_up)
-        for event in events:
-            if not (isinstance(event, Ended) and event.run in self._alive_here):
-                continue
-            stored = self._state.runs.get(event.run)
-            is_still_ours = stored and stored.owner == self._token
-            if event.run in reclaims:
-                reclaims[event.run] = reclaims[event.run]._replace(ended=event)
-            elif not is_still_ours:
-                claim = self._alive_here[event.run]
-                was_turned_down = claim.run.state is not RUNNING  # an earlier claim of it failed
-                reclaims[event.run] = claim._replace(is_overtaken=was_turned_down, ended=event)
-        return list(reclaims.values())
-
-    def _apply_repairs(self) -> None:
-        """Put back the marks and pauses that Redis had lost, unless newer ones have come since.
-
-        Otherwise a slot could run twice, or a paused job could run. `_plan_repairs` lists them.
-        """
-        state = self._state
-        for ours in self._marks_ahead:
-            if ours.mark > state.of(ours.job).mark:
-                state.put_job(ours)
-        for ours in self._pauses_ahead:
-            shared = state.of(ours.job)
-            if ours.pause_set_at > shared.pause_set_at:
-                state.put_job(
-                    shared._replace(paused_until=ours.paused_until, pause_set_at=ours.pause_set_at)
-                )
 
     def _next_head(self) -> Head:
         """Return the head that this node's next commit would give the shared state."""
@@ -272,37 +198,12 @@ class Replica:
 
     def _confirm(self, proposal: _Proposal) -> None:
         """Emit a proposal's decision to be carried out, now that it is known to be committed."""
-        self._update_own_runs(proposal)
-        # The commit has included the repairs.
-        self._marks_ahead = []
-        self._pauses_ahead = []
-        self._stored_as_running_here = []
-        proposal.on_commit()
         decision = proposal.decision
+        self.own_runs.after_own_commit(proposal.events, decision.records, proposal.slots)
+        self._repairs.clear()  # the commit has included them
+        proposal.on_commit()
         if any(decision.records) or decision.actions or proposal.events:
             self._emit(decision._replace(rank=self.head.rank))
-
-    def _update_own_runs(self, proposal: _Proposal) -> None:
-        """Update the lists of runs that are alive here, and given up, after this node's commit.
-
-        If the core turns down the claim of a run, the run's process may still be going. So the run
-        stays in `_alive_here` until that process ends, but with the ended state that other nodes
-        gave it.
-        """
-        changes = proposal.decision.records
-        for event in proposal.events:
-            if isinstance(event, Reclaim):
-                run_id = event.run.id
-                self._given_up.pop(run_id, None)
-                if run_id in self._alive_here:
-                    latest = next((run for run in changes.runs if run.id == run_id), event.run)
-                    self._alive_here[run_id] = event._replace(run=latest)
-            elif isinstance(event, Ended | Refused):
-                self._alive_here.pop(event.run, None)
-        self._rename_reclaims(changes.renames)
-        for run in changes.runs:
-            if run.state is RUNNING and run.owner == self._token:
-                self._alive_here[run.id] = Reclaim(run, proposal.slots[run.slot])
 
     def catch_up(self) -> None:
         """Read the log to its end, or start again from the stored state if that is not enough."""
@@ -381,42 +282,8 @@ class Replica:
         if own_proposal:
             self._confirm(own_proposal)
             return
-        self._rename_reclaims(change.records.renames)
-        self._update_given_up(change.records)
+        self.own_runs.after_others_commit(change.records)
         self._emit(Decision(records=change.records, rank=self.head.rank))
-
-    def _update_given_up(self, changes: Records) -> None:
-        """Plan to claim back the runs that are alive here, but that another's commit has ended."""
-        for run in changes.runs:
-            if run.id in self._alive_here and run.state not in OPEN:
-                self._given_up[run.id] = self._alive_here[run.id]._replace(run=run)
-        if self._given_up:
-            self._refresh_reclaims(changes)
-
-    def _refresh_reclaims(self, changes: Records) -> None:
-        """Give each planned claim its slot as it now stands, and any new rivals.
-
-        Rivals are runs that have started since, and should not run beside the claimed one. The
-        core needs both to decide whether the run may go on.
-        """
-        slots = {slot.id: slot for slot in changes.slots}
-        for run_id, claim in self._given_up.items():
-            slot = slots.get(claim.run.slot, claim.slot)
-            self._given_up[run_id] = with_rivals(claim._replace(slot=slot), changes.runs)
-
-    def _rename_reclaims(self, renames: Sequence[Rename]) -> None:
-        """Apply jobs' renames to the claims kept for this node's runs.
-
-        The claims are not in the shared state, so they would otherwise keep the jobs' old names.
-        """
-        for renaming in Renaming.in_steps(renames):
-            for claims in (self._alive_here, self._given_up):
-                for run_id, claim in claims.items():
-                    claims[run_id] = claim._replace(
-                        run=renaming.run(claim.run),
-                        slot=renaming.slot(claim.slot),
-                        rivals=tuple(map(renaming.run, claim.rivals)),
-                    )
 
     def resync(self) -> None:
         """Replace this copy with the state stored in Redis, for when the log is not enough.
@@ -503,13 +370,11 @@ class Replica:
         self._note_lost_endings(snapshot)
         self._replay(log_end)
         self._report_gap(head, log_end, is_read=False)
-        self._plan_repairs(head, stored)
+        self._repairs.plan(head, stored, may_know_more=self.may_know_more)
         self._close_forgotten(stored)
         self._emit(Decision(records=stored, rank=head.rank, whole_queue=queue))
         self._load_snapshot(snapshot)
-        for run_id, claim in self._alive_here.items():
-            if run_id not in self._state.runs:
-                self._given_up.setdefault(run_id, claim)
+        self.own_runs.after_snapshot(stored)
         self.head = head
         self.cursor = log_end
         self.is_in_step = True
@@ -580,7 +445,7 @@ class Replica:
             change = records.decode_change(entry.body)
             self._report_gap(change.head, entry.id, is_read=True)
             self._report_change(change)
-            # Job states stay as this node had them, for `_plan_repairs` to compare.
+            # Job states stay as this node had them, for `Repairs.plan` to compare.
             self._state.absorb(change.records._replace(job_states=()))
 
     def _warn(self, text: str, position: Position, topic: Topic | None = None) -> None:
@@ -611,76 +476,6 @@ class Replica:
                 "yet to be read here, so some runs may be missing from this history"
             )
             self._warn(text, position)
-
-    def _plan_repairs(self, head: Head, stored: Records) -> None:
-        """Note where the stored state may be wrong, for the next decision to put right.
-
-        If Redis was restored without this node, the stored state may lack this copy's marks and
-        pauses. The stored state may also say that runs are running on this node, though they never
-        started.
-        """
-        stored_by_job = {job_state.job: job_state for job_state in stored.job_states}
-        self._marks_ahead = self._find_marks_ahead(head, stored_by_job)
-        if self.may_know_more:
-            for ours in self._state.job_states.values():
-                # The state named `TASKS` is no job's, and holds the pause of everything.
-                is_in_use = ours.job in stored_by_job or ours.job == TASKS
-                if is_in_use and ours.pause_set_at:
-                    self._pauses_ahead.append(ours)
-        self._stored_as_running_here = [
-            run.id for run in stored.runs if run.state is RUNNING and run.owner == self._token
-        ]
-
-    def _find_marks_ahead(self, head: Head, stored: Mapping[str, JobState]) -> list[JobState]:
-        """Return the states to write back for jobs that have claimed more slots than Redis knows.
-
-        The states that an earlier resync found, and that are not yet committed, are checked again.
-        """
-        ahead = []
-        for ours in (*self._marks_ahead, *self._state.job_states.values()):
-            theirs = stored.get(ours.job)
-            if theirs is None:
-                # Redis lacks this job. If Redis's state is at least as late as the job's last
-                # claim, then a reload removed the job. Otherwise Redis has lost it.
-                was_removed_by_reload = head.version and ours.mark <= head.through
-                if not was_removed_by_reload:
-                    ahead.append(ours)
-            else:
-                has_same_schedule = theirs.signature == ours.signature
-                if has_same_schedule and theirs.mark < ours.mark:
-                    ahead.append(_with_later_slots(theirs, ours))
-        return ahead
-
-
-def _with_later_slots(stored: JobState, ours: JobState) -> JobState:
-    """Return a job's stored state, moved on past the slots that only this node saw claimed.
-
-    The fields that say where its schedule has got to come from `ours`, so that no slot runs twice.
-    The rest, such as its totals and its pause, stay as they are stored.
-    """
-    return stored._replace(
-        mark=ours.mark,
-        due=ours.due,
-        moved_slot=ours.moved_slot,
-        early_slot=ours.early_slot,
-        left_out=ours.left_out,
-        ledger=ours.ledger,
-        done_through=max(stored.done_through, ours.done_through),
-        ended_through=max(stored.ended_through, ours.ended_through),
-    )
-
-
-def _insert_reclaims(events: Sequence[Event], reclaims: Sequence[Reclaim]) -> list[Event]:
-    """Return the events with these claims among them, in the order that the core needs.
-
-    The claim of a live run goes first. The claim of an ended run goes after the last `Load`, since
-    the core needs the job's options to decide what follows the ending, such as a retry.
-    """
-    load_indexes = [index for index, event in enumerate(events) if isinstance(event, Load)]
-    after_loads = load_indexes[-1] + 1 if load_indexes else 0
-    alive = [reclaim for reclaim in reclaims if not reclaim.ended]
-    ended = [reclaim for reclaim in reclaims if reclaim.ended]
-    return [*alive, *events[:after_loads], *ended, *events[after_loads:]]
 
 
 def _news_of_restoration(node: str, has_lost: bool, absent: Sequence[str]) -> str:

@@ -257,8 +257,8 @@ def test_a_resync_leaves_live_runs_alone(one, two):
 def test_a_process_that_outlived_its_scheduler_is_taken_back(store, one, two, is_trimmed):
     run = start(one)
     heir = Peer(store, "heir")
-    heir.note_surviving_run(run)
-    heir.note_surviving_run(run + 1)
+    heir.own_runs.note_surviving_run(run)
+    heir.own_runs.note_surviving_run(run + 1)
     two.send(events.Evict("one", Why.DIED()))
     touch(two)
     if is_trimmed:
