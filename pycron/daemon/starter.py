@@ -18,7 +18,7 @@ from pycron.daemon.directory import WorkingDirectory
 from pycron.daemon.endings import Endings
 from pycron.daemon.live_runs import LiveRuns
 from pycron.diagnostics.changes import Changes
-from pycron.environment import Environments, Prepared, slot_variables
+from pycron.environment import Environments, Prepared
 from pycron.errors import PycronError
 from pycron.log.log import Log
 from pycron.model.options import OnCutOff
@@ -30,6 +30,7 @@ from pycron.output.plans import Plan, plan_for
 from pycron.output.run_output import RunOutput
 from pycron.output.values import ValuesFile
 from pycron.process.spawn import SHORTAGES
+from pycron.run_variables import slot_variables
 from pycron.runtime.signals import Signals
 
 
