@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from pycron.client.connection import Connection
-from pycron.client.queries.jobs import count_jobs_and_runs, job_page, recent_verdicts
+from pycron.client.queries.overview import count_jobs_and_runs, job_page, recent_verdicts
 from pycron.client.queries.status import read_status
 from pycron.model.run import TASKS_LABEL
 from pycron.units import DAY
