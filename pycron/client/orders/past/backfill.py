@@ -78,14 +78,14 @@ def plan(
     stretches = {
         step: read_stretches(journal, step, schedule, Span(*whole)) for step in target.jobs
     }
-    todo = _slots_to_run(journal, target, stretches, whole, redo)
-    to_run = tuple(Span(first, last) for first, last in todo)
+    planned = _slots_to_run(journal, target, stretches, whole, redo)
+    to_run = tuple(Span(first, last) for first, last in planned)
     history = []
     if to_run:
         history = [as_history(journal, step, own, to_run) for step, own in stretches.items()]
     backfill = Replay(
         spans=to_run,
-        total=_count(target, todo),
+        total=_count(target, planned),
         timings=tuple(map(_timing, target.heads_of(name))),
         history=tuple(history),
         repeats_job=redo,
@@ -93,8 +93,8 @@ def plan(
         parallel=parallel,
         serial=serial,
     )
-    first_slots = list(islice(spans.times(schedule, todo), _MOST_LISTED))
-    notice = _unreachable_slots_notice(target, stretches[name], whole, todo)
+    first_slots = list(islice(spans.times(schedule, planned), _MOST_LISTED))
+    notice = _unreachable_slots_notice(target, stretches[name], whole, planned)
     return Plan(name, job.zone, backfill, first_slots, notice)
 
 
@@ -180,7 +180,7 @@ def _slots_to_run(
     if not redo:  # with `redo` the job runs wherever it can, so the steps below add no slot
         _itself, *steps_below = graph.downstream(name)
         steps += [step for step in steps_below if target.jobs[step].is_enabled]
-    todo: list[Interval] = []
+    planned: list[Interval] = []
     for step in steps:
         job = target.jobs[step]
         schedule = target.schedule_of(step)
@@ -197,8 +197,8 @@ def _slots_to_run(
             # slots. List the step's slots one by one, since a span would take in the job's other
             # slots between them.
             slots = [(at, at) for at in spans.times(schedule, slots)]
-        todo += slots
-    return as_spans(target.schedule, todo)
+        planned += slots
+    return as_spans(target.schedule, planned)
 
 
 def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interval]:
@@ -214,22 +214,22 @@ def _left_out(target: Target, job: JobView, whole: Interval) -> Iterator[Interva
         yield each.first, each.last
 
 
-def _count(target: Target, todo: Sequence[Interval]) -> int:
+def _count(target: Target, planned: Sequence[Interval]) -> int:
     """Return the exact number of the job's slots in these intervals."""
     if len(target.heads_of(target.name)) == 1:
-        return spans.size(target.schedule, todo)
+        return spans.size(target.schedule, planned)
     # For the times that several heads have in common, `size` may be only an estimate.
-    return sum(1 for _ in spans.times(target.schedule, todo))
+    return sum(1 for _ in spans.times(target.schedule, planned))
 
 
 def _unreachable_slots_notice(
-    target: Target, own: Sequence[Stretch], whole: Interval, todo: Sequence[Interval]
+    target: Target, own: Sequence[Stretch], whole: Interval, planned: Sequence[Interval]
 ) -> str | None:
     """Return a warning if the backfill of a follower will leave some of its slots undone.
 
     A follower runs at a slot only if the results of the jobs that it follows (its parents) allow
     that. For the other slots, the user must backfill the heads of the pipeline. `own` is the
-    follower's own history, and `todo` is what the backfill will run.
+    follower's own history, and `planned` is what the backfill will run.
     """
     graph = target.graph
     name = target.name
@@ -237,7 +237,7 @@ def _unreachable_slots_notice(
     if not graph.parents(name) or graph.after_on(name) is AfterOn.FAILURE:
         return None
     open_or_done = [each for each in own if each.standing in (Standing.OPEN, Standing.DONE)]
-    accounted_for = [*todo, *_intervals(open_or_done), *_left_out(target, target.job, whole)]
+    accounted_for = [*planned, *_intervals(open_or_done), *_left_out(target, target.job, whole)]
     unreachable = spans.size(target.schedule, spans.cut(target.schedule, whole, accounted_for))
     if not unreachable:
         return None
@@ -253,23 +253,27 @@ def _intervals(stretches: Iterable[Stretch]) -> list[Interval]:
 
 
 def _refuse_unknown(
-    journal: Journal, target: Target, job: JobView, own: Sequence[Stretch], todo: Sequence[Interval]
+    journal: Journal,
+    target: Target,
+    job: JobView,
+    own: Sequence[Stretch],
+    planned: Sequence[Interval],
 ) -> None:
-    """Raise if the journal cannot tell whether the job has already done a slot in `todo`.
+    """Raise if the journal cannot tell whether the job has already done a slot in `planned`.
 
-    `todo` holds the slots that the backfill would run, because the journal does not show them as
+    `planned` holds the slots that the backfill would run, because the journal does not show them as
     done. But the journal's history can have gaps. The job may have done a slot that lies in a gap,
     and a backfill must not repeat work on a guess. `own` is the job's history, as far as the
     journal has it.
     """
-    if not todo:
+    if not planned:
         return
     schedule = target.schedule_of(job.name)
     iso = job.zone.iso
-    todo_first = todo[0][0]
-    todo_last = todo[-1][1]
-    # Two kinds of slot are no problem even in a gap. First, the slots that are not in `todo`.
-    not_planned = spans.cut(schedule, (todo_first, todo_last), holes=todo)
+    planned_first = planned[0][0]
+    planned_last = planned[-1][1]
+    # Two kinds of slot are no problem even in a gap. First, the slots that are not in `planned`.
+    not_planned = spans.cut(schedule, (planned_first, planned_last), holes=planned)
     # Second, the slots with a run whose record has a higher id than every pruned record. A rerun of
     # such a slot would have a higher id still, so the journal would still have that rerun too.
     last_pruned_id = journal.pruned(job.name, (*RAN, SKIPPED)).through_id
@@ -277,7 +281,7 @@ def _refuse_unknown(
     recent_runs = [each for each in runs if each.record > last_pruned_id]
     certain = [*not_planned, *_intervals(recent_runs)]
     for (first, last), why in _gaps_in_history(journal, job):
-        gap = max(first, todo_first), min(last, todo_last)
+        gap = max(first, planned_first), min(last, planned_last)
         unknown = list(spans.cut(schedule, gap, holes=certain))
         if unknown:
             count = plural(spans.size(schedule, unknown), "slot")
