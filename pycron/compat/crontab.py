@@ -14,10 +14,10 @@ from pycron import __version__
 from pycron.compat.daemons import read_flags
 from pycron.compat.files import write_atomically
 from pycron.compat.spool import Spool
-from pycron.config.builder import Context, Source
 from pycron.config.dialects import get_dialect
 from pycron.config.discover import spool_folders
 from pycron.config.files import read_text
+from pycron.config.source import Context, Source
 from pycron.errors import PycronError, UsageError
 from pycron.schedule.zones import default_zone
 

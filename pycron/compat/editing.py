@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from pycron.compat.files import write_atomically
-from pycron.config.builder import Source
 from pycron.config.files import read_text
 from pycron.config.load import Loaded
+from pycron.config.source import Source
 from pycron.errors import PycronError
 from pycron.model.job import Job, listing_of
 from pycron.schedule.describe import describe

@@ -12,9 +12,9 @@ import sys
 
 from pycron.compat.files import overwrite, write_atomically
 from pycron.config.accounts import current_user, find_account
-from pycron.config.builder import Source
 from pycron.config.discover import private_spool, spool_folders
 from pycron.config.files import read_text
+from pycron.config.source import Source
 from pycron.config.trust import WRITABLE_BY_OTHERS, is_shared, reason_for_ban, reason_to_distrust
 from pycron.errors import PycronError, UsageError
 from pycron.journal import location

@@ -8,38 +8,27 @@ A private crontab belongs to a user who is neither root nor the scheduler's own:
 jobs and locks get the prefix `USER:`.
 """
 
-import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from pycron.config.accounts import current_user, find_account, is_account
+from pycron.config.accounts import current_user, find_account
 from pycron.config.calendar_files import CalendarFiles
 from pycron.config.calendars import build_calendar, warn_if_no_slot
 from pycron.config.dates import Dates
-from pycron.config.dialects import PYCRON, Dialect
-from pycron.config.env_files import read_env_files
+from pycron.config.dialects import PYCRON
+from pycron.config.machine import MachineChecks
 from pycron.config.moves import with_own_moves
-from pycron.config.pipefail import pipefail_shell
+from pycron.config.option_sources import sources_of
 from pycron.config.problems import Report
-from pycron.config.secret_files import read_secrets_dir
+from pycron.config.source import Context, Source
 from pycron.errors import PycronError
 from pycron.masking.spans import without_secrets
 from pycron.model.job import Job, Origin
-from pycron.model.options import (
-    DEFAULTS,
-    NO_JOB,
-    OPTIONS,
-    CatchUp,
-    IfLeftOut,
-    Nodes,
-    Options,
-    Overlap,
-    differing,
-)
+from pycron.model.options import NO_JOB, CatchUp, IfLeftOut, Nodes, Options
 from pycron.model.pairing import traits_of
 from pycron.model.secrets import masked_command
 from pycron.schedule.calendar import NO_CALENDAR, Calendar
@@ -62,40 +51,6 @@ _MAIN_PROGRAM = re.compile(
     r"[\"']?(?:[^\s/;&|]*/)*+([\w.-]{0,20})",
     re.ASCII,
 )
-
-
-class Context(NamedTuple):
-    """Holds the settings that apply to every file of one load."""
-
-    zone: Zone
-    now: int
-    dialect: Dialect = PYCRON
-    defaults: Options = DEFAULTS
-    # Whether the jobs are about to run here. If not, as in `pycron check`, a missing user or file
-    # is only a warning.
-    running: bool = False
-    environment: Mapping[str, str] = {}  # the variables that every crontab starts with
-    # Checks a job's alert and ping URLs. Its last argument says whether the user named the job.
-    check_alerts: Callable[[Job, Report, bool], None] | None = None
-    calendars: CalendarFiles | None = None
-    # Whether to give each job its `traits`: hashes by which a scheduler recognises it once edited.
-    pairs_edits: bool = True
-    # By an `@after` job's name, the zone that it takes from the jobs that it follows.
-    inherited_zones: Mapping[str, Zone] = {}
-    elsewhere: bool = False  # the jobs are for another machine, so skip the checks of this one
-
-
-class Source(NamedTuple):
-    """Names a file of jobs, and says how to read it. A `system` crontab has a user column."""
-
-    path: str
-    system: bool = False
-    owner: str | None = None  # for a user's own crontab, as `crontab -e` installs it
-    discovered: bool = False  # found in one of the system's usual places, and not named by the user
-
-    @property
-    def is_toml(self) -> bool:
-        return self.path.lower().endswith(".toml") and not self.discovered
 
 
 class _ParsedTrigger(NamedTuple):
@@ -133,6 +88,13 @@ class Builder:
             self._dialect.name,
             self._dialect.starts_in,
             private_to=source.owner if self._is_private else None,
+        )
+        self._machine = MachineChecks(
+            self.report,
+            running=context.running,
+            elsewhere=context.elsewhere,
+            private_to=self._origin.private_to,
+            has_user_column=source.system,
         )
         self._calendar_files = context.calendars or CalendarFiles()
         # Caches, since thousands of jobs may have the same options, schedule or calendar.
@@ -223,9 +185,7 @@ class Builder:
         if checked is None:
             checked = self._check_options(options)
             self._checked_options[options] = checked
-        sources = _sources_of(
-            checked, own_keys, self.context.defaults, self.context.dialect.overlap
-        )
+        sources = sources_of(checked, own_keys, self.context.defaults, self.context.dialect.overlap)
         self._options_and_sources[key] = checked, sources
         return checked, sources
 
@@ -306,7 +266,7 @@ class Builder:
         uses_shell = not (job.program or job.call)
         if job.options.pipefail and uses_shell:
             shell = job.variables.get("SHELL") or "/bin/sh"
-            self._run_machine_check(partial(pipefail_shell, shell))
+            self._machine.check_pipefail(shell)
         if self.context.pairs_edits:
             job = job._replace(traits=_traits(job, is_named))
         self.jobs[job.name] = job
@@ -341,25 +301,8 @@ class Builder:
             )
         if self._is_private:
             options = self._restrict_private(options)
-        self._run_machine_check(partial(self._check_machine, options))
+        self._machine.check_options(options)
         return options
-
-    def _run_machine_check(self, check: Callable[[], object]) -> None:
-        """Call `check`, which raises if this machine lacks something that a job needs.
-
-        If the jobs are about to run here, the error is raised again. Otherwise it is reported as a
-        warning. If the jobs are known to be for another machine, `check` is not called at all.
-        """
-        if self.context.elsewhere:
-            return
-        problems_before = len(self.report.problems)
-        try:
-            check()
-        except PycronError as error:
-            if self.context.running:
-                raise
-            self.report.warn(error.message, error.hint, error.culprit)
-        self.report.drop_repeats(problems_before)  # many jobs may lack the same thing
 
     def _restrict_private(self, options: Options) -> Options:
         """Confine a private crontab's options to its owner. Raise if they ask for root's rights.
@@ -376,43 +319,6 @@ class Builder:
         if options.lock:
             options = options._replace(lock=self._prefix + options.lock)
         return options
-
-    def _check_machine(self, options: Options) -> None:
-        """Check that this machine has the user, the rights and the files that the options need."""
-        is_root = os.geteuid() == 0
-        if options.user:
-            self._check_user(options.user)
-        raises_priority = (options.nice or 0) < 0
-        runs_as_root = is_root and options.user in (None, "root")
-        if self.context.running and raises_priority and not runs_as_root:
-            raise PycronError("a negative nice needs a job that runs as root")
-        can_read_as_owner = is_root or not self._is_private
-        if options.secrets_dir and can_read_as_owner:
-            read_secrets_dir(options.secrets_dir, self._origin.private_to)  # raises if it cannot
-        # Env files are checked with the scheduler's rights. So skip the check for a private
-        # crontab, whose user could name a file that they may not read.
-        if options.env_file and not self._is_private:
-            self._warn_of_bad_env_file(options)
-
-    def _warn_of_bad_env_file(self, options: Options) -> None:
-        """Warn if an env file cannot be read.
-
-        This is only a warning, since an error would keep other jobs from loading.
-        """
-        try:
-            read_env_files(options)
-        except PycronError as error:
-            self.report.warn(error.message, "runs fail until it can be read")
-
-    def _check_user(self, user: str) -> None:
-        """Raise if the user does not exist, or if this scheduler cannot run jobs as them."""
-        if user in (current_user(), str(os.geteuid())):
-            return
-        if not is_account(user):
-            hint = "in a system crontab, the word after the schedule is the user"
-            raise PycronError(f"unknown user '{user}'", hint if self.source.system else None, user)
-        if self.context.running and os.geteuid() != 0:
-            raise PycronError(f"running as {user} needs a scheduler started by root", None, user)
 
 
 def without_absolute_calendars(options: Options) -> Options:
@@ -439,31 +345,3 @@ def _traits(job: Job, is_named: bool) -> str:
         given=masked_command(job_input, job.options, job.variables) if job_input else "",
         is_named=is_named,
     )
-
-
-def _sources_of(
-    options: Options, own_keys: Iterable[str], from_flags: Options, dialect_overlap: Overlap
-) -> str:
-    """Return JSON that says where each option was set, for `pycron show`.
-
-    For example: {"timeout": "job", "tz": "file"}. An option may be set by the dialect, the flags,
-    the file or the job, and the last of those to set it is named. `from_flags` holds the options
-    that the file started from: the dialect's defaults and the scheduler's flags.
-    """
-    sources = {}
-    if dialect_overlap != DEFAULTS.overlap:  # the only default that a dialect can change
-        sources["overlap"] = "dialect"
-    for option in differing(from_flags, DEFAULTS._replace(overlap=dialect_overlap)):
-        sources[option.key] = "flags"
-    for option in differing(options, from_flags):
-        sources[option.key] = "file"
-    for key in own_keys:
-        sources[key.replace("_", "-")] = "job"
-    return _as_json(*sources.items())
-
-
-@lru_cache(maxsize=256)
-def _as_json(*sources: tuple[str, str]) -> str:
-    """Return (option, source) pairs as a JSON object, in the order of `OPTIONS`."""
-    found = dict(sources)
-    return json.dumps({key: found[key] for key in OPTIONS if key in found})

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Iterator
 from itertools import islice
 
-from pycron.config.builder import Context, Source
 from pycron.config.dialects import PYCRON, Dialect
 from pycron.config.load import Loaded, Loader, parse_texts
 from pycron.config.problems import Problem
+from pycron.config.source import Context, Source
 from pycron.model.job import Job
 from pycron.schedule.cron import Cron
 from pycron.schedule.days import Month

@@ -21,8 +21,8 @@ from typing import NamedTuple
 
 from pycron.config import periodic
 from pycron.config.accounts import current_user, find_account
-from pycron.config.builder import Source
 from pycron.config.places import SPOOLS
+from pycron.config.source import Source
 from pycron.config.trust import could_be_planted, reason_for_ban, reason_to_distrust
 from pycron.model.settings import Settings
 from pycron.root import rooted

@@ -15,7 +15,6 @@ from itertools import islice
 from typing import TextIO
 
 from pycron.config.accounts import busybox_shell
-from pycron.config.builder import Source
 from pycron.config.calendar_files import CalendarFiles, Version
 from pycron.config.discover import (
     File,
@@ -29,6 +28,7 @@ from pycron.config.discover import (
 )
 from pycron.config.periodic import ANACRONTAB, Supplied, from_anacrontab, is_already_run
 from pycron.config.problems import Problem
+from pycron.config.source import Source
 from pycron.config.trust import reason_to_distrust
 from pycron.config.variables import read_system_environment
 from pycron.errors import PycronError

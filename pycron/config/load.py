@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pycron.config import accounts, doubts, links
-from pycron.config.builder import Builder, Context, Source
+from pycron.config.builder import Builder
 from pycron.config.calendar_losses import check_holidays
 from pycron.config.crontab import CrontabReader
 from pycron.config.dialects import get_dialect
@@ -18,6 +18,7 @@ from pycron.config.discover import Found, Skipped
 from pycron.config.files import Files
 from pycron.config.moves import pass_moves_down
 from pycron.config.problems import Problem, Report
+from pycron.config.source import Context, Source
 from pycron.errors import PycronError
 from pycron.model.graph import parents_of
 from pycron.model.job import Job

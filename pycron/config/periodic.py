@@ -12,8 +12,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pycron.config.builder import Source
 from pycron.config.places import SPOOLS, find_program
+from pycron.config.source import Source
 from pycron.config.trust import could_be_planted
 from pycron.shell.fragments import split_commands
 

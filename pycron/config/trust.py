@@ -9,7 +9,7 @@ import os
 import stat
 
 from pycron.config.accounts import find_account
-from pycron.config.builder import Source
+from pycron.config.source import Source
 from pycron.root import rooted
 
 WRITABLE_BY_OTHERS = "others can write to it (fix: chmod go-w)"

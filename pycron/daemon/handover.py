@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pycron import __version__
-from pycron.config.builder import Source
+from pycron.config.source import Source
 from pycron.control.server import Caller
 from pycron.daemon.job_table import JobTable, save_job
 from pycron.daemon.live_runs import LiveRuns

@@ -11,10 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 from pycron.clock import NEVER, scaled
-from pycron.config.builder import Source
 from pycron.config.discover import Found, Skipped
 from pycron.config.load import Loaded, Loader, share_of, unexpected
 from pycron.config.problems import Problem
+from pycron.config.source import Source
 from pycron.model.job import Job
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker

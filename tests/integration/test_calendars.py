@@ -8,8 +8,8 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.schedule.zones import get_zone
 from tests.harness import entry, need_root, tick, until
 

@@ -19,7 +19,7 @@ MB = 1 << 20
 KEPT_BY = """
 import gc, psutil, threading
 from pycron.clock import read_clocks
-from pycron.config.builder import Source
+from pycron.config.source import Source
 from pycron.config.files import read_text
 from pycron.daemon import memory
 from pycron.daemon.memory import MemoryTrimmer

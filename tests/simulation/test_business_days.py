@@ -5,9 +5,9 @@ from datetime import date, timedelta
 
 import pytest
 
-from pycron.config.builder import Context, Source
 from pycron.config.calendar_losses import count_left_out
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.core import actions
 from pycron.model import orders
 from pycron.model.job import listing_of

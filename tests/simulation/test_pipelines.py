@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts, share_of
+from pycron.config.source import Context, Source
 from pycron.core import actions
 from pycron.core.core import Node
 from pycron.model import orders

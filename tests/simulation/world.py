@@ -4,8 +4,8 @@ import heapq
 from collections import defaultdict
 
 from pycron.clock import Now
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.core import actions, events
 from pycron.core.clock_watch import ClockWatch
 from pycron.core.core import Node

@@ -10,7 +10,6 @@ import tzdata
 
 from pycron.client.times import read_period, seconds_meant
 from pycron.cluster.address import open_pool
-from pycron.config.builder import Context, Source
 from pycron.config.date_lists import read_dates
 from pycron.config.dates import decode
 from pycron.config.dialects import DIALECTS
@@ -20,6 +19,7 @@ from pycron.config.load import parse_texts
 from pycron.config.periodic import from_anacrontab, is_already_run
 from pycron.config.secret_files import read_secrets_dir
 from pycron.config.sender import read_sender
+from pycron.config.source import Context, Source
 from pycron.errors import PycronError
 from pycron.journal.bookmark import Backlog, Bookmark
 from pycron.masking.masker import Secrets

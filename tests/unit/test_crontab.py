@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pycron.config.builder import Context, Source
 from pycron.config.compare import compare
 from pycron.config.dialects import DIALECTS
 from pycron.config.load import Loader, parse_texts
+from pycron.config.source import Context, Source
 from pycron.config.toml import write_toml
 from pycron.model.settings import Settings
 from pycron.schedule.describe import describe

@@ -1,7 +1,7 @@
 import pytest
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.notify.targets import UrlChecker
 from pycron.schedule.zones import get_zone
 from tests.harness import entry

@@ -2,8 +2,8 @@
 
 import os
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.doctor.finding import pack_jobs, unpack_jobs
 from pycron.doctor.jobs import examine
 from pycron.schedule.zones import get_zone

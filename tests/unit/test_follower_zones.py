@@ -2,8 +2,8 @@
 
 import pytest
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.config.toml import write_toml
 from pycron.model.job import listing_of
 from pycron.schedule.zones import get_zone, parse_instant

@@ -10,10 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pycron.clock import Now
-from pycron.config.builder import Source
 from pycron.config.compare import compare
 from pycron.config.dialects import DIALECTS
 from pycron.config.load import parse_texts
+from pycron.config.source import Source
 from pycron.control import protocol
 from pycron.core.actions import Reply
 from pycron.core.core import Node

@@ -6,8 +6,8 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from pycron.config import pipefail
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.errors import PycronError
 from pycron.masking.masker import Masker, Secrets
 from pycron.masking.spans import secret_forms_in

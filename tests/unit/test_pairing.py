@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.model.pairing import pair_jobs
 from pycron.schedule.zones import get_zone
 from pycron.shell.subjects import subject_of

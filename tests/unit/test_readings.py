@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycron.config.builder import Source
 from pycron.config.compare import compare
 from pycron.config.dialects import DIALECTS
 from pycron.config.sender import address_variable
+from pycron.config.source import Source
 from pycron.environment import Environments
 from pycron.notify import mail
 from pycron.schedule.describe import describe

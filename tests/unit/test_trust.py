@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from pycron.config import trust
-from pycron.config.builder import Source
+from pycron.config.source import Source
 from pycron.config.trust import (
     WRITABLE_BY_OTHERS,
     could_be_planted,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pycron.cli import flags
-from pycron.config.builder import Source
+from pycron.config.source import Source
 from pycron.config.toml import write_toml
 from pycron.errors import UsageError
 

@@ -13,11 +13,11 @@ from pycron.cli import flags
 from pycron.client.connection import Connection
 from pycron.compat import editing
 from pycron.compat.files import save
-from pycron.config.builder import Source
 from pycron.config.discover import is_system_path
 from pycron.config.files import read_text
 from pycron.config.load import Loaded, Loader, parse_texts
 from pycron.config.places import default_crontab
+from pycron.config.source import Source
 from pycron.errors import PycronError, UsageError
 from pycron.model.settings import Settings
 from pycron.notify.targets import UrlChecker

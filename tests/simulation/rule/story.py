@@ -6,8 +6,8 @@ from copy import deepcopy
 from datetime import datetime
 from random import Random
 
-from pycron.config.builder import Context, Source
 from pycron.config.load import parse_texts
+from pycron.config.source import Context, Source
 from pycron.core import actions
 from pycron.model import orders
 from pycron.model.requests import Refusal
